@@ -1,0 +1,1 @@
+from polars_outliers._lof.frame import lof1d

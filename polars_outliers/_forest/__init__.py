@@ -1,0 +1,1 @@
+"""Wrong cells, found by predicting each numeric column from the others."""

@@ -1,0 +1,86 @@
+"""Column look-ups that take any name literally: `pl.col` reads `*` and `^a$` as patterns."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Iterable
+from typing import TypeAlias
+
+import polars as pl
+import polars.selectors as cs
+
+from polars_outliers._arguments import refusal
+
+Frame: TypeAlias = pl.DataFrame | pl.LazyFrame
+Columns: TypeAlias = str | pl.Expr | Iterable[str | pl.Expr]
+
+_MOST_NAMES_SHOWN = 20
+
+
+class MissingColumnError(pl.exceptions.ColumnNotFoundError, ValueError):
+    """A column is absent. Handlers written for Polars and for bad values both catch it."""
+
+
+def schema_of(frame: object, parameter: str = "frame") -> pl.Schema:
+    """Return the schema without reading any rows."""
+    if not isinstance(frame, pl.DataFrame | pl.LazyFrame):
+        raise TypeError(refusal(parameter, "a Polars DataFrame or LazyFrame", frame))
+    return frame.collect_schema()
+
+
+def column(name: str) -> pl.Expr:
+    """Select the one column that has exactly this name."""
+    return cs.by_name(name).as_expr()
+
+
+def listed(names: Collection[str]) -> str:
+    """Quote the first few names for a message."""
+    shown = ", ".join(repr(name) for name in list(names)[:_MOST_NAMES_SHOWN])
+    return shown + (", ..." if len(names) > _MOST_NAMES_SHOWN else "") or "none"
+
+
+def require_columns(schema: Collection[str], names: Iterable[str], asker: str) -> None:
+    """Raise unless the frame has all these columns."""
+    if missing := [name for name in names if name not in schema]:
+        message = f"{asker} needs {listed(missing)}, but the frame's columns are {listed(schema)}"
+        raise MissingColumnError(message)
+
+
+def expressions(parameter: str, given: Columns, schema: pl.Schema | None = None) -> list[pl.Expr]:
+    """Turn names, selectors and expressions into a list of expressions."""
+    items = list(given) if isinstance(given, Iterable) and not isinstance(given, str) else [given]
+    if not all(isinstance(item, str | pl.Expr) for item in items):
+        allowed = "a column name, a selector, an expression or a list of them"
+        raise TypeError(refusal(parameter, allowed, given))
+    if schema is not None:
+        require_columns(schema, (i for i in items if isinstance(i, str)), f"`{parameter}`")
+    unique = [
+        i for n, i in enumerate(items) if not isinstance(i, str) or i not in _names(items[:n])
+    ]
+    return [column(item) if isinstance(item, str) else item for item in unique]
+
+
+def _names(items: Iterable[object]) -> set[str]:
+    return {item for item in items if isinstance(item, str)}
+
+
+def selected_names(parameter: str, given: Columns, schema: pl.Schema) -> list[str]:
+    """Return the names of the existing columns that `given` picks, each once."""
+    empty = pl.LazyFrame(schema=schema)
+    names: list[str] = []
+    for expression in expressions(parameter, given, schema):
+        if not expression.meta.is_column_selection():
+            raise TypeError(refusal(parameter, "column names or selectors", str(expression)))
+        names += empty.select(expression).collect_schema().names()
+    return list(dict.fromkeys(names))
+
+
+def series_of(frame: pl.DataFrame, name: str) -> pl.Series:
+    """Return a column without its name, since Series methods fail on a name such as `^a$`."""
+    return frame.get_column(name).alias("")
+
+
+def unused_name(stem: str, taken: Collection[str]) -> str:
+    """Return a name for a working column that no user column has."""
+    while stem in taken:
+        stem += "_"
+    return stem

@@ -1,0 +1,1 @@
+"""The Local Outlier Factor of one column."""

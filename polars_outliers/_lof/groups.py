@@ -1,0 +1,177 @@
+"""From unsorted positions and group numbers to scores in row order."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from itertools import pairwise
+
+import numpy as np
+
+from polars_outliers._arrays import Array, edges_of, slices
+from polars_outliers._lof.decimals import AS_IS, read_decimals, restate
+from polars_outliers._lof.kernel import CHUNK, Densities, NoveltyScorer
+from polars_outliers._lof.line import Line
+from polars_outliers._lof.positions import safe_shift, shifted
+from polars_outliers._lof.sorting import sort_rows
+from polars_outliers._threads import run_all
+
+DEFAULT_K = 20
+
+
+@dataclass(frozen=True)
+class Points:
+    """Positions, with the width in bits of the float type that they came from, if they did."""
+
+    positions: Array
+    float_bits: int | None = None
+
+
+@dataclass(frozen=True)
+class _Bucket:
+    """The groups that share one k: a line, its rows in sorted order, and how it was scaled."""
+
+    line: Line
+    rows: slice
+    places: Array
+    shift: int | None
+
+
+def effective_k(sizes: Array, k: int | None) -> Array:
+    """Return the k of groups with these numbers of usable values; 0 where there is no neighbour."""
+    if k is None:
+        return np.minimum(sizes // 2, DEFAULT_K)
+    k = min(k, int(sizes.max(initial=0)))
+    return np.where(sizes > k, k, sizes // 2)
+
+
+class _Layout:
+    """Rows sorted by k, group and value. `slots` holds each group's place in that order."""
+
+    def __init__(self, points: Points, groups: Array | None, k: int | None, n_threads: int) -> None:
+        self.float_bits, self.n_threads = points.float_bits, n_threads
+        sizes = np.array([len(points.positions)]) if groups is None else np.bincount(groups)
+        self.ks, self.slots = effective_k(sizes, k), np.arange(len(sizes))
+        if groups is not None and (self.ks[1:] < self.ks[:-1]).any():
+            by_k, self.ks = sort_rows(self.ks, None, n_threads)
+            self.slots[by_k] = np.arange(len(sizes))
+            sizes, groups = sizes[by_k], self.slots.astype(np.uint32).take(groups)
+        self.edges = edges_of(sizes)
+        self.order, self.ordered = sort_rows(points.positions, groups, n_threads)
+
+    def buckets(self) -> Iterator[tuple[int, _Bucket]]:
+        """Yield each bucket after its first slot."""
+        changes = (np.flatnonzero(self.ks[1:] != self.ks[:-1]) + 1).tolist()
+        for first, stop in pairwise([0, *changes, len(self.ks)]):
+            if not (k := int(self.ks[first])):
+                continue
+            rows = slice(int(self.edges[first]), int(self.edges[stop]))
+            positions, edges = self.ordered[rows], self.edges[first : stop + 1] - rows.start
+            places, shift = np.full(stop - first, AS_IS, np.int16), 0
+            if self.float_bits:
+                float32 = self.float_bits == 32
+                places = restate(positions, edges, k, float32=float32, n_threads=self.n_threads)
+                shift = safe_shift(positions)  # type: ignore[assignment]
+            yield first, _Bucket(Line(shifted(positions, shift), edges, k), rows, places, shift)
+
+
+def _usable(positions: Array, groups: Array | None) -> Array | None:
+    """Return the rows that take part, or None if all do. A group below 0 is unknown."""
+    usable = (
+        np.isfinite(positions) if positions.dtype.kind == "f" else np.ones(len(positions), bool)
+    )
+    if groups is not None and groups.dtype.kind == "i":
+        usable &= groups >= 0
+    return None if usable.all() and len(usable) else np.flatnonzero(usable)
+
+
+def _scatter(scores: Array, order: Array, n_threads: int) -> Array:
+    scattered = np.empty(len(order))
+
+    def scatter(rows: slice) -> None:
+        scattered[order[rows].astype(np.intp)] = scores[rows]
+
+    run_all(scatter, slices(len(order), 4 * CHUNK), n_threads)
+    return scattered
+
+
+def _unscored(positions: Array) -> Array:
+    """Return infinity for infinite values and NaN for the rest."""
+    scores = np.full(len(positions), np.nan)
+    if positions.dtype.kind == "f":
+        scores[np.isinf(positions)] = np.inf
+    return scores
+
+
+@np.errstate(all="ignore")
+def lof_scores(
+    points: Points, groups: Array | None, k: int | None, *, widen: bool, n_threads: int
+) -> Array:
+    """Return each row's score within its group, or NaN where it has none."""
+    if (rows := _usable(points.positions, groups)) is not None:
+        scores = _unscored(points.positions)
+        if len(rows):
+            points = Points(points.positions[rows], points.float_bits)
+            groups = None if groups is None else groups[rows]
+            scores[rows] = lof_scores(points, groups, k, widen=widen, n_threads=n_threads)
+        return scores
+    layout = _Layout(points, groups, k, n_threads)
+    parts = [np.full(layout.edges[layout.ks.searchsorted(1)], np.nan)]
+    for _, bucket in layout.buckets():
+        scores = Densities(bucket.line, widen=widen, n_threads=n_threads).scores()
+        parts.append(bucket.line.per_input_row(scores))
+    order = layout.order
+    del layout
+    whole = parts[-1] if len(parts[-1]) == len(order) else np.concatenate(parts)
+    return _scatter(whole, order, n_threads)
+
+
+class Reference:
+    """Finite reference points, ready to score new ones."""
+
+    @np.errstate(all="ignore")
+    def __init__(
+        self, points: Points, groups: Array | None, k: int | None, *, widen: bool, n_threads: int
+    ) -> None:
+        layout = _Layout(points, groups, k, n_threads)
+        self.slots = layout.slots
+        self.buckets = [
+            (first, bucket, NoveltyScorer(bucket.line, widen=widen, n_threads=n_threads))
+            for first, bucket in layout.buckets()
+        ]
+
+    @np.errstate(all="ignore")
+    def scores(self, points: Points, groups: Array | None, n_threads: int) -> Array:
+        """Return each new point's score against its group, or NaN where it has none."""
+        if (rows := _usable(points.positions, groups)) is not None:
+            scores = _unscored(points.positions)
+            if len(rows):
+                points = Points(points.positions[rows], points.float_bits)
+                scores[rows] = self.scores(
+                    points, None if groups is None else groups[rows], n_threads
+                )
+            if groups is not None:
+                scores[groups < 0] = np.nan
+            return scores
+        slots = None if groups is None else self.slots[groups]
+        # Sorted points read the reference in order, which costs less than missing the cache.
+        order, ordered = sort_rows(points.positions, slots, n_threads)
+        slots = np.zeros(len(order), np.intp) if slots is None else slots[order]
+        scores = np.full(len(order), np.nan)
+        jobs = []
+        for first, bucket, scorer in self.buckets:
+            start, stop = slots.searchsorted([first, first + len(bucket.places)]).tolist()
+            for part in slices(stop - start, CHUNK):
+                jobs.append((first, bucket, scorer, slice(start + part.start, start + part.stop)))
+
+        def score(job: tuple[int, _Bucket, NoveltyScorer, slice]) -> None:
+            first, bucket, scorer, part = job
+            positions, own = ordered[part], slots[part] - first
+            if (bucket.places != AS_IS).any():
+                reading = read_decimals(positions, float32=points.float_bits == 32)
+                positions = reading.in_units(positions, bucket.places[own])
+            positions = shifted(positions, bucket.shift)
+            scores[part] = scorer.scores(positions, own)
+
+        run_all(score, jobs, n_threads)
+        return _scatter(scores, order, n_threads)

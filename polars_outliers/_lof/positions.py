@@ -1,0 +1,77 @@
+"""Exact arithmetic on positions: values as points on a line.
+
+Positions are floats where those hold every digit, else int64, else Python integers. Distances
+between them are always floats.
+"""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from polars_outliers._arrays import Array
+
+# Leaves room to add up 2**50 distances or their reciprocals.
+_SAFE_EXPONENT = 900
+
+
+def difference(upper: Array, lower: Array) -> Array:
+    """Return `upper - lower` as floats, rounded once."""
+    exact: Array = upper - lower
+    if exact.dtype.kind == "f":
+        return exact
+    rounded = exact.astype(np.float64)
+    if exact.dtype.kind == "i":
+        wrapped = (upper < lower) != (exact < 0)
+        if wrapped.any():
+            rounded -= np.copysign(2.0**64, rounded) * wrapped
+    return rounded
+
+
+def midpoints(left: Array, right: Array) -> tuple[Array, Array]:
+    """Return midpoints rounded down, and which are exact.
+
+    Rounded this way, `midpoint < position` is as true as in exact arithmetic.
+    """
+    if left.dtype.kind != "f":
+        return (left >> 1) + (right >> 1) + (left & right & 1), (left ^ right) & 1 == 0
+    total = left + right
+    # Taking away the larger term is exact (Dekker), which shows the way that the sum was rounded.
+    less_left, less_right = total - left, total - right
+    too_high = (less_left > right) | (less_right > left)
+    if total.dtype == np.float64:
+        bits = total.view(np.int64)
+        bits -= ((bits >> 63) | 1) * too_high  # as np.nextafter, but vectorised
+    else:
+        np.nextafter(total, -np.inf, out=total, where=too_high)
+    total *= 0.5
+    return total, (less_left == right) & (less_right == left)
+
+
+def beyond_all(positions: Array) -> Any:
+    """Return a position that no other exceeds."""
+    return np.iinfo(np.int64).max if positions.dtype.kind == "i" else np.inf
+
+
+def safe_shift(positions: Array) -> int | None:
+    """Return a power of two that keeps sums and reciprocals in range, or None if none does."""
+    if positions.dtype.kind != "f":
+        return 0
+    largest = max(-positions.min(), positions.max())
+    tiny = 2.0**-_SAFE_EXPONENT
+    if (
+        largest < 2.0**_SAFE_EXPONENT
+        and not positions[(positions < tiny) & (positions > -tiny)].any()
+    ):
+        return 0
+    high, low = np.frexp([largest, np.abs(positions[positions != 0]).min()])[1].tolist()
+    return -(high + low) // 2 if high - low < 2 * _SAFE_EXPONENT else None
+
+
+def shifted(positions: Array, shift: int | None) -> Array:
+    """Apply `safe_shift`'s answer. Scores do not depend on scale."""
+    if shift is None:
+        # The division matters only on platforms whose long double is a plain double.
+        return positions.astype(np.longdouble) / 2.0**64
+    return np.ldexp(positions, shift) if shift else positions

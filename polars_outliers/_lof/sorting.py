@@ -1,0 +1,90 @@
+"""Sorting by group and value at once.
+
+`np.sort` is several times faster than `np.argsort`, so each row's group, the leading bits of its
+value and its row number are packed into one integer. Rows that those bits cannot tell apart are
+then sorted by the remaining bits, in the same way.
+"""
+
+from __future__ import annotations
+
+import numpy as np
+
+from polars_outliers._arrays import Array, ranges, slices
+from polars_outliers._threads import run_all
+
+_ALL_BUT_SIGN = np.int64(2**63 - 1)
+CHUNK = 1 << 16
+
+
+def sort_rows(values: Array, groups: Array | None, n_threads: int) -> tuple[Array, Array]:
+    """Return the order that sorts by `groups` (whole numbers from 0), then by value; and the values."""
+    if values.dtype == object:
+        order, _ = sort_rows(np.unique(values, return_inverse=True)[1], groups, n_threads)
+        return order, values[order]
+    low, high = _as_integers(np.array([values.min(), values.max()])).tolist()
+    row_bits = (len(values) - 1).bit_length()
+    group_bits = 0 if groups is None else int(groups.max()).bit_length()
+    dropped_bits = max(0, (high - low).bit_length() - (64 - row_bits - group_bits))
+    origin = np.uint64(low % 2**64)
+    chunks = slices(len(values), CHUNK)
+    packed = np.empty(len(values), np.uint64)
+
+    def pack(rows: slice) -> None:
+        keys = np.subtract(_as_integers(values[rows]).view(np.uint64), origin, out=packed[rows])
+        keys >>= dropped_bits
+        keys <<= row_bits
+        keys |= np.arange(rows.start, rows.stop, dtype=np.uint64)
+        if groups is not None and group_bits:
+            keys |= groups[rows].astype(np.uint64) << (64 - group_bits)
+
+    run_all(pack, chunks, n_threads)
+    _sort_in_place(packed, n_threads)
+    order = np.empty(len(values), np.uint32 if row_bits <= 32 else np.intp)
+    ordered = np.empty_like(values)
+
+    def unpack(rows: slice) -> None:
+        order[rows] = sources = packed[rows].view(np.int64) & (2**row_bits - 1)
+        values.take(sources, out=ordered[rows], mode="clip")
+
+    run_all(unpack, chunks, n_threads)
+    if dropped_bits:
+        rows, clashes = _unsettled(packed, ordered, row_bits)
+        del packed
+        if len(rows):
+            rest = (_as_integers(ordered[rows]).view(np.uint64) - origin) & (2**dropped_bits - 1)
+            settled = rows[sort_rows(rest.view(np.int64), clashes, n_threads)[0]]
+            order[rows], ordered[rows] = order[settled], ordered[settled]
+    return order, ordered
+
+
+def _as_integers(values: Array) -> Array:
+    """Return int64 keys in the same order as the values."""
+    if values.dtype.kind != "f":
+        return values
+    bits = (values + 0.0).view(np.int64)  # adding zero turns -0.0 into 0.0
+    keys: Array = bits >> 63
+    keys &= _ALL_BUT_SIGN
+    keys ^= bits
+    return keys
+
+
+def _sort_in_place(keys: Array, n_threads: int) -> None:
+    if n_threads == 1 or len(keys) < 4 * CHUNK:
+        keys.sort()
+        return
+    half = len(keys) // 2
+    keys.partition(half)
+    run_all(lambda part: _sort_in_place(part, n_threads // 2), [keys[:half], keys[half:]], 2)
+
+
+def _unsettled(packed: Array, ordered: Array, row_bits: int) -> tuple[Array, Array]:
+    """Return the rows of each stretch of equal keys that is out of order, and its number."""
+    drops = np.flatnonzero(ordered[1:] < ordered[:-1])
+    keys = packed[drops] >> row_bits
+    keys = keys[keys == packed[drops + 1] >> row_bits]
+    if not len(keys):
+        return keys, keys
+    keys = keys[np.append(True, keys[1:] != keys[:-1])] << row_bits
+    starts = packed.searchsorted(keys)
+    lengths = packed.searchsorted(keys | (2**row_bits - 1), side="right") - starts
+    return ranges(starts, lengths), np.repeat(np.arange(len(keys), dtype=np.uint32), lengths)

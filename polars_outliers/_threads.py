@@ -1,0 +1,43 @@
+"""Independent jobs on threads. NumPy and XGBoost release the GIL."""
+
+from __future__ import annotations
+
+import threading
+from collections.abc import Callable, Sequence
+from concurrent.futures import CancelledError, ThreadPoolExecutor
+from typing import TypeVar
+
+import numpy as np
+
+Item = TypeVar("Item")
+Output = TypeVar("Output")
+
+_worker = threading.local()
+
+
+def run_all(job: Callable[[Item], Output], items: Sequence[Item], n_threads: int) -> list[Output]:
+    """Return `job(item)` for each item, in order.
+
+    An error or Ctrl-C drops the jobs that have not started and waits for the others, so no thread
+    outlives the call. Jobs inherit the caller's `np.errstate`.
+    """
+    if n_threads == 1 or len(items) < 2:
+        return [job(item) for item in items]
+    errors, abandoned = np.geterr(), threading.Event()
+
+    def prepare() -> None:
+        np.seterr(**errors)
+        _worker.abandoned = abandoned
+
+    pool = ThreadPoolExecutor(n_threads, "polars-outliers", prepare)
+    try:
+        return list(pool.map(job, items))
+    finally:
+        abandoned.set()
+        pool.shutdown(cancel_futures=True)
+
+
+def stop_if_abandoned() -> None:
+    """End the current job if nobody waits for it any more. Long jobs call this between steps."""
+    if hasattr(_worker, "abandoned") and _worker.abandoned.is_set():
+        raise CancelledError
