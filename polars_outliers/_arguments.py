@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import math
+import sys
+import warnings
 from collections.abc import Sequence
 from numbers import Integral, Real
 
@@ -50,3 +52,11 @@ def check_choice(name: str, given: object, choices: Sequence[str | bool | None])
     """Refuse anything but one of `choices`."""
     if not any(isinstance(given, type(choice)) and given == choice for choice in choices):
         raise ValueError(refusal(name, "one of " + ", ".join(map(repr, choices)), given))
+
+
+def warn(message: str) -> None:
+    """Warn at the first line outside this package."""
+    frame, level = sys._getframe(), 1
+    while frame.f_back and frame.f_globals.get("__name__", "").startswith("polars_outliers."):
+        frame, level = frame.f_back, level + 1
+    warnings.warn(message, UserWarning, stacklevel=level)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -28,3 +29,26 @@ def slices(length: int, most: int) -> list[slice]:
     """Cut `range(length)` into equal slices of at most `most` items."""
     count = -(-length // most)
     return [slice(length * i // count, length * (i + 1) // count) for i in range(count)]
+
+
+def bisect(low: Array, high: Array, is_before: Callable[[Array], Array]) -> Array:
+    """Return the first index of each range `low:high` at which `is_before` fails, else `high`."""
+    for bit in reversed(range(int((high - low).max(initial=0)).bit_length())):
+        probe = low + ((1 << bit) - 1)
+        low = low + ((probe < high) & is_before(probe)) * (1 << bit)
+    return low
+
+
+def deviation(values: Array) -> float:
+    """Return the sample standard deviation of finite values, even near 1e308 or 1e-308."""
+    largest = float(np.abs(values).max(initial=0))
+    return float((values / largest).std(ddof=1)) * largest if largest and len(values) > 1 else 0.0
+
+
+def thinned(array: Array, most: int) -> Array:
+    """Return at most `most` entries along the last axis, spread over all of it."""
+    length = array.shape[-1]
+    if length <= most:
+        return array
+    # Not a fixed stride, which could fall in step with a weekly or hourly pattern.
+    return array.take(np.sort(np.random.default_rng(0).choice(length, most, replace=False)), -1)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Iterable
+from collections.abc import Callable, Collection, Iterable, Mapping
 from typing import TypeAlias
 
 import polars as pl
@@ -53,14 +53,8 @@ def expressions(parameter: str, given: Columns, schema: pl.Schema | None = None)
         raise TypeError(refusal(parameter, allowed, given))
     if schema is not None:
         require_columns(schema, (i for i in items if isinstance(i, str)), f"`{parameter}`")
-    unique = [
-        i for n, i in enumerate(items) if not isinstance(i, str) or i not in _names(items[:n])
-    ]
-    return [column(item) if isinstance(item, str) else item for item in unique]
-
-
-def _names(items: Iterable[object]) -> set[str]:
-    return {item for item in items if isinstance(item, str)}
+    unique = {item if isinstance(item, str) else index: item for index, item in enumerate(items)}
+    return [column(item) if isinstance(item, str) else item for item in unique.values()]
 
 
 def selected_names(parameter: str, given: Columns, schema: pl.Schema) -> list[str]:
@@ -84,3 +78,29 @@ def unused_name(stem: str, taken: Collection[str]) -> str:
     while stem in taken:
         stem += "_"
     return stem
+
+
+def with_series(frame: pl.DataFrame, changed: Mapping[str, pl.Series]) -> pl.DataFrame:
+    """Return a copy of the frame in which these columns are replaced."""
+    copy = frame.clone()
+    for name, series in changed.items():
+        copy.replace_column(frame.get_column_index(name), series.alias(name))
+    return copy
+
+
+def map_frame(
+    frame: pl.LazyFrame,
+    function: Callable[[pl.DataFrame], pl.DataFrame],
+    schema: Mapping[str, pl.DataType],
+    *,
+    rows_are_independent: bool,
+) -> pl.LazyFrame:
+    """Apply a function that keeps the rows: batch by batch if it can, else to the whole frame."""
+    return frame.map_batches(
+        function,
+        schema=dict(schema),
+        streamable=rows_are_independent,
+        slice_pushdown=rows_are_independent,
+        predicate_pushdown=False,
+        projection_pushdown=False,
+    )

@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 import threading
-from collections.abc import Callable, Sequence
-from concurrent.futures import CancelledError, ThreadPoolExecutor
+from collections.abc import Callable, Collection, Iterator, Sequence
+from concurrent.futures import CancelledError, Future, ThreadPoolExecutor
+from contextlib import suppress
+from queue import Empty, SimpleQueue
 from typing import TypeVar
 
 import numpy as np
@@ -31,10 +33,26 @@ def run_all(job: Callable[[Item], Output], items: Sequence[Item], n_threads: int
 
     pool = ThreadPoolExecutor(n_threads, "polars-outliers", prepare)
     try:
-        return list(pool.map(job, items))
+        futures = [pool.submit(job, item) for item in items]
+        for future in as_finished(futures):
+            future.result()
+        return [future.result() for future in futures]
     finally:
         abandoned.set()
         pool.shutdown(cancel_futures=True)
+
+
+def as_finished(futures: Collection[Future[Output]]) -> Iterator[Future[Output]]:
+    """Yield futures as they end. Polars makes an endless wait deaf to Ctrl-C, so this one wakes."""
+    ended: SimpleQueue[Future[Output]] = SimpleQueue()
+    for future in futures:
+        future.add_done_callback(ended.put)
+    for _ in futures:
+        while True:
+            with suppress(Empty):
+                future = ended.get(timeout=0.1)
+                break
+        yield future
 
 
 def stop_if_abandoned() -> None:

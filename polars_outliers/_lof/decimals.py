@@ -167,7 +167,7 @@ def _restate(ordered: Array, edges: Array, k: int, float32: bool, n_threads: int
     places = np.minimum(needed, np.maximum(finest, 0)).astype(np.int16)
     places[votes <= 0] = AS_IS
     # Noise is far smaller than both the unit and the spread. Anything larger is a real difference.
-    spread = np.where(upper > lower, upper - lower, values[starts + counts - 1] - values[starts])
+    spread = values[starts + counts - 1] - values[starts]
     most_noise = np.minimum(1e-3, 1e-6 * move_point(spread, places)).astype(np.float32)
     each_places, each_noise = places.repeat(counts), most_noise.repeat(counts)
     units, harmed = np.empty_like(values), np.empty(len(values), bool)

@@ -4,21 +4,23 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Literal, cast, get_args, overload
+from typing import Literal, get_args, overload
 
-import numpy as np
 import polars as pl
 
 from polars_outliers._arguments import check_choice, check_integer, refusal
 from polars_outliers._arrays import Array
 from polars_outliers._frames import Columns, Frame, expressions, schema_of
 from polars_outliers._lof.groups import lof_scores
-from polars_outliers._lof.values import check_type, place, with_gaps
+from polars_outliers._lof.keys import group_numbers
+from polars_outliers._lof.values import check_type, place, score_present
+from polars_outliers._storage import storable
 
 Duplicates = Literal["widen", "exact"]
 SUFFIX = "_lof"
 
 
+@storable
 @dataclass(frozen=True)
 class LofOptions:
     """The checked arguments that define a score."""
@@ -31,35 +33,20 @@ class LofOptions:
             object.__setattr__(self, "k", check_integer("k", self.k, 1))
         check_choice("duplicates", self.duplicates, get_args(Duplicates))
 
-
-def group_numbers(keys: Sequence[pl.Series]) -> Array | None:
-    """Give rows with equal keys one number, below the number of rows. Null is a key too."""
-    if not keys or keys[0].is_empty():
-        return None
-    only = keys[0].alias("").to_physical()
-    if len(keys) == 1 and only.dtype.is_integer() and not only.has_nulls():
-        low, high = cast(int, only.min()), cast(int, only.max())
-        if high - low < len(only) and max(-low, high) < 2**63:
-            return (only.cast(pl.Int64).to_numpy() - low).astype(np.uint32)
-    frame = pl.DataFrame({str(index): key for index, key in enumerate(keys)})
-    leaders = frame.with_row_index().select(pl.col("index").first().over(frame.columns))
-    rows = leaders.to_series().to_numpy()
-    is_leader = rows == np.arange(len(rows), dtype=rows.dtype)
-    numbers: Array = (np.cumsum(is_leader, dtype=np.uint32) - 1).take(rows)
-    return numbers
+    @property
+    def widen(self) -> bool:
+        return self.duplicates == "widen"
 
 
 def score_series(series: pl.Series, groups: Array | None, options: LofOptions) -> pl.Series:
     """Return the scores of one column, under its name."""
     check_type(series.name, series.dtype)
-    values, present = series.alias(""), None
-    if values.has_nulls():
-        present = values.is_not_null()
-        values = values.drop_nulls()
-        groups = None if groups is None else groups[present.to_numpy()]
-    widen, n_threads = options.duplicates == "widen", pl.thread_pool_size()
-    scores = lof_scores(place(values)[0], groups, options.k, widen=widen, n_threads=n_threads)
-    return with_gaps(scores, present).alias(series.name)
+    widen, n_threads = options.widen, pl.thread_pool_size()
+
+    def score(values: pl.Series, groups: Array | None) -> Array:
+        return lof_scores(place(values)[0], groups, options.k, widen=widen, n_threads=n_threads)
+
+    return score_present(series.alias(""), groups, score).alias(series.name)
 
 
 def score_expression(values: pl.Expr, keys: Sequence[pl.Expr], options: LofOptions) -> pl.Expr:

@@ -9,8 +9,8 @@ from __future__ import annotations
 
 import numpy as np
 
-from polars_outliers._arrays import Array, slices
-from polars_outliers._lof.line import Line, Neighbours, WindowFinder, bisect
+from polars_outliers._arrays import Array, bisect, slices
+from polars_outliers._lof.line import Line, Neighbours, WindowFinder
 from polars_outliers._lof.positions import difference
 from polars_outliers._lof.sums import PivotSums
 from polars_outliers._threads import run_all
@@ -163,12 +163,14 @@ class NoveltyScorer:
         def k_distance(rows: Array) -> Array:
             return self.k_distance.take(rows, mode="clip")
 
-        first = line.edges[groups]
+        first, stop = line.edges[groups], line.edges[groups + 1]
         if len(line.edges) == 2 and points.dtype == line.positions.dtype:
             rank = line.positions.searchsorted(points)
         else:
-            rank = bisect(first, line.edges[groups + 1], lambda rows: offset(rows) < 0)
-        start, tied = self.finder.find(points, np.maximum(first, rank - line.k))
+            rank = bisect(first, stop, lambda rows: offset(rows) < 0)
+        # Past its group's last value, a point has that value's window.
+        inside = np.minimum(points, line.positions.take(stop - 1))
+        start, tied = self.finder.find(inside, np.maximum(first, rank - line.k))
         near = line.neighbours(start, tied, line.k)
         mutual_first = bisect(near.first, near.stop, lambda rows: -offset(rows) > k_distance(rows))
         mutual_stop = bisect(mutual_first, near.stop, lambda rows: offset(rows) <= k_distance(rows))

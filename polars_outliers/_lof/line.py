@@ -2,12 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
 
-from polars_outliers._arrays import Array, edges_of
+from polars_outliers._arrays import Array, bisect, edges_of
 from polars_outliers._lof.positions import beyond_all, difference, midpoints
 
 
@@ -155,11 +154,3 @@ class WindowFinder:
             tied &= self.exact.take(start)
         start += self.first
         return start, tied
-
-
-def bisect(low: Array, high: Array, is_before: Callable[[Array], Array]) -> Array:
-    """Return the first index of each range `low:high` at which `is_before` fails, else `high`."""
-    for bit in reversed(range(int((high - low).max(initial=0)).bit_length())):
-        probe = low + ((1 << bit) - 1)
-        low = low + ((probe < high) & is_before(probe)) * (1 << bit)
-    return low

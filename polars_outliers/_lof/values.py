@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import math
+from collections.abc import Callable
 from dataclasses import dataclass
 from fractions import Fraction
 from typing import cast
@@ -12,8 +14,9 @@ import polars as pl
 from polars_outliers._arrays import Array
 from polars_outliers._lof.decimals import read_decimals
 from polars_outliers._lof.groups import Points
+from polars_outliers._storage import storable
+from polars_outliers._types import nullable, unit_of
 
-_NANOSECONDS = {"ns": 1, "us": 10**3, "ms": 10**6}
 _EXACT_IN_FLOAT = 2**51
 
 
@@ -24,21 +27,16 @@ def check_type(name: str, dtype: pl.DataType) -> None:
         raise TypeError(f"lof1d needs numbers, dates or times, but {name!r} is {dtype}{hint}")
 
 
-def unit_of(dtype: pl.DataType) -> Fraction:
-    """Return what 1 means in the type's physical integers; for times, in nanoseconds."""
-    if isinstance(dtype, pl.Datetime | pl.Duration):
-        return Fraction(_NANOSECONDS[dtype.time_unit])
-    if isinstance(dtype, pl.Decimal):
-        return Fraction(1, 10**dtype.scale)
-    return Fraction(86_400 * 10**9 if dtype == pl.Date else 1)
-
-
 def _floats(series: pl.Series) -> Points:
     return Points(series.cast(pl.Float64).to_numpy(), 32 if series.dtype == pl.Float32 else 64)
 
 
 def _bounds(integers: pl.Series) -> tuple[int, int]:
-    return cast(int, integers.min() or 0), cast(int, integers.max() or 0)
+    return cast(int, integers.min()), cast(int, integers.max())
+
+
+def _trailing_zeros(number: int) -> int:
+    return len(str(number)) - len(str(number).rstrip("0"))
 
 
 def _python_integers(integers: pl.Series) -> Array:
@@ -56,6 +54,7 @@ def _offsets(integers: pl.Series, origin: int) -> Array:
     return offsets.view(np.int64)
 
 
+@storable
 @dataclass(frozen=True)
 class Axis:
     """How a column's values became positions: `value / unit - origin`.
@@ -65,8 +64,16 @@ class Axis:
     """
 
     kind: str
-    unit: Fraction = Fraction(1)
+    unit_text: str = "1"
     origin: int = 0
+
+    @property
+    def unit(self) -> Fraction:
+        return Fraction(self.unit_text)
+
+    def value(self, positions: Array) -> Array:
+        """Undo `locate`, roughly."""
+        return (positions + float(self.origin)) * float(self.unit)
 
     def locate(self, series: pl.Series) -> Points:
         """Place a column without nulls on this axis, whatever its own type and unit."""
@@ -74,6 +81,8 @@ class Axis:
             return _floats(series)
         if series.dtype.is_float():
             return Points(self._locate_floats(_floats(series)))
+        if series.dtype == pl.Boolean:
+            series = series.cast(pl.UInt8)
         ratio, integers = unit_of(series.dtype) / self.unit, series.to_physical()
         if ratio == 1:
             offsets = _offsets(integers, self.origin)
@@ -95,28 +104,33 @@ class Axis:
 
 def place(series: pl.Series) -> tuple[Points, Axis]:
     """Return the positions of a column without nulls, and their axis."""
-    if series.dtype.is_float() or series.is_empty():
+    if series.dtype.is_float():
         return _floats(series), Axis("float")
     unit, integers = unit_of(series.dtype), series.to_physical()
     low, high = _bounds(integers)
-    # Decimals often carry many zeros. Without them, most fit in 64 bits.
-    zeros = len(str((high - low) >> 64))
-    if (high - low) >> 64 and unit <= Fraction(1, 10**zeros):
-        step = pl.Series([10**zeros], dtype=pl.Int128)
-        if (integers % step == 0).all():
-            integers, unit = integers // step, unit * 10**zeros
-            low, high = _bounds(integers)
+    if high - low >= _EXACT_IN_FLOAT and isinstance(series.dtype, pl.Decimal):
+        # Decimals often carry many zeros. Without them, most fit in a float.
+        probes = integers.gather_every(len(integers) // 1000 + 1)
+        step = 10 ** _trailing_zeros(math.gcd(10**series.dtype.scale, *probes))
+        steps = pl.Series([step], dtype=pl.Int128)
+        if step > 1 and (integers % steps == 0).all():
+            integers, unit, low, high = integers // steps, unit * step, low // step, high // step
     origin = 0 if max(-low, high) < _EXACT_IN_FLOAT else (low + high + 1) // 2
     offsets = _offsets(integers, origin)
     if max(origin - low, high - origin) < _EXACT_IN_FLOAT:
-        return Points(offsets.astype(np.float64)), Axis("narrow", unit, origin)
-    return Points(offsets), Axis("wide", unit, origin)
+        return Points(offsets.astype(np.float64)), Axis("narrow", str(unit), origin)
+    return Points(offsets), Axis("wide", str(unit), origin)
 
 
-def with_gaps(scores: Array, present: pl.Series | None) -> pl.Series:
-    """Return scores as a column, with null for NaN and for the rows that `present` leaves out."""
-    if present is not None:
-        spread = np.full(len(present), np.nan)
-        spread[present.arg_true().to_numpy()] = scores
-        scores = spread
-    return pl.Series(scores, nan_to_null=bool(np.isnan(scores).any()))
+def score_present(
+    series: pl.Series, groups: Array | None, score: Callable[[pl.Series, Array | None], Array]
+) -> pl.Series:
+    """Score the values that are not null, and return a column with null for the rest."""
+    if series.null_count() == len(series):
+        return pl.Series(dtype=pl.Float64).extend_constant(None, len(series))
+    if not series.has_nulls():
+        return nullable(score(series, groups))
+    rows = series.is_not_null().arg_true().to_numpy()
+    scores = np.full(len(series), np.nan)
+    scores[rows] = score(series.drop_nulls(), None if groups is None else groups[rows])
+    return nullable(scores)
