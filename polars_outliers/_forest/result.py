@@ -1,0 +1,116 @@
+"""What `outforest` and `predict` return."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+from typing import TYPE_CHECKING, Generic, Literal, TypeVar, cast, get_args
+
+import polars as pl
+
+from polars_outliers._arguments import check_choice, check_integer
+from polars_outliers._forest import display
+from polars_outliers._forest.explanation import explain
+from polars_outliers._forest.findings import Findings
+from polars_outliers._forest.lazy import LazyFindings
+from polars_outliers._forest.summary import summarise
+
+if TYPE_CHECKING:
+    import altair as alt
+
+    from polars_outliers._forest.model import OutForestModel
+
+FrameT = TypeVar("FrameT", pl.DataFrame, pl.LazyFrame)
+Outcome = tuple["OutForestModel", Findings]
+Plot = Literal["counts", "scores", "fit", "cells"]
+
+
+class OutForestResult(Generic[FrameT]):
+    """The cells found, and the data repaired. It unpacks as `outliers, cleaned`.
+
+    From a LazyFrame, `outliers`, `cleaned`, `scores` and `predictions` are LazyFrames. The other
+    members run the query when first used, and hold its result in memory.
+    """
+
+    def __init__(
+        self,
+        frames: Findings | LazyFindings,
+        schema: pl.Schema,
+        outcome: Outcome | Callable[[], Outcome],
+        model: OutForestModel | None = None,
+    ) -> None:
+        self._frames, self._schema, self._outcome, self._model = frames, schema, outcome, model
+
+    def _run(self) -> Outcome:
+        if callable(self._outcome):
+            self._outcome = self._outcome()
+        return self._outcome
+
+    @property
+    def outliers(self) -> FrameT:
+        """A row per flagged cell, largest absolute score first."""
+        return cast(FrameT, self._frames.outliers)
+
+    @property
+    def cleaned(self) -> FrameT:
+        """The input, unchanged except in the flagged cells."""
+        return cast(FrameT, self._frames.cleaned)
+
+    @property
+    def scores(self) -> FrameT:
+        """The score of every checked cell; null where the cell is null or NaN."""
+        return cast(FrameT, self._frames.scores)
+
+    @property
+    def predictions(self) -> FrameT:
+        """The prediction for every checked cell."""
+        return cast(FrameT, self._frames.predictions)
+
+    @property
+    def model(self) -> OutForestModel:
+        """The fitted model, to check new data with."""
+        return self._model or self._run()[0]
+
+    @property
+    def skipped(self) -> pl.DataFrame:
+        """`col` and `reason` for each column that was not checked."""
+        reasons, checked = dict(self.model._skipped), set(self.model.columns)
+        rows = [(n, reasons.get(n, "not in the model")) for n in self._schema if n not in checked]
+        return pl.DataFrame(rows, {"col": pl.String, "reason": pl.String}, orient="row")
+
+    def summary(self) -> pl.DataFrame:
+        """Return a row per checked column: `n_outliers`, `share`, `rmse`, `r2` and `mean`.
+
+        Under the robust method, `rmse` and `r2` leave out the flagged cells.
+        """
+        model, found = self._run()
+        return summarise(found, robust=model.method == "robust")
+
+    def explain(self, n: int = 20) -> pl.DataFrame:
+        """Return the worst `n` flags with the range expected, its drivers and a likely slip."""
+        n = check_integer("n", n, 0)
+        model, found = self._run()
+        return explain(found, model._scorer, model._encoding, n)
+
+    def plot(self, what: Plot = "counts") -> alt.TopLevelMixin:
+        """Return an Altair chart. Needs the `plot` extra.
+
+        "counts" shows the outliers per column, "scores" their scores, "fit" observed against
+        predicted values, and "cells" a map of the worst rows.
+        """
+        check_choice("what", what, get_args(Plot))
+        from polars_outliers._plots import forest_chart
+
+        return forest_chart(self._run()[1], what)
+
+    def __iter__(self) -> Iterator[FrameT]:
+        return iter((self.outliers, self.cleaned))
+
+    def __repr__(self) -> str:
+        if callable(self._outcome):
+            return display.NOT_RUN
+        return display.as_text(self._outcome[1], self.model.method, self.skipped)
+
+    def _repr_html_(self) -> str:
+        if callable(self._outcome):
+            return f"<p>{display.NOT_RUN}</p>"
+        return display.as_html(self._outcome[1], self.model.method, self.skipped)

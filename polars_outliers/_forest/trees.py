@@ -1,0 +1,138 @@
+"""Random forests by XGBoost. No other module imports it, and this one only on first use.
+
+Feature matrices here have a row per feature, like all others in the package.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from polars_outliers._arguments import refusal
+from polars_outliers._arrays import Array, thinned
+from polars_outliers._storage import storable
+from polars_outliers._threads import stop_if_abandoned
+
+if TYPE_CHECKING:
+    import xgboost
+
+# Together these make one boosting round a random forest of means.
+_FOREST = {"eta": 1, "reg_lambda": 0, "base_score": 0, "nthread": 1, "verbosity": 0}
+_TUNABLE = (
+    *("max_depth", "max_leaves", "grow_policy", "max_bin", "min_child_weight", "max_delta_step"),
+    *("subsample", "colsample_bytree", "colsample_bylevel", "colsample_bynode"),
+    *("gamma", "min_split_loss", "lambda", "reg_lambda", "alpha", "reg_alpha"),
+)
+_BINS = 64
+_ROW_SHARE = 0.63  # that of a bootstrap sample
+_FEATURE_SHARE = 0.5
+_ROWS_FOR_BINS = 2048
+_LARGEST = 1e30  # XGBoost works in float32
+
+
+def _as_rows(features: Array) -> Array:
+    rows = np.empty(features.shape[::-1], np.float32)
+    return np.clip(features.T, -_LARGEST, _LARGEST, out=rows, casting="same_kind")
+
+
+@storable
+@dataclass(frozen=True, eq=False, repr=False)
+class Forest:
+    """A fitted forest in XGBoost's UBJSON format, safe to use from several threads."""
+
+    ubjson: bytes
+
+    @cached_property
+    def _booster(self) -> xgboost.Booster:
+        import xgboost
+
+        return xgboost.Booster({"nthread": 1, "verbosity": 0}, model_file=bytearray(self.ubjson))
+
+    def __reduce__(self) -> tuple[type[Forest], tuple[bytes]]:
+        return Forest, (self.ubjson,)
+
+    def predict(self, features: Array) -> Array:
+        """Return the mean of the trees for each of at least one row."""
+        stop_if_abandoned()
+        predicted = self._booster.inplace_predict(_as_rows(features), validate_features=False)
+        return np.asarray(predicted, np.float64)
+
+    def contributions(self, features: Array) -> Array:
+        """Return each feature's share of each prediction (SHAP values)."""
+        import xgboost
+
+        data = xgboost.DMatrix(_as_rows(features), nthread=1)
+        shares: Array = self._booster.predict(data, pred_contribs=True)[:, :-1].T
+        return shares
+
+
+@dataclass(frozen=True)
+class Growth:
+    """The shape of a forest. `min_leaf` counts rows of the whole training set."""
+
+    n_trees: int
+    min_leaf: float
+    max_depth: int
+    seed: int
+    overrides: Mapping[str, Any] = field(default_factory=dict)
+
+    def parameters(self, n_features: int) -> dict[str, Any]:
+        """Return the same in XGBoost's terms."""
+        return {
+            **_FOREST,
+            "num_parallel_tree": self.n_trees,
+            "max_depth": self.max_depth,
+            "min_child_weight": max(1.0, self.min_leaf * _ROW_SHARE),
+            "subsample": _ROW_SHARE,
+            "colsample_bynode": min(1.0, max(_FEATURE_SHARE, 2.01 / n_features)),
+            "max_bin": _BINS,
+            "seed": self.seed % 2**31,
+            **self.overrides,
+        }
+
+
+class Grower:
+    """Grows forests on features like `example`, finding their bin edges only once."""
+
+    def __init__(self, example: Array, growth: Growth) -> None:
+        import xgboost
+
+        self._bins = growth.parameters(len(example))["max_bin"]
+        # XGBoost's own sketch of all rows takes as long as ten trees.
+        sample = np.sort(thinned(example, _ROWS_FOR_BINS), axis=1)
+        ranks = np.linspace(0, sample.shape[1] - 1, min(self._bins, sample.shape[1])).astype(int)
+        # Between values, not on them: level means differ a little from fold to fold.
+        edges = np.column_stack([sample[:, 0], (sample[:, ranks[:-1]] + sample[:, ranks[1:]]) / 2])
+        self._edges = xgboost.QuantileDMatrix(_as_rows(edges), nthread=1, max_bin=self._bins)
+
+    def grow(self, features: Array, labels: Array, growth: Growth) -> Forest:
+        """Fit a forest to the labels."""
+        import xgboost
+
+        stop_if_abandoned()
+        rows = _as_rows(features)
+        data = xgboost.QuantileDMatrix(rows, ref=self._edges, nthread=1, max_bin=self._bins)
+        booster = xgboost.Booster(
+            {**growth.parameters(len(features)), "max_bin": self._bins}, [data]
+        )
+        # The gradient of squared error at 0. Setting labels would wake a thread on every core.
+        gradient = (-labels).astype(np.float32)
+        booster.boost(data, 0, grad=gradient, hess=np.ones_like(gradient))
+        return Forest(bytes(booster.save_raw("ubj")))
+
+
+def check_parameters(overrides: Mapping[str, Any]) -> None:
+    """Refuse `xgb_params` that would not give a random forest, or that XGBoost rejects."""
+    for name, value in overrides.items():
+        if name not in _TUNABLE:
+            raise ValueError(refusal("xgb_params", f"a dict with keys among {_TUNABLE}", name))
+        example, growth = np.arange(4.0)[None], Growth(1, 1, 1, 0, {name: value})
+        try:
+            Grower(example, growth).grow(example, example[0], growth)
+        except (ValueError, TypeError):
+            allowed = f"a dict whose {name!r} is in the range that XGBoost documents"
+            raise ValueError(refusal("xgb_params", allowed, value)) from None
