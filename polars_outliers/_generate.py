@@ -113,6 +113,6 @@ def _least_step(values: Array, dtype: pl.DataType) -> Array:
     """Return a shift that survives rounding to the type."""
     if dtype.is_float():
         limits = np.finfo(str(dtype).lower())
-        return np.maximum(np.abs(values) * float(limits.eps), float(limits.smallest_subnormal))  # type: ignore[no-any-return]
+        return np.maximum(np.abs(values) * float(limits.eps), float(limits.smallest_subnormal))
     unit = 10.0**-dtype.scale if isinstance(dtype, pl.Decimal) else 1.0
-    return np.maximum(np.abs(values) * 2.0**-50, unit)  # type: ignore[no-any-return]
+    return np.maximum(np.abs(values) * 2.0**-50, unit)

@@ -144,7 +144,10 @@ def _fit(found: Findings) -> alt.TopLevelMixin:
             alt.layer(ordinary, diagonal, outliers, title=_text(name), width=190, height=170)
         )
     title = _title("Observed against predicted: the worst outliers in red", len(charts), found)
-    return alt.concat(*charts, columns=4, title=title).resolve_scale(opacity="independent")
+    grid: alt.TopLevelMixin = alt.concat(*charts, columns=4, title=title).resolve_scale(
+        opacity="independent"
+    )
+    return grid
 
 
 def _cells(found: Findings) -> alt.TopLevelMixin:

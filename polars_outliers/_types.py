@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Mapping
 from fractions import Fraction
 
@@ -28,7 +29,7 @@ _KINDS = {
 
 def kind_of(dtype: pl.DataType) -> str | None:
     """Name what a type holds. Types of one kind compare; nested and binary types have no kind."""
-    return NUMBERS if dtype.is_numeric() else _KINDS.get(dtype.base_type())  # type: ignore[call-overload,no-any-return]
+    return NUMBERS if dtype.is_numeric() else _KINDS.get(dtype.base_type())
 
 
 def require_kinds(frame: Frame, kinds: Mapping[str, str]) -> None:
@@ -90,4 +91,4 @@ def from_floats(values: Array, dtype: pl.DataType) -> pl.Series:
 
 def nullable(values: Array, name: str = "") -> pl.Series:
     """Return floats as a column, with null for NaN."""
-    return pl.Series(name, values, nan_to_null=bool(np.isnan(values).any()))
+    return pl.Series(name, values, nan_to_null=math.isnan(values.min(initial=0)))

@@ -13,7 +13,7 @@ from polars_outliers._forest.scoring import SUSPECT, Estimates, Scorer
 from polars_outliers._forest.table import Table
 from polars_outliers._threads import run_all
 
-_ROUNDS = 4
+_ROUNDS = 5
 _SUSPECTS_PER_ROUND = 3  # or an eighth of the columns
 _LESSER_SUSPECT = 2.5
 # Rivals this close in log-likelihood, and this far out, are both reported.
@@ -96,11 +96,8 @@ class _Inquiry:
             if len(twice := np.unique(own[1:][own[1:] == own[:-1]])):
                 self.state[:, column, twice] = self._again(column, twice)
 
-        run_all(
-            keep,
-            self.columns,
-            1 if len(np.unique(rows[chosen])) == chosen.sum() else self.n_threads,
-        )
+        several_in_a_row = len(np.unique(rows[chosen])) < chosen.sum()
+        run_all(keep, self.columns, self.n_threads if several_in_a_row else 1)
 
 
 def _best_of_rivals(

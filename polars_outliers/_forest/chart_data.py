@@ -55,7 +55,7 @@ def _not_among(found: Findings, column: int, worst: pl.DataFrame) -> Array:
 
 
 def scores(found: Findings) -> tuple[list[str], pl.DataFrame, pl.DataFrame]:
-    """Return the columns, bins of scores (`col`, `start`, `stop`, `cells`), and the worst outliers."""
+    """Return the columns, bins of scores (`col`, `start`, `stop`, `cells`), and outliers."""
     shown = columns_shown(found, _MOST_STRIPS)
     worst, bins = _worst(found, shown), []
     for column in shown:
@@ -73,7 +73,7 @@ def scores(found: Findings) -> tuple[list[str], pl.DataFrame, pl.DataFrame]:
 
 @np.errstate(all="ignore")
 def fit(found: Findings) -> list[tuple[str, pl.DataFrame, pl.DataFrame]]:
-    """Return per column its name, clusters of cells (`predicted`, `observed`, `cells`), and outliers."""
+    """Return per column its name, clusters (`predicted`, `observed`, `cells`), and outliers."""
     shown = columns_shown(found, _MOST_PANELS)
     worst, panels = _worst(found, shown), []
     for column in shown:
@@ -95,7 +95,8 @@ def fit(found: Findings) -> list[tuple[str, pl.DataFrame, pl.DataFrame]]:
 
 def _grid_steps(values: Array) -> Array:
     low, high = values.min(initial=np.inf) / 2, values.max(initial=-np.inf) / 2
-    return np.nan_to_num((values / 2 - low) / (high - low) * _GRID).astype(np.intp)
+    steps: Array = np.nan_to_num((values / 2 - low) / (high - low) * _GRID).astype(np.intp)
+    return steps
 
 
 def cells(found: Findings) -> tuple[list[int], list[str], pl.DataFrame]:

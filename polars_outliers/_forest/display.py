@@ -37,7 +37,7 @@ def _some(items: list[str]) -> str:
 
 def _headlines(found: Findings, method: str, skipped: pl.DataFrame) -> list[str]:
     columns, rows = found.flagged
-    n_cells = np.count_nonzero(~np.isnan(found.cells.scores))
+    n_cells = int(np.count_nonzero(~np.isnan(found.cells.scores)))
     lines = [
         f"OutForestResult ({method}): {len(rows):,} of {n_cells:,} cells flagged "
         f"({len(rows) / max(n_cells, 1):.2%}) at threshold {found.options.threshold:g}"

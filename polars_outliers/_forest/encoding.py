@@ -52,7 +52,8 @@ class CategoryFeature:
         if series.null_count() == len(series):
             return np.full(len(series), unknown)
         codes = series.cast(pl.String).cast(self._enum, strict=False).to_physical()
-        return np.nan_to_num(codes.to_numpy(), nan=unknown)
+        levels: Array = np.nan_to_num(codes.to_numpy(), nan=unknown)
+        return levels
 
 
 @storable
@@ -97,6 +98,6 @@ class Encoding:
         codes = np.empty((len(self.categories), frame.height), np.intp)
         for row, number in zip(numbers, self.numbers, strict=True):
             row[:] = number.encode(frame)
-        for row, category in zip(codes, self.categories, strict=True):
-            row[:] = category.encode(frame)
+        for levels, category in zip(codes, self.categories, strict=True):
+            levels[:] = category.encode(frame)
         return numbers, codes

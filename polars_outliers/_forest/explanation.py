@@ -98,7 +98,7 @@ def _drivers(
     shares = np.abs(shares)
     # A prediction near the mean moves by nothing, yet rests on the columns that usually move it.
     moves = model.sensitivity
-    spreads = 1 / np.sqrt(model.predictors.filler.precision.diagonal())
+    spreads = np.sqrt(np.linalg.inv(model.predictors.filler.precision).diagonal())
     usual = np.append(
         np.hypot(moves.slopes, np.sqrt(moves.losses)) * spreads, np.sqrt(moves.category_losses)
     )
@@ -137,7 +137,8 @@ def _sentence(
     gap = min((high - low) / 5, max(low - observed, observed - high))
     size = max(abs(low), abs(high)) / gap if gap > 0 else 1
     digits = min(max(math.ceil(math.log10(size)) + 1, 2), 15) if 0 < size < math.inf else 3
-    text = f"{printable(name)} is {number(observed, 12)}, but {number(low, digits)} to {number(high, digits)} was expected"
+    expected = f"{number(low, digits)} to {number(high, digits)}"
+    text = f"{printable(name)} is {number(observed, 12)}, but {expected} was expected"
     if clauses := [f"{printable(driver)} = {_value(series)}" for driver, series in drivers.items()]:
         text += " from " + " and ".join(filter(None, [", ".join(clauses[:-1]), clauses[-1]]))
     return f"{text}. {slip.sentence}" if slip else f"{text}."

@@ -89,7 +89,7 @@ def _fit_folds(
             first = fold.linear.predict(own.numbers, own.codes)
             features, labels = fold.features(own, first), target - first
             if not trust.all():
-                # Clipped, not dropped: a cluster that only the linear stage finds odd can be learnt.
+                # Clipped, not dropped: the trees may learn a cluster that a line finds odd.
                 sizes = np.abs(labels[trust > 0])
                 bound = np.partition(sizes, rank := int(0.99 * (len(sizes) - 1)))[rank]
                 labels = np.where(trust > 0, labels, labels.clip(-bound, bound))

@@ -88,7 +88,7 @@ class Filler:
     def _covariance(self, gaps: Array) -> Array:
         """Return the covariance of each row's missing features, given its others."""
         if gaps.shape[1] == 1:
-            return 1 / self.precision.diagonal()[gaps][:, :, None]  # type: ignore[no-any-return]
+            return 1 / self.precision.diagonal()[gaps][:, :, None]
         _, first, pattern = np.unique(
             (1 << gaps).sum(axis=1), return_index=True, return_inverse=True
         )

@@ -75,7 +75,7 @@ class _Round:
         return self._guess(self.plan.choices[feature], target, self.missing[feature])
 
     def levels(self, category: int) -> Array:
-        """Return guesses for a category: levels are put on a line, and a forest predicts the place."""
+        """Return guesses for a category: a forest predicts a place on a line of levels."""
         numbers = np.flatnonzero(self.may_predict)[:MOST_NUMBERS]
         known = ~self.unknown[category, self.sample]
         levels = self.codes[category, self.sample[known]]

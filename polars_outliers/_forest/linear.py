@@ -59,7 +59,7 @@ class Linear:
 def _level_means(
     levels: Array, counts: Array, target: Array, weights: Array
 ) -> tuple[Array, Array]:
-    """Return the means of a centred target by level, shrunk as random effects; and the shrinkage."""
+    """Return a centred target's means by level, shrunk as random effects; and the shrinkage."""
     sums = np.bincount(levels, target * weights, len(counts))
     total, n_seen = counts.sum(), np.count_nonzero(counts)
     between = float((sums**2 / np.maximum(counts, 1e-12)).sum())

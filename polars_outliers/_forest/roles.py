@@ -26,7 +26,7 @@ _MISSING_AS_TYPED = (
 
 @dataclass(frozen=True)
 class Request:
-    """What the schema alone settles: the columns that may be checked, and those that may predict."""
+    """What the schema alone settles: which columns may be checked, and which may predict."""
 
     candidates: list[str]
     predictors: list[str]

@@ -58,7 +58,7 @@ class Scorer:
     def inputs(
         self, table: Table, column: int, rows: Array, hidden: Array, also: Array | None = None
     ) -> Inputs:
-        """Gather a column's predictors, less the hidden cells and `also` one feature in each row."""
+        """Gather a column's predictors, less the hidden cells and `also` one feature a row."""
         predictors = self.regressions[column].predictors
         features = predictors.numbers[:, None]
         cells = features * len(table) + rows
@@ -124,7 +124,7 @@ class Scorer:
     def judge(
         self, table: Table, column: int, rows: Array | slice, predicted: Array, deviation: Array
     ) -> tuple[Array, Array]:
-        """Return absolute scores and negative log-likelihoods (Student's t); 0 for missing cells."""
+        """Return absolute scores and negative log-likelihoods (Student's t); 0 if missing."""
         size = np.abs(self.scores(table, column, rows, predicted, deviation))
         deviation = np.sqrt(deviation**2 + LEAST_DEVIATION**2)
         errors = table.units(self.regressions[column].predictors.bent)[column, rows] - predicted

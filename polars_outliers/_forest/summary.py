@@ -22,7 +22,7 @@ def summarise(found: Findings, *, robust: bool) -> pl.DataFrame:
         fitted = np.isfinite(observed)
         mean = float((observed[fitted] / fitted.sum()).sum()) if fitted.any() else None
         fitted[flagged] &= not robust
-        share = len(flagged) / max(np.count_nonzero(~np.isnan(observed)), 1)
+        share = len(flagged) / max(int(np.count_nonzero(~np.isnan(observed))), 1)
         quality = _quality(observed[fitted], found.cells.predicted[column, fitted])
         lines.append((name, len(flagged), share, *quality, mean))
     return pl.DataFrame(lines, _SCHEMA, orient="row")

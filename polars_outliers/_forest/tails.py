@@ -1,4 +1,4 @@
-"""Scales for each side of a prediction, for columns whose own errors are lopsided or heavy-tailed."""
+"""Scales for each side of a prediction, for columns with lopsided or heavy-tailed errors."""
 
 from __future__ import annotations
 

@@ -31,6 +31,7 @@ _BINS = 64
 _ROW_SHARE = 0.63  # that of a bootstrap sample
 _FEATURE_SHARE = 0.5
 _ROWS_FOR_BINS = 2048
+_CELLS_WORTH_SAMPLING = 20_000
 _LARGEST = 1e30  # XGBoost works in float32
 
 
@@ -102,12 +103,15 @@ class Grower:
         import xgboost
 
         self._bins = growth.parameters(len(example))["max_bin"]
-        # XGBoost's own sketch of all rows takes as long as ten trees.
-        sample = np.sort(thinned(example, _ROWS_FOR_BINS), axis=1)
-        ranks = np.linspace(0, sample.shape[1] - 1, min(self._bins, sample.shape[1])).astype(int)
-        # Between values, not on them: level means differ a little from fold to fold.
-        edges = np.column_stack([sample[:, 0], (sample[:, ranks[:-1]] + sample[:, ranks[1:]]) / 2])
-        self._edges = xgboost.QuantileDMatrix(_as_rows(edges), nthread=1, max_bin=self._bins)
+        self._edges = None
+        if example.size > _CELLS_WORTH_SAMPLING:
+            # XGBoost's own sketch of all rows takes as long as ten trees.
+            sample = np.sort(thinned(example, _ROWS_FOR_BINS), axis=1)
+            ranks = np.linspace(0, sample.shape[1] - 1, min(self._bins, sample.shape[1]))
+            values = sample[:, ranks.astype(int)]
+            # Between values, not on them: level means differ a little from fold to fold.
+            edges = np.column_stack([values[:, 0], (values[:, :-1] + values[:, 1:]) / 2])
+            self._edges = xgboost.QuantileDMatrix(_as_rows(edges), nthread=1, max_bin=self._bins)
 
     def grow(self, features: Array, labels: Array, growth: Growth) -> Forest:
         """Fit a forest to the labels."""
@@ -115,7 +119,10 @@ class Grower:
 
         stop_if_abandoned()
         rows = _as_rows(features)
-        data = xgboost.QuantileDMatrix(rows, ref=self._edges, nthread=1, max_bin=self._bins)
+        if self._edges is None:
+            data = xgboost.DMatrix(rows, nthread=1)
+        else:
+            data = xgboost.QuantileDMatrix(rows, ref=self._edges, nthread=1, max_bin=self._bins)
         booster = xgboost.Booster(
             {**growth.parameters(len(features)), "max_bin": self._bins}, [data]
         )

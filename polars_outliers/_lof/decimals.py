@@ -19,10 +19,11 @@ _ANY = AS_IS + 1  # zero fits every unit
 _CHUNK = 1 << 15
 _PROBES = 16
 _FULL_DIGITS = 15  # what a Float64 always holds
-_FLOAT32_DIGITS = 6
-# Significant digits tried, and how far from such a decimal, relatively, arithmetic may leave a value.
 _ROUNDING = 2.0**-50
-_SHORT_FORMS = ((4, 1e-9), (8, 1e-11), (12, _ROUNDING))
+# The significant digits tried. The last form must match exactly, the others within a tolerance.
+_FORMS = np.array([[4], [8], [12], [_FULL_DIGITS]], np.int16)
+_TOLERANCES = np.array([[1e-9], [1e-11], [_ROUNDING]])
+_FLOAT32_FORMS = np.array([[6]], np.int16)
 _MOST_INHERITED = 1e-7  # absolute; more would take the cents of 1,000,000,000.25 for noise
 
 _MOST_PLACES = 400
@@ -34,9 +35,10 @@ _TIMES_MORE = _TENS[(_PLACES - 308).clip(0)] / _TENS[(-_PLACES - 308).clip(0)]
 
 def move_point(values: Array, places: Array) -> Array:
     """Return `values * 10**places`, rounded only once for up to 22 places."""
-    index = places + _MOST_PLACES
-    moved: Array = values * _TIMES.take(index, mode="clip") / _OVER.take(index, mode="clip")
-    if np.abs(places).max(initial=0) > 308:
+    index = np.add(places, _MOST_PLACES, dtype=np.intp)
+    moved: Array = values * _TIMES.take(index, mode="clip")
+    if ((places < 0) | (places > 308)).any():
+        moved /= _OVER.take(index, mode="clip")
         moved *= _TIMES_MORE.take(index, mode="clip")
     return moved
 
@@ -64,52 +66,45 @@ class Reading:
 def read_decimals(values: Array, *, float32: bool) -> Reading:
     """Find the short decimal, if any, that each value stands for."""
     size = np.abs(values)
+    forms = _FLOAT32_FORMS if float32 else _FORMS
+    leading = np.floor(np.log10(np.maximum(size, 5e-324))).astype(np.int16)
+    tried = forms - 1 - leading
+    scaled = move_point(values, tried[-1]) / _TENS[forms[-1] - forms]
+    rounded = np.rint(scaled)
+    back = move_point(rounded[-1], -tried[-1])
+    full = (back.astype(np.float32) if float32 else back) == values
+    digits, places = rounded[-1], np.where(full, tried[-1], np.int16(AS_IS))
+    short = np.abs(scaled[:-1] - rounded[:-1]) / np.abs(scaled[:-1])
+    if not float32 and (short <= _TOLERANCES).any():
+        fits = short <= np.minimum(_TOLERANCES, _most_noise(values, size))
+        for form in reversed(range(len(fits))):
+            digits = np.where(fits[form], rounded[form], digits)
+            places = np.where(fits[form], tried[form], places)
+        full &= ~fits.any(axis=0)
     is_whole = (np.rint(values) == values) & (size < (2**24 if float32 else 2**53))
-    digits, full = values.copy(), np.zeros(len(values), bool)
-    places = np.where(is_whole, np.where(values == 0, _ANY, 0), AS_IS).astype(np.int16)
-    rows = np.flatnonzero(~is_whole)
-    rest = values[rows]
-    leading = np.floor(np.log10(size[rows])).astype(np.intp)
-    last_form = (_FLOAT32_DIGITS if float32 else _FULL_DIGITS, 0.0)
-    for n_digits, tolerance in (last_form,) if float32 else (*_SHORT_FORMS, last_form):
-        if not len(rows):
-            break
-        tried = n_digits - 1 - leading
-        scaled = move_point(rest, tried)
-        rounded = np.rint(scaled)
-        if tolerance:
-            fits = np.flatnonzero(np.abs(scaled - rounded) <= tolerance * np.abs(scaled))
-            error = np.abs(1 - rounded[fits] / scaled[fits])
-            inherited = np.minimum(16 * _last_bit(rest[fits]), _MOST_INHERITED / np.abs(rest[fits]))
-            # From here to 2**53, the last bits are the quarters and halves of ordinary numbers.
-            coarse = (np.abs(rest[fits]) > 2**40) & (np.abs(rest[fits]) < 2**53)
-            fits = fits[error <= np.maximum(inherited, _ROUNDING) * ~coarse]
-        else:
-            back = move_point(rounded, -tried)
-            fits = np.flatnonzero((back.astype(np.float32) if float32 else back) == rest)
-            full[rows[fits]] = True
-        if len(fits):
-            digits[rows[fits]], places[rows[fits]] = rounded[fits], tried[fits]
-            left = np.flatnonzero(places[rows] == AS_IS)
-            rows, rest, leading = rows[left], rest[left], leading[left]
+    if is_whole.any():
+        digits, full = np.where(is_whole, values, digits), full & ~is_whole
+        places = np.where(is_whole, np.int16(_ANY) * (values == 0), places)
     return Reading(digits, places, full)
 
 
-def _last_bit(values: Array) -> Array:
-    """Return the relative size of the lowest set bit.
+def _most_noise(values: Array, size: Array) -> Array:
+    """Return the relative error that arithmetic could have left in these values.
 
     A difference such as 1000.3 - 1000.1 carries the error of its operands, and ends in zero bits.
     """
     bits = values.view(np.int64) | 2**52
-    size: Array = (bits & -bits) / 2.0**52
-    return size
+    inherited = np.minimum((bits & -bits) * _ROUNDING, _MOST_INHERITED / size)
+    # From here to 2**53, the last bits are the quarters and halves of ordinary numbers.
+    noise: Array = np.maximum(inherited, _ROUNDING) * ((size <= 2**40) | (size >= 2**53))
+    return noise
 
 
-def restate(ordered: Array, edges: Array, k: int, *, float32: bool, n_threads: int) -> Array:
-    """Put the decimal groups of sorted values in whole units, in place. Return each one's places."""
+def restate(ordered: Array, edges: Array, *, float32: bool, n_threads: int) -> Array:
+    """Put the decimal groups of sorted values in whole units, in place; return their places."""
     places = np.full(len(edges) - 1, AS_IS, np.int16)
     cuts = edges.searchsorted([rows.start for rows in slices(len(ordered), 4 * _CHUNK)])
-    batches = np.unique(np.append(cuts, len(places))).tolist() if len(places) > 1 else [0, 1]
+    batches = sorted({*cuts.tolist(), len(places)})
     inner_threads = max(1, n_threads // (len(batches) - 1))
 
     def restate_batch(index: int) -> None:
@@ -119,12 +114,12 @@ def restate(ordered: Array, edges: Array, k: int, *, float32: bool, n_threads: i
         own_edges = own_edges - own_edges[0]
         likely = _look_decimal(values, own_edges, float32)
         if likely.all():
-            places[groups] = _restate(values, own_edges, k, float32, inner_threads)
+            places[groups] = _restate(values, own_edges, float32, inner_threads)
         elif likely.any():
             sizes = np.diff(own_edges)[likely]
             rows = ranges(own_edges[:-1][likely], sizes)
             chosen = values[rows]
-            places[groups][likely] = _restate(chosen, edges_of(sizes), k, float32, inner_threads)
+            places[groups][likely] = _restate(chosen, edges_of(sizes), float32, inner_threads)
             values[rows] = chosen
 
     run_all(restate_batch, range(len(batches) - 1), n_threads)
@@ -132,19 +127,18 @@ def restate(ordered: Array, edges: Array, k: int, *, float32: bool, n_threads: i
 
 
 def _look_decimal(values: Array, edges: Array, float32: bool) -> Array:
-    """Judge each group by a few evenly spread values, which spares measured data the full reading."""
-    sizes = np.diff(edges)
+    """Judge each group by a few evenly spread values, to spare measured data the full reading."""
+    sizes = edges[1:] - edges[:-1]
     counts = np.minimum((sizes + 2) // 3, _PROBES)
-    nth = ranges(np.zeros_like(counts), counts)
-    rows = edges[:-1].repeat(counts) + (2 * nth + 1) * sizes.repeat(counts) // (
-        2 * counts.repeat(counts)
-    )
+    firsts, steps = counts.cumsum() - counts, sizes // counts
+    rows = (edges[:-1] + steps // 2 - firsts * steps).repeat(counts)
+    rows += np.arange(len(rows)) * steps.repeat(counts)
     is_decimal = read_decimals(values[rows], float32=float32).places != AS_IS
-    likely: Array = 3 * np.add.reduceat(is_decimal, edges_of(counts)[:-1]) >= counts
+    likely: Array = 3 * np.add.reduceat(is_decimal, firsts) >= counts
     return likely
 
 
-def _restate(ordered: Array, edges: Array, k: int, float32: bool, n_threads: int) -> Array:
+def _restate(ordered: Array, edges: Array, float32: bool, n_threads: int) -> Array:
     is_new = np.append(True, ordered[1:] != ordered[:-1])
     is_new[edges[:-1]] = True
     run_starts = np.flatnonzero(is_new)
@@ -164,10 +158,10 @@ def _restate(ordered: Array, edges: Array, k: int, float32: bool, n_threads: int
     typical = np.maximum(-lower, upper)
     finest = _FULL_DIGITS - 1 - np.floor(np.log10(np.where(typical > 0, typical, 1e-300)))
     needed = np.maximum.reduceat(own, starts)
-    places = np.minimum(needed, np.maximum(finest, 0)).astype(np.int16)
+    places: Array = np.minimum(needed, np.maximum(finest, 0)).astype(np.int16)
     places[votes <= 0] = AS_IS
-    # Noise is far smaller than both the unit and the spread. Anything larger is a real difference.
-    spread = values[starts + counts - 1] - values[starts]
+    # Noise is far smaller than the unit and, beside values that are no decimals, than the spread.
+    spread = np.where(doubted[starts], values[starts + counts - 1] - values[starts], np.inf)
     most_noise = np.minimum(1e-3, 1e-6 * move_point(spread, places)).astype(np.float32)
     each_places, each_noise = places.repeat(counts), most_noise.repeat(counts)
     units, harmed = np.empty_like(values), np.empty(len(values), bool)
@@ -187,7 +181,7 @@ def _restate(ordered: Array, edges: Array, k: int, float32: bool, n_threads: int
     inexact = ((own == AS_IS) | (own > each_places) | (np.abs(units) > 2**53)) & (each_places != 0)
     pairs = np.flatnonzero(inexact[1:] & inexact[:-1])
     blurred = units[1:] < units[:-1]
-    blurred[pairs] |= values[pairs + 1] - values[pairs] < 1e-6 / k * np.abs(values[pairs])
+    blurred[pairs] |= values[pairs + 1] - values[pairs] < 1e-7 * np.abs(values[pairs])
     blurred[starts[1:] - 1] = False
     harmed[1:] |= blurred
     places[np.logical_or.reduceat(harmed, starts)] = AS_IS

@@ -31,10 +31,9 @@ class Points:
 
 @dataclass(frozen=True)
 class _Bucket:
-    """The groups that share one k: a line, its rows in sorted order, and how it was scaled."""
+    """The groups that share one k: a line, and how its values were scaled."""
 
     line: Line
-    rows: slice
     places: Array
     shift: int | None
 
@@ -42,7 +41,8 @@ class _Bucket:
 def effective_k(sizes: Array, k: int | None) -> Array:
     """Return the k of groups with these numbers of usable values; 0 where there is no neighbour."""
     if k is None:
-        return np.minimum(sizes // 2, DEFAULT_K)
+        ks: Array = np.minimum(sizes // 2, DEFAULT_K)
+        return ks
     k = min(k, int(sizes.max(initial=0)))
     return np.where(sizes > k, k, sizes // 2)
 
@@ -51,6 +51,9 @@ class _Layout:
     """Rows sorted by k, group and value. `slots` holds each group's place in that order."""
 
     def __init__(self, points: Points, groups: Array | None, k: int | None, n_threads: int) -> None:
+        # Freeing one large block makes glibc keep smaller ones for reuse, instead of handing them
+        # back and faulting them in again for each temporary, which can double the time.
+        np.empty(30 << 20, np.uint8)
         self.float_bits, self.n_threads = points.float_bits, n_threads
         sizes = np.array([len(points.positions)]) if groups is None else np.bincount(groups)
         self.ks, self.slots = effective_k(sizes, k), np.arange(len(sizes))
@@ -63,18 +66,22 @@ class _Layout:
 
     def buckets(self) -> Iterator[tuple[int, _Bucket]]:
         """Yield each bucket after its first slot."""
-        changes = (np.flatnonzero(self.ks[1:] != self.ks[:-1]) + 1).tolist()
-        for first, stop in pairwise([0, *changes, len(self.ks)]):
-            if not (k := int(self.ks[first])):
-                continue
-            rows = slice(int(self.edges[first]), int(self.edges[stop]))
-            positions, edges = self.ordered[rows], self.edges[first : stop + 1] - rows.start
-            places, shift = np.full(stop - first, AS_IS, np.int16), 0
-            if self.float_bits:
-                float32 = self.float_bits == 32
-                places = restate(positions, edges, k, float32=float32, n_threads=self.n_threads)
-                shift = safe_shift(positions)  # type: ignore[assignment]
-            yield first, _Bucket(Line(shifted(positions, shift), edges, k), rows, places, shift)
+        first = int(self.ks.searchsorted(1))
+        if first == len(self.ks):
+            return
+        ks, edges = self.ks[first:], self.edges[first:] - self.edges[first]
+        positions, places = self.ordered[self.edges[first] :], np.full(len(ks), AS_IS, np.int16)
+        shift: int | None = 0
+        if self.float_bits:
+            places = restate(
+                positions, edges, float32=self.float_bits == 32, n_threads=self.n_threads
+            )
+            positions = shifted(positions, shift := safe_shift(positions))
+        changes = (np.flatnonzero(ks[1:] != ks[:-1]) + 1).tolist()
+        for start, stop in pairwise([0, *changes, len(ks)]):
+            own = edges[start : stop + 1]
+            line = Line(positions[own[0] : own[-1]], own - own[0], int(ks[start]))
+            yield first + start, _Bucket(line, places[start:stop], shift)
 
 
 def _usable(positions: Array, groups: Array | None) -> Array | None:

@@ -29,7 +29,7 @@ def group_numbers(keys: Sequence[pl.Series]) -> Array | None:
     if len(keys) == 1 and only.dtype.is_integer() and not only.has_nulls():
         low, high = cast(int, only.min()), cast(int, only.max())
         if high - low < len(only) and max(-low, high) < 2**63:
-            return (only.cast(pl.Int64).to_numpy() - low).astype(np.uint32)
+            return np.asarray(only.cast(pl.Int64).to_numpy() - low, np.uint32)
     frame = _side_by_side(keys)
     leaders = frame.with_row_index().select(pl.col("index").first().over(frame.columns))
     rows = leaders.to_series().to_numpy()
@@ -41,7 +41,7 @@ def group_numbers(keys: Sequence[pl.Series]) -> Array | None:
 @storable
 @dataclass(frozen=True, eq=False)
 class Key:
-    """A key column with its value in each group: text, floats, or integers (times in nanoseconds)."""
+    """A key column's value in each group: text, floats, or integers (times in nanoseconds)."""
 
     name: str
     kind: str

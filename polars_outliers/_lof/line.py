@@ -51,7 +51,7 @@ class Line:
         is_new[edges] = True
         if is_new.all():
             return
-        run_edges = np.flatnonzero(is_new).astype(self.index_type)
+        run_edges: Array = np.flatnonzero(is_new).astype(self.index_type)
         copies = kept = np.diff(run_edges)
         if copies.max() > k + 1:
             kept = np.minimum(copies, k + 1)
@@ -148,7 +148,7 @@ class WindowFinder:
         for bit in reversed(range(self.width.bit_length())):
             probes = self.midpoints[min((1 << bit) - 1, len(self.midpoints) - 1) :]
             moves = probes.take(start, mode="clip") < points
-            start += moves.view(np.uint8) << bit if bit < 8 else moves * (1 << bit)
+            start += moves.view(np.uint8) * np.min_scalar_type(1 << bit).type(1 << bit)
         tied = self.midpoints.take(start, mode="clip") == points
         if tied.any():
             tied &= self.exact.take(start)

@@ -56,8 +56,6 @@ def beyond_all(positions: Array) -> Any:
 
 def safe_shift(positions: Array) -> int | None:
     """Return a power of two that keeps sums and reciprocals in range, or None if none does."""
-    if positions.dtype.kind != "f":
-        return 0
     largest = max(-positions.min(), positions.max())
     tiny = 2.0**-_SAFE_EXPONENT
     if (

@@ -21,7 +21,7 @@ _WORTH_MARKING = 2.0
 
 @dataclass(frozen=True)
 class Panel:
-    """One group's `bars` (start, stop, count), `curve` and `worst` reference values (value, score)."""
+    """One group's `bars` (start, stop, count), `curve` and `worst` values (value, score)."""
 
     title: str
     bars: pl.DataFrame
@@ -40,7 +40,7 @@ def panels(
 ) -> list[Panel]:
     """Return a panel for each of the largest groups. Times are in nanoseconds."""
     sizes = np.array([len(scores)]) if groups is None else np.bincount(groups)
-    drawn = []
+    drawn: list[Panel] = []
     for group in np.argsort(-sizes, kind="stable")[:_MOST_GROUPS].tolist():
         rows = slice(None) if groups is None else groups == group
         positions, own_scores = points.positions[rows].astype(np.float64), scores[rows]

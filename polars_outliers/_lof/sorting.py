@@ -17,7 +17,7 @@ CHUNK = 1 << 16
 
 
 def sort_rows(values: Array, groups: Array | None, n_threads: int) -> tuple[Array, Array]:
-    """Return the order that sorts by `groups` (whole numbers from 0), then by value; and the values."""
+    """Return the order that sorts by `groups` (numbered from 0), then by value; and the values."""
     if values.dtype == object:
         order, _ = sort_rows(np.unique(values, return_inverse=True)[1], groups, n_threads)
         return order, values[order]

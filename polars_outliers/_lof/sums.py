@@ -38,7 +38,7 @@ class PivotSums:
         self.table = table.ravel()
 
     def locate(self, starts: Array) -> tuple[Array, Array]:
-        """Return the pivots of the windows with these starts, and what turns a row into an index."""
+        """Return the pivots of windows with these starts, and what turns a row into an index."""
         pivots = (starts - self.first) // self.width
         return pivots, pivots * self.width - self.first
 

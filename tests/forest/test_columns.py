@@ -122,9 +122,9 @@ def test_a_named_column_must_be_numeric(engine, value):
 
 
 def test_nothing_to_check_and_too_few_rows_are_told_apart():
-    with pytest.raises(ValueError, match="nothing to check.*'k': constant"):
+    with pytest.raises(ValueError, match=r"nothing to check.*'k': constant"):
         related().select("g", k=1).outliers.outforest()
-    with pytest.raises(ValueError, match="too few rows.*got 9"):
+    with pytest.raises(ValueError, match=r"too few rows.*got 9"):
         related(9).outliers.outforest()
 
 

@@ -1,6 +1,7 @@
 """The Local Outlier Factor by its definition, in exact arithmetic and quadratic time."""
 
 import math
+import sys
 from fractions import Fraction
 
 
@@ -45,7 +46,7 @@ class Definition:
         if any(self.reach[n] == 0 for n in near):
             return float(self.k) if self.widen else math.inf
         score = reach * sum(1 / self.reach[n] for n in near) / len(near)
-        return float(score) if score < 2**1023 else math.inf
+        return float(score) if score <= sys.float_info.max else math.inf
 
     def scores(self):
         return [self._score(value, self._others(value)) for value in self.values]

@@ -1,0 +1,136 @@
+"""How many planted errors are found and repaired, and how often a named slip is the right one."""
+
+from __future__ import annotations
+
+import numpy as np
+import polars as pl
+from sklearn.metrics import average_precision_score
+
+import polars_outliers as po
+from benchmarks.damage import SLIPS, Damaged, damage, measurements
+from benchmarks.measure import header, row
+from benchmarks.tables import REAL, real
+
+# R outForest 1.0.2 with ranger 0.18.0 at its defaults: ap, f1, left, touched. Measured once, on
+# the same tables and kinds of damage but with other random draws.
+R_OUTFOREST = {
+    "penguins": (0.8671, 0.7823, 0.2524, 0.3634),
+    "concrete": (0.7207, 0.6774, 0.4774, 1.6505),
+    "college": (0.6038, 0.5887, 0.6532, 1.2794),
+    "saratoga": (0.5354, 0.5258, 0.8056, 1.3600),
+    "churn": (0.6723, 0.6350, 0.5627, 1.7027),
+    "txhousing": (0.7633, 0.6743, 0.3224, 1.3884),
+    "nycweather": (0.6943, 0.6376, 0.4867, 1.0617),
+    "diamonds": (0.9083, 0.7990, 0.2263, 0.8907),
+}
+USUAL_KINDS = ("shift", "other row", "decimal point")
+METHODS = ("robust", "classic")
+_SAMPLE_ROWS = 3000
+
+
+def grade(damaged: Damaged, method: str) -> tuple[float, float, float]:
+    """Return average precision, F1, and the share of the absolute error left after cleaning."""
+    result, wrong = po.outforest(damaged.frame, damaged.names, method=method), damaged.wrong
+    sizes = np.nan_to_num(np.abs(result.scores.to_numpy()))
+    n_found = sum(
+        wrong[r, damaged.names.index(c)] for r, c in result.outliers.select("row", "col").rows()
+    )
+    before, after = (
+        np.nansum(
+            np.abs(f.select(damaged.names).to_numpy() - damaged.truth)
+            / np.nanstd(damaged.truth, axis=0)
+        )
+        for f in (damaged.frame, result.cleaned)
+    )
+    f1 = 2 * n_found / (result.outliers.height + wrong.sum())
+    return average_precision_score(wrong.ravel(), sizes.ravel()), f1, after / before
+
+
+def _figures(frame: pl.DataFrame, method: str) -> list[float]:
+    names = measurements(frame)
+    graded = [
+        grade(damage(frame, kind, 0.02, seed), method) for seed, kind in enumerate(USUAL_KINDS)
+    ]
+    touched = po.outforest(frame, names, method=method).outliers.height / frame.height / len(names)
+    return [*np.mean(graded, axis=0), 100 * touched]
+
+
+def _side_by_side(figures: np.ndarray) -> list[str]:
+    return [" / ".join(f"{value:.3f}" for value in column) for column in np.transpose(figures)]
+
+
+def _samples(quick: bool) -> list[pl.DataFrame]:
+    frames = [real(name) for name in (["penguins"] if quick else REAL)]
+    return [frame.sample(min(frame.height, _SAMPLE_ROWS), seed=0) for frame in frames]
+
+
+def detection(quick: bool) -> None:
+    for title, names in (
+        ("2% of cells wrong: robust / classic / R outForest", list(R_OUTFOREST)),
+        (
+            "Tables that played no part in development: robust / classic",
+            [n for n in REAL if n not in R_OUTFOREST],
+        ),
+    ):
+        header(title, "Table", "ap", "f1", "left", "touched, %")
+        tables = []
+        for name in names[:1] if quick else names:
+            frame, quoted = real(name), [R_OUTFOREST[name]] if name in R_OUTFOREST else []
+            tables.append([*(_figures(frame, method) for method in METHODS), *quoted])
+            row(name, *_side_by_side(tables[-1]))
+        row("**mean**", *_side_by_side(np.mean(tables, axis=0)))
+
+    header(
+        "Other damage, mean over samples of all tables: robust / classic",
+        "Damage",
+        "ap",
+        "f1",
+        "left",
+    )
+    frames = _samples(quick)
+    for kind, rate in [
+        ("shift", 0.002),
+        ("shift", 0.1),
+        ("placeholder", 0.1),
+        *((slip, 0.02) for slip in SLIPS[1:]),
+    ]:
+        spoilt = [damage(frame, kind, rate, seed=7) for frame in frames]
+        graded = [
+            [grade(damaged, method) for method in METHODS]
+            for damaged in spoilt
+            if damaged.wrong.any()
+        ]
+        row(f"{kind}, {rate:.1%} of cells", *_side_by_side(np.mean(graded, axis=0)))
+
+
+def _kind_of(label: str) -> str:
+    return (
+        "decimal point"
+        if label in ("x10", "x0.1")
+        else "columns swapped"
+        if label.startswith("swapped")
+        else label
+    )
+
+
+def slips(quick: bool) -> None:
+    header("Slips named by explain", "Planted", "Flagged", "Slip named", "Named rightly")
+    frames, totals = _samples(quick), np.zeros(3, int)
+    for kind in (*SLIPS, "shift"):
+        counts = np.zeros(3, int)
+        for frame in frames:
+            damaged = damage(frame, kind, 0.02, seed=11)
+            result = po.outforest(damaged.frame, damaged.names)
+            for index, name, label in (
+                result.explain(result.outliers.height).select("row", "col", "slip").rows()
+            ):
+                if damaged.wrong[index, damaged.names.index(name)]:
+                    counts += [1, label is not None, _kind_of(label or "") == kind]
+        if kind == "shift":
+            row("**all slips**", *totals[:2], f"{totals[2] / totals[1]:.1%}")
+        row(
+            kind,
+            *counts[:2],
+            f"{counts[2] / max(counts[1], 1):.1%}" if kind in SLIPS else "(no slip was planted)",
+        )
+        totals += counts

@@ -1,0 +1,101 @@
+"""Peak memory, each case in a new process; and the rate of streaming beside that in memory."""
+
+from __future__ import annotations
+
+import multiprocessing
+import tempfile
+import threading
+import time
+from collections.abc import Callable
+from concurrent.futures import ProcessPoolExecutor
+from pathlib import Path
+
+import numpy as np
+import polars as pl
+import psutil
+
+import polars_outliers as po
+from benchmarks.measure import duration, header, row, seconds
+from benchmarks.tables import made_up
+
+_ROWS_PER_PART = 500_000
+
+
+def _watch(work: Callable[[], object]) -> tuple[int, int, float]:
+    """Return the resident bytes before the work and at its peak, and its seconds."""
+    process, done = psutil.Process(), threading.Event()
+    readings = [process.memory_info().rss]
+
+    def read() -> None:
+        while not done.wait(0.005):
+            readings.append(process.memory_info().rss)
+
+    watcher, start = threading.Thread(target=read), time.perf_counter()
+    watcher.start()
+    try:
+        work()
+    finally:
+        done.set()
+        watcher.join()
+    return readings[0], max(readings), time.perf_counter() - start
+
+
+def _lof(n: int, decimals: int | None) -> tuple[int, int, float]:
+    values = np.random.default_rng(0).random(n)
+    frame = pl.DataFrame({"x": values if decimals is None else values.round(decimals)})
+    return _watch(lambda: frame.outliers.lof1d("x"))
+
+
+def _stream(folder: Path, what: str) -> tuple[int, int, float]:
+    data = pl.scan_parquet(folder / "data.parquet")
+    if what == "fit_outforest":
+        return _watch(lambda: po.fit_outforest(data))
+    model = po.load(folder / "model")
+    if what == "clean_files":
+        return _watch(lambda: model.clean_files(folder / "data.parquet", folder / "out"))
+    return _watch(lambda: model.predict(data).cleaned.sink_parquet(folder / "out.parquet"))
+
+
+def _alone(function: Callable, *arguments: object) -> tuple[int, int, float]:
+    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
+        return pool.submit(function, *arguments).result()
+
+
+def run(quick: bool) -> None:
+    n = 10_000 if quick else 10_000_000
+    header(f"Extra memory of lof1d at {n:,} values", "Values", "Bytes a row")
+    for label, decimals in (("random floats", None), ("seven decimals, some repeated", 7)):
+        before, peak, _ = _alone(_lof, n, decimals)
+        row(label, round((peak - before) / n))
+
+    header("Five columns from a Parquet file", "Call", "Rows", "Peak memory", "Time")
+    with tempfile.TemporaryDirectory() as name:
+        folder, part = Path(name), made_up(1000 if quick else _ROWS_PER_PART, 5)
+        model = po.fit_outforest(part)
+        model.save(folder / "model")
+        for n_parts in (1,) if quick else (60, 6):
+            pl.concat([part.lazy()] * n_parts).sink_parquet(folder / "data.parquet")
+            for what in ("sink_parquet", "clean_files", "fit_outforest"):
+                _, peak, elapsed = _alone(_stream, folder, what)
+                row(
+                    f"`{what}`",
+                    f"{n_parts * part.height:,}",
+                    f"{peak / 1e6:.0f} MB",
+                    duration(elapsed),
+                )
+
+        header(
+            "From file to file", "Model", "In memory", "Streaming", "Streaming's share of the rate"
+        )
+        source, target = folder / "data.parquet", folder / "out.parquet"
+        for label, apply in (
+            ("outforest", lambda f: model.predict(f).cleaned),
+            ("lof1d", po.fit_lof1d(part, "x0").predict),
+        ):
+            eager = seconds(
+                lambda apply=apply: apply(pl.read_parquet(source)).write_parquet(target), quick
+            )
+            lazy = seconds(
+                lambda apply=apply: apply(pl.scan_parquet(source)).sink_parquet(target), quick
+            )
+            row(label, duration(eager), duration(lazy), f"{eager / lazy:.0%}")

@@ -1,0 +1,27 @@
+import subprocess
+import sys
+from pathlib import Path
+
+import polars as pl
+
+EXAMPLES = Path(__file__).parents[1] / "docs" / "examples"
+
+
+def run(script, folder, *arguments):
+    command = [sys.executable, EXAMPLES / script, *arguments]
+    ended = subprocess.run(command, cwd=folder, capture_output=True, encoding="utf-8")
+    assert (ended.returncode, ended.stderr) == (0, "")
+    return ended.stdout
+
+
+def test_quickstart_finds_what_it_plants(tmp_path):
+    explained = run("quickstart.py", tmp_path).splitlines()[-3:]
+    assert {line.partition(":")[0] for line in explained} == {"row 10", "row 40", "row 200"}
+
+
+def test_etl_repairs_the_wind_of_1048_mph(tmp_path):
+    assert "The worst: wind_speed = 1048.4" in run("etl.py", tmp_path, "job")
+    cleaned = pl.read_parquet(tmp_path / "job" / "cleaned")
+    assert cleaned.height == pl.read_parquet(tmp_path / "job" / "raw" / "*.parquet").height - 2226
+    assert cleaned["wind_speed"].max() < 60
+    assert pl.read_csv(tmp_path / "job" / "outliers.csv").height < 0.01 * cleaned.height

@@ -1,0 +1,103 @@
+import hashlib
+import json
+import pickle
+import struct
+from pathlib import Path
+
+import polars as pl
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from polars.testing import assert_frame_equal
+
+import polars_outliers as po
+from polars_outliers import _storage
+from tests.tables import related
+
+STORED = Path(__file__).with_name("stored")
+FRAME = related(200).outliers.generate(0.02, seed=0)
+MODELS = {
+    "robust": lambda: po.fit_outforest(FRAME, n_trees=2),
+    "classic": lambda: po.fit_outforest(FRAME, method="classic", n_trees=2),
+    "lof": lambda: po.fit_lof1d(FRAME, "a", by="g"),
+    "wide lof": lambda: po.fit_lof1d(FRAME.select(a=(pl.col("a") * 1e30).cast(pl.Int128)), "a"),
+}
+
+
+def output(model, frame):
+    result = model.predict(frame)
+    return result if isinstance(result, pl.DataFrame) else result.outliers
+
+
+@pytest.fixture(scope="module")
+def content():
+    return _storage.to_bytes(MODELS["robust"]())
+
+
+@pytest.mark.parametrize("kind", MODELS)
+def test_round_trip(kind, tmp_path):
+    model = MODELS[kind]()
+    expected = output(model, FRAME)
+    model.save(tmp_path / "model")
+    assert [path.name for path in tmp_path.iterdir()] == ["model"]
+    for copy in (po.load(str(tmp_path / "model")), pickle.loads(pickle.dumps(model))):
+        assert repr(copy) == repr(model)
+        assert_frame_equal(output(copy, FRAME), expected, check_exact=True)
+
+
+@pytest.mark.parametrize("name", ["v1-robust", "v1-classic", "v1-lof"])
+def test_models_of_every_format_version_still_give_their_results(name):
+    """Never write these files again: a new format version adds files of its own."""
+    found = output(po.load(STORED / f"{name}.model"), pl.read_parquet(STORED / "new.parquet"))
+    assert_frame_equal(found, pl.read_parquet(STORED / f"{name}.parquet"), rel_tol=1e-5)
+
+
+@given(st.data())
+def test_any_damage_is_a_value_error(content, tmp_path_factory, data):
+    start = data.draw(st.integers(0, 40) | st.integers(0, len(content)))
+    damaged = (
+        content[:start]
+        + data.draw(st.binary(max_size=4))
+        + content[start + data.draw(st.sampled_from([0, 1, 4, 10**9])) :]
+    )
+    path = tmp_path_factory.getbasetemp() / "damaged"
+    path.write_bytes(damaged if damaged != content else b"")
+    with pytest.raises(ValueError, match=r"truncated|altered|oversized|newer"):
+        po.load(path)
+
+
+def sealed(manifest):
+    text = json.dumps(manifest).encode()
+    body = struct.pack("<8sIQQ", b"PLOUTLRS", 1, len(text), 0) + text
+    return body + hashlib.sha256(body).digest()
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        (lambda b: b[:-1], "truncated"),
+        (lambda b: b[:500] + bytes([b[500] ^ 1]) + b[501:], "altered"),
+        (lambda b: b + b"\0", "oversized"),
+        (lambda b: b[:8] + b"\2" + b[9:], "version 2, newer"),
+        (lambda b: pickle.dumps(print), "not a polars_outliers model"),
+        (lambda b: sealed({"class": "os.system", "fields": {}}), "does not describe a model"),
+        (lambda b: sealed({"array": "O", "shape": [0], "bytes": [0, 0]}), "does not describe"),
+        (lambda b: sealed([1]), "does not describe a model"),
+    ],
+)
+def test_the_error_says_what_is_wrong(content, tmp_path, change, message):
+    (tmp_path / "model").write_bytes(change(content))
+    with pytest.raises(ValueError, match=message):
+        po.load(tmp_path / "model")
+
+
+def test_the_size_limit_holds_both_ways_and_a_failed_save_keeps_the_old_file(
+    content, tmp_path, monkeypatch
+):
+    (tmp_path / "model").write_bytes(content)
+    monkeypatch.setattr(_storage, "MAX_BYTES", 100)
+    with pytest.raises(ValueError, match="oversized"):
+        po.load(tmp_path / "model")
+    with pytest.raises(ValueError, match="may hold 100"):
+        MODELS["lof"]().save(tmp_path / "model")
+    assert [path.read_bytes() for path in tmp_path.iterdir()] == [content]

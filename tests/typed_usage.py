@@ -1,0 +1,23 @@
+"""Calls as a user would write them. CI checks this file with mypy against the installed wheel."""
+
+from typing import assert_type
+
+import polars as pl
+import polars.selectors as cs
+
+import polars_outliers as po
+
+
+def calls(eager: pl.DataFrame, lazy: pl.LazyFrame) -> None:
+    assert_type(po.lof1d(eager, "x", k=5, by=["g", pl.col("h")]), pl.DataFrame)
+    assert_type(po.lof1d(lazy, cs.numeric(), duplicates="exact"), pl.LazyFrame)
+    outliers, cleaned = po.outforest(eager, method="classic")
+    assert_type(outliers, pl.DataFrame)
+    assert_type(po.outforest(lazy, ["x"]).cleaned, pl.LazyFrame)
+    assert_type(po.outforest(lazy).explain(), pl.DataFrame)
+    assert_type(po.fit_outforest(lazy).predict(cleaned).scores, pl.DataFrame)
+    assert_type(po.fit_outforest(eager).clean_files(["a.parquet"], "out"), pl.DataFrame)
+    assert_type(po.fit_lof1d(eager, "x").predict(lazy), pl.LazyFrame)
+    assert_type(po.generate_outliers(eager["x"], p=0.1), pl.Series)
+    assert_type(po.load("model"), po.OutForestModel | po.Lof1dModel)
+    po.outforest(eager, method="quick")  # type: ignore[call-overload]
