@@ -14,6 +14,7 @@ from polars_outliers._forest.trees import Grower, Growth
 
 _PROBE_ROWS = 128
 _SCALE_ROWS = 20_000
+_ROWS_FOR_ONE_FOLD = 10_000  # one fold then knows enough, and predicts in a fraction of the time
 _MOST_FOREST_WEIGHT = 1.2  # above 1, since averaging trees shrinks what they find
 _TRIM = 4
 LEAST_SCALE = 1e-9
@@ -49,11 +50,12 @@ def fit_regression(data: Examples, growth: Growth | None, *, robust: bool) -> Fi
     """Fit a column. Without `growth` there are no trees; without `robust` there are only trees."""
     n_numbers, n_categories = len(data.numbers), len(data.codes)
     unmeasured = Sensitivity(np.zeros(n_numbers), np.zeros(n_numbers), np.zeros(n_categories), 0)
-    model = Regression(data.predictors, [], 1.0, unmeasured, 1.0, None)
+    model = Regression(data.predictors, [], 1, 1.0, unmeasured, 1.0, None)
     inputs = model.prepare(data.numbers.copy(), data.codes)
     growth = growth if n_numbers + n_categories else None
     folds, grower = _fit_folds(data, inputs, growth, robust)
-    model = replace(model, folds=folds)
+    n_serving = 1 if len(data.target) >= _ROWS_FOR_ONE_FOLD else len(folds)
+    model = replace(model, folds=folds, n_serving=n_serving)
     first, correction = model.stages(inputs, data.folds)
     if robust and grower:
         # Where the linear stage leaves only noise, a few trees would add to it.

@@ -92,10 +92,14 @@ class Sensitivity:
 @storable
 @dataclass(frozen=True)
 class Regression:
-    """A model per fold, and the scale of their errors. All of it is in standard units."""
+    """A model per fold, and the scale of their errors. All of it is in standard units.
+
+    New rows get the mean of the first `n_serving` folds.
+    """
 
     predictors: Predictors
     folds: list[Fold]
+    n_serving: int
     forest_weight: float
     sensitivity: Sensitivity
     scale: float
@@ -109,12 +113,15 @@ class Regression:
 
     def by_fold(self, folds: Array | None) -> Iterator[tuple[Fold, Array | slice, Array | float]]:
         """Yield each fold's model, the rows that it predicts, and its share of their prediction."""
-        share = 1 / len(self.folds)
+        share = 1 / self.n_serving
+        if folds is None:
+            yield from ((fold, slice(None), share) for fold in self.folds[: self.n_serving])
+            return
         for index, fold in enumerate(self.folds):
-            if folds is None or share == 1:
-                yield fold, slice(None), share
-            elif len(rows := np.flatnonzero((folds == index) | (folds == NO_FOLD))):
-                yield fold, rows, np.where(folds[rows] == index, 1, share)
+            is_own = folds == index
+            rows = np.flatnonzero(is_own | (folds == NO_FOLD) if index < self.n_serving else is_own)
+            if len(rows):
+                yield fold, rows, np.where(is_own[rows], 1, share)
 
     def stages(self, inputs: Inputs, folds: Array | None) -> Array:
         """Return the linear prediction and the forests' correction."""
