@@ -5,11 +5,11 @@ from __future__ import annotations
 import time
 from collections.abc import Callable
 
-_ENOUGH_SECONDS = 2.0
+_ENOUGH_SECONDS = 1.0
 
 
 def seconds(work: Callable[[], object], quick: bool = False) -> float:
-    """Return the best of up to 30 runs, stopping once two seconds are spent."""
+    """Return the best of up to 30 runs, stopping once a second is spent."""
     times: list[float] = []
     while not times or (not quick and len(times) < 30 and sum(times) < _ENOUGH_SECONDS):
         start = time.perf_counter()

@@ -131,6 +131,8 @@ def as_path(parameter: str, given: object) -> Path:
 def write(model: object, path: PathLike) -> None:
     """Save a model, replacing any file at `path` in one step."""
     target = as_path("path", path).resolve()
+    if target.is_dir():
+        raise IsADirectoryError(refusal("path", "a file, not a folder", str(path)))
     if not target.parent.is_dir():
         raise FileNotFoundError(
             f"`path` is in a folder that does not exist: {str(target.parent)!r}"

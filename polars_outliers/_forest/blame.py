@@ -16,8 +16,9 @@ from polars_outliers._threads import run_all
 _ROUNDS = 5
 _SUSPECTS_PER_ROUND = 3  # or an eighth of the columns
 _LESSER_SUSPECT = 2.5
+_FAR_OUT = 4  # in bent units
 # Rivals this close in log-likelihood, and this far out, are both reported.
-_TOO_CLOSE, _WORTH_REPORTING = 1.0, 5.0
+_TOO_CLOSE, _WORTH_REPORTING = 1.75, 4.5
 
 
 class _Inquiry:
@@ -44,7 +45,9 @@ class _Inquiry:
 
         Zeros in three related columns vouch for each other, so hiding one alone gains nothing.
         """
-        unusual = self.scorer.scaling.is_unusual(self.table.plain) & ~self.hidden
+        unusual = self.scorer.scaling.is_unusual(self.table.plain)
+        unusual |= unusual.any(axis=0) & (np.abs(self.table.bent) > _FAR_OUT)
+        unusual &= ~self.hidden
         ordinary = ~(unusual | self.hidden)[: len(self.columns)]
         is_odd = ((self.size > SUSPECT) & ordinary).any(axis=0)
         rows = np.flatnonzero(is_odd & (unusual.sum(axis=0) > 1))

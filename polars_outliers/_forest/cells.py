@@ -8,6 +8,7 @@ import numpy as np
 
 from polars_outliers._arrays import Array, slices
 from polars_outliers._forest.blame import blame
+from polars_outliers._forest.clusters import admit_clusters
 from polars_outliers._forest.imputation import impute
 from polars_outliers._forest.lessons import Plan
 from polars_outliers._forest.options import FitOptions
@@ -127,11 +128,12 @@ def fit_cells(
     plain = scaling.plain(numbers)
     imputing = options.imputation != "linear"
     usual = plain[:, sample]
+    scaling, admitted = admit_clusters(usual, codes[:, sample], features.may_predict, scaling)
     usual[scaling.is_unusual(usual)] = np.nan
     usual = Table.of(usual, np.isnan(usual), codes, None, scaling).bent
     targets = np.arange(len(numbers) if imputing else n_checked)
     choices = choose_predictors(usual, codes[:, sample], features.may_predict, targets)
-    plan = Plan(scaling, n_checked, features.n_levels, choices, options, n_threads)
+    plan = Plan(scaling, admitted, n_checked, features.n_levels, choices, options, n_threads)
     if imputing:
         impute(plain, codes, features.may_predict, sample, plan)
 

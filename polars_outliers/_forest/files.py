@@ -60,7 +60,8 @@ def clean_files(
     if executor is not None and not isinstance(executor, Executor):
         allowed = "a concurrent.futures.Executor, such as Dask's `client.get_executor()`"
         raise TypeError(refusal("executor", allowed, executor))
-    sources, folder = _find_files(paths), _storage.as_path("output_dir", output_dir).resolve()
+    folder = _storage.as_path("output_dir", output_dir).resolve()
+    sources = _find_files(paths, [folder / kind for kind in FOLDERS])
     names = _output_names(sources)
     _protect_inputs(sources, [folder / kind / name for kind in FOLDERS for name in names])
     for kind in (*FOLDERS, STAGING):
@@ -111,7 +112,9 @@ def _run(jobs: list[FileJob], executor: Executor | None) -> Iterator[tuple[int, 
             future.cancel()
 
 
-def _find_files(paths: _storage.PathLike | Iterable[_storage.PathLike]) -> list[Path]:
+def _find_files(
+    paths: _storage.PathLike | Iterable[_storage.PathLike], outputs: list[Path]
+) -> list[Path]:
     """Expand folders and patterns, and list each file once."""
     found: dict[Path, Path] = {}
     for given in paths if isinstance(paths, Iterable) and not isinstance(paths, str) else [paths]:
@@ -119,14 +122,13 @@ def _find_files(paths: _storage.PathLike | Iterable[_storage.PathLike]) -> list[
         matches = [path]
         if path.is_dir():
             matches = sorted(match for match in path.rglob("*.parquet") if match.is_file())
-        elif not path.exists() and glob.escape(str(path)) != str(path):
+        elif not path.exists():
             matches = sorted(map(Path, glob.glob(str(path), recursive=True)))  # noqa: PTH207
+        # The outputs of an earlier run may lie among the inputs.
+        fresh = [m for m in matches if m.resolve().parent not in outputs]
         # What matches nothing stays in the list, to be reported as a missing file.
-        for match in matches or [path]:
-            found.setdefault(
-                match.resolve(),
-                Path(os.path.normpath(match)) if ".." not in match.parts else match.resolve(),
-            )
+        for match in fresh or matches or [path]:
+            found.setdefault(match.resolve(), match.resolve() if ".." in match.parts else match)
     return list(found.values())
 
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, replace
+from functools import partial
 
 import numpy as np
 
@@ -16,7 +17,8 @@ _PROBE_ROWS = 128
 _SCALE_ROWS = 20_000
 _ROWS_FOR_ONE_FOLD = 10_000  # one fold then knows enough, and predicts in a fraction of the time
 _MOST_FOREST_WEIGHT = 1.2  # above 1, since averaging trees shrinks what they find
-_TRIM = 4
+# Tight at first, or a batch of errors would widen the limit enough to let itself in.
+_TRIMS = (2.5, 2.5, 3.5, 4)
 LEAST_SCALE = 1e-9
 
 
@@ -83,10 +85,19 @@ def _fit_folds(
         if not trust.any():
             folds.append(Fold(Linear.blank(len(own.numbers), data.n_levels), None))
             continue
-        trusted = np.where(trust > 0, target, 0)
-        fold = Fold(
-            fit_linear(own.usual, own.codes, data.n_levels, trusted, trust, regress=robust), None
+        fit = partial(
+            fit_linear,
+            own.usual,
+            own.codes,
+            data.n_levels,
+            np.where(trust > 0, target, 0),
+            regress=robust,
         )
+        fold = Fold(fit(trust), None)
+        if robust and data.folds is None:
+            # No earlier pass has set wrong cells aside, so fit again without the worst misfits.
+            sizes = np.abs(target - fold.linear.predict(own.usual, own.codes))
+            fold = Fold(fit(trust * np.where(sizes > 3 * _robust_scale(sizes), 1e-3, 1)), None)
         if growth is not None:
             first = fold.linear.predict(own.numbers, own.codes)
             features, labels = fold.features(own, first), target - first
@@ -120,7 +131,9 @@ def _sensitivity(model: Regression, inputs: Inputs, predicted: Array) -> Sensiti
     losses = ((by_number - slopes[:, None] * shifts) ** 2).mean(axis=1) / lone_variance
     usual = predicted[(inputs.numbers == inputs.usual).all(axis=0)]
     most = 1.5 * float(usual.var()) if len(usual) else 1.0
-    return Sensitivity(slopes, losses, (by_category**2).mean(axis=1), most)
+    # An unseen level may be like the rarest and most extreme known one.
+    category_losses = np.maximum((by_category**2).mean(axis=1), (by_category**2).max(axis=1) / 6)
+    return Sensitivity(slopes, losses, category_losses, float(category_losses.max(initial=most)))
 
 
 def _fit_scale(
@@ -140,7 +153,7 @@ def _fit_scale(
         sizes = errors * scale / np.sqrt(scale**2 + added[known])
         scale = max(_robust_scale(sizes), scale / 2)
     if grower and growth:
-        limit = np.where(data.trust[known] > 0, 8, 4) * max(scale, LEAST_DEVIATION)
+        limit = np.where(data.trust[known] > 0, 8, 3) * max(scale, LEAST_DEVIATION)
         labels = np.minimum(sizes, limit) + LEAST_SCALE
         rows = thinned(np.arange(len(known)), _SCALE_ROWS)
         # Large leaves, since this forest sees every row: a wrong cell must not excuse itself.
@@ -160,8 +173,8 @@ def _robust_scale(sizes: Array) -> float:
         return 1.0
     sizes = np.sort(sizes)
     squares = np.cumsum(sizes**2)
-    scale = sizes[int(0.8 * (len(sizes) - 1))] / 1.2816  # the same, if errors are normal
-    for _ in range(5):
-        kept = max(int(sizes.searchsorted(_TRIM * scale, side="right")), 1)
+    scale = sizes[int(0.7 * (len(sizes) - 1))] / 1.0364  # the same, if errors are normal
+    for trim in _TRIMS:
+        kept = max(int(sizes.searchsorted(trim * scale, side="right")), 1)
         scale = np.sqrt(squares[kept - 1] / kept)
     return max(float(scale), LEAST_SCALE)

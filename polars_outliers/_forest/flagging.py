@@ -59,8 +59,8 @@ def _mix(bits: Array) -> Array:
     """Scramble 64-bit integers, with the constants of SplitMix64."""
     bits = (bits ^ (bits >> 30)) * np.uint64(0xBF58476D1CE4E5B9)
     bits = (bits ^ (bits >> 27)) * np.uint64(0x94D049BB133111EB)
-    bits ^= bits >> 31
-    return bits
+    mixed: Array = bits ^ (bits >> 31)
+    return mixed
 
 
 def replacements(observed: Array, predicted: Array, donors: Donors, options: FlagOptions) -> Array:

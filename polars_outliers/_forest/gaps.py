@@ -14,6 +14,7 @@ from polars_outliers._storage import storable
 
 _MOST_ROWS = 10_000
 _CHUNK = 4096
+_LEAST_DEVIATION = 0.1
 
 
 @dataclass(frozen=True)
@@ -37,7 +38,10 @@ def moments(features: Array) -> Moments:
     correlation = (centred @ centred.T / counts - means * means.T) / (deviations * deviations.T)
     correlation *= 1 - np.minimum(1, (5 / counts) ** 2)  # a few shared rows prove nothing
     np.fill_diagonal(correlation, 1)
-    return Moments(mean, deviations.diagonal().copy(), correlation.clip(-1, 1))
+    # A feature that is all but constant here must not have a huge effect where it is not.
+    return Moments(
+        mean, np.maximum(deviations.diagonal(), _LEAST_DEVIATION), correlation.clip(-1, 1)
+    )
 
 
 @storable

@@ -21,9 +21,10 @@ _MAX_DEPTH = 8
 
 @dataclass(frozen=True)
 class Plan:
-    """What every pass of a fit shares."""
+    """What every pass of a fit shares. `admitted` is the mask from `admit_clusters`."""
 
     scaling: Scaling
+    admitted: Array
     n_checked: int
     n_levels: list[int]
     choices: dict[int, Choice]

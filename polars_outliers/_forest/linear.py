@@ -10,6 +10,7 @@ from polars_outliers._arrays import Array
 from polars_outliers._storage import storable
 
 _ROWS_PER_LEVEL = 20
+_LEAST_VARIANCE = 0.02  # or a feature that is all but constant could get any weight
 
 
 def weighted_sum(weights: Array, features: Array) -> Array:
@@ -76,7 +77,7 @@ def _ridge(design: Array, target: Array, weights: Array) -> Array:
     n_features, n_rows = design.shape
     weighted = design * weights
     gram, pull = weighted @ design.T, np.einsum("fr,r->f", weighted, target)
-    variances = np.diag(gram.diagonal() / n_rows + 1e-9)
+    variances = np.diag(gram.diagonal() / n_rows + _LEAST_VARIANCE)
     # Shrink as much as the noise calls for, so that exact relations stay exact.
     explained = pull @ np.linalg.solve(gram + 1e-3 * variances, pull)
     unexplained = max(1 - explained / ((target**2 * weights).sum() + 1e-12), 0)

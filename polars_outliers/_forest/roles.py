@@ -16,7 +16,9 @@ from polars_outliers._types import TEXT, kind_of, to_floats
 
 MAX_COLUMNS = 2_000
 
-_KEY_NAME = re.compile(r"(?i:(^|[\W_])id)\s*$|[a-z0-9](Id|ID)$|^(?i:id)[\W_]")
+_KEY_NAME = re.compile(
+    r"(?i:(^|[\W_])(id|key|code|zip|zipcode|postcode))\s*$|[a-z0-9](Id|ID|Key|Code)$|^(?i:id)[\W_]"
+)
 _NEARLY_UNIQUE = 0.9
 _NUMBER_AS_TYPED = r"^[(]?[-+\u2212]?\p{Sc}?\s?[-+]?[.,]?\d[\d.,'\s]*([eE][-+]?\d+)?[%\p{Sc})]?$"
 _MISSING_AS_TYPED = (

@@ -13,10 +13,10 @@ _TAIL = 0.125  # quantiles this far in withstand a tenth of wrong cells on one s
 _NORMAL_QUANTILE = 1.15  # of 1 - _TAIL
 _BANDS = ((0.105, 0.2), (0.35, 0.65), (0.8, 0.895))
 _SYMMETRIC = 0.78  # the short side over the long one
-_MOST_BEND = 2  # a pile at one end would otherwise pull the origin right up to it
+_MOST_BEND, _MOST_BEND_AT_PILE = 20, 2
 _KNEE = 0.15
 _GROSS, _WIDE_GAP = 6, 2  # in widths of the bent column
-_REMOTE = 3  # times as far as the data runs
+REMOTE = 3  # times as far as the data runs
 _FARTHEST = 1e12
 
 
@@ -73,6 +73,11 @@ class Scaling:
     def bent(self, plain: Array, feature: int) -> Array:
         """Turn plain units into bent ones."""
         return _bend(plain, self.bend[feature, 0], self.knee[feature, 0])
+
+    def stretch(self, plain: Array, feature: int) -> Array:
+        """Return the plain units in one bent unit, at these values."""
+        stretch: Array = np.maximum(1 + self.bend[feature] * plain, self.knee[feature])
+        return stretch
 
     def unbent(self, bent: Array, feature: int) -> Array:
         """Undo `bent`."""
@@ -139,7 +144,7 @@ def _measure(ordered: Array) -> tuple[float, ...]:
         knee,
         usual.min(initial=0),
         usual.max(initial=0),
-        _REMOTE * extent,
+        REMOTE * extent,
     )
 
 
@@ -156,6 +161,13 @@ def _skew(plain: Array) -> tuple[float, float]:
     origin = middle - below * above / (above - below)
     if origin * (above - below) >= 0:
         return 0.0, 1.0
-    origin = np.copysign(max(abs(origin), 1 / _MOST_BEND), origin)
+    # A pile of equal values at the short end would pull the origin right up to it.
+    short_end = (plain if origin < 0 else plain[::-1])[: len(plain) // 5 + 1]
+    most_bend = (
+        _MOST_BEND_AT_PILE
+        if np.unique(short_end, return_counts=True)[1].max() > len(short_end) / 4
+        else _MOST_BEND
+    )
+    origin = np.copysign(max(abs(origin), 1 / most_bend), origin)
     at_knee = _quantile(plain, _KNEE if origin < 0 else 1 - _KNEE)
     return -1 / origin, min(max(1 - at_knee / origin, evenness / 3), 1)

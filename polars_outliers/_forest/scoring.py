@@ -36,12 +36,17 @@ class Estimates:
 @storable
 @dataclass(frozen=True)
 class Scorer:
-    """A regression for each checked column. `tails` widens its scale below and above."""
+    """A regression for each checked column.
+
+    `tails` multiplies a column's scale, and `floors` bounds it; each has an entry for below the
+    prediction and one for above.
+    """
 
     scaling: Scaling
     regressions: list[Regression]
     robust: bool
     tails: Array
+    floors: Array
 
     @property
     def columns(self) -> range:
@@ -91,10 +96,14 @@ class Scorer:
         if not self.robust:
             return predicted, deviation
         centre, scale = self.unbent(column, predicted, deviation, observed)
-        scale *= self.tails[column].take(observed >= centre)
+        is_above = observed >= centre
+        scale *= self.tails[column].take(is_above)
         # The tighter a relation, the more of its misfits are rounding and rare harmless cases.
         scale *= np.maximum(1, np.sqrt(np.sqrt(_TIGHT / scale)))
-        return centre, np.sqrt(scale**2 + _LEAST_SCALE**2)
+        least: Array | float = _LEAST_SCALE
+        if self.regressions[column].predictors.bent:
+            least = least * np.minimum(1, self.scaling.stretch(centre, column))
+        return centre, np.maximum(np.sqrt(scale**2 + least**2), self.floors[column].take(is_above))
 
     def unbent(
         self, column: int, predicted: Array, deviation: Array, observed: Array

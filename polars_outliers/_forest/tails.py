@@ -1,4 +1,4 @@
-"""Scales for each side of a prediction, for columns with lopsided or heavy-tailed errors."""
+"""Allowances for columns whose own errors are lopsided, heavy-tailed or lumpy."""
 
 from __future__ import annotations
 
@@ -15,6 +15,8 @@ _NORMAL_WEIGHT = 0.46  # that of one side of normal errors
 _PRIOR_ROWS = 30
 _LIGHTEST, _HEAVIEST = 0.85, 2.0
 _LEAST_SPIKE_SHARE = 0.005
+_LEAST_DEPARTURES = 5
+_HARMLESS = 2.7  # the score of a departure that should just go unflagged
 
 
 def with_tails(scorer: Scorer, table: Table, estimates: Estimates) -> Scorer:
@@ -26,37 +28,52 @@ def with_tails(scorer: Scorer, table: Table, estimates: Estimates) -> Scorer:
     weights = np.array([_weights(scorer, table, estimates, column) for column in scorer.columns])
     usual = max(float(np.median(weights.mean(axis=1))), _NORMAL_WEIGHT)
     tails = (weights / (usual**0.7 * _NORMAL_WEIGHT**0.3)) ** 0.84
-    scorer = replace(scorer, tails=tails.clip(_LIGHTEST, _HEAVIEST))
-    return replace(scorer, tails=scorer.tails * _spike_factors(scorer, table, estimates))
+    return replace(scorer, tails=tails.clip(_LIGHTEST, _HEAVIEST))
+
+
+def _errors(scorer: Scorer, table: Table, estimates: Estimates, column: int) -> tuple[Array, Array]:
+    """Return the errors of a column's known cells, and their scales before any allowance."""
+    observed, known = table.observed(column), ~table.missing[column]
+    centre, scale = scorer.unbent(
+        column, estimates.predicted[column], estimates.deviation[column], observed
+    )
+    return (observed - centre)[known], scale[known]
 
 
 def _weights(scorer: Scorer, table: Table, estimates: Estimates, column: int) -> Array:
     """Return the mean square of the clipped scores, split into those below and those above."""
-    observed = table.observed(column)
-    centre, scale = scorer.unbent(
-        column, estimates.predicted[column], estimates.deviation[column], observed
-    )
-    scores = ((observed - centre) / scale)[~table.missing[column]]
-    squares = (np.clip([-scores, scores], 0, _CLIP) ** 2).sum(axis=1)
+    scores = np.divide(*_errors(scorer, table, estimates, column))
+    sides = np.clip([-scores, scores], 0, _CLIP)
+    far = sides > 4
+    # A tail thins out. Far scores that outnumber those on the way there are a batch of errors.
+    on_the_way, n_far = ((sides > 2) & ~far).sum(axis=1), far.sum(axis=1)
+    credit = np.minimum(1, 0.7 * on_the_way / np.maximum(n_far, 1))
+    squares = (sides**2 * np.where(far, credit[:, None], 1)).sum(axis=1)
     return (squares + _NORMAL_WEIGHT * _PRIOR_ROWS) / (len(scores) + _PRIOR_ROWS) + 0.02  # type: ignore[no-any-return]
 
 
-def _spike_factors(scorer: Scorer, table: Table, estimates: Estimates) -> Array:
-    """Widen a column that is mostly one value until it is flagged no more often than the others.
+def with_floors(scorer: Scorer, table: Table, estimates: Estimates) -> Scorer:
+    """Return the scorer with a least scale for columns that take few values, or mostly one.
 
-    Rain is mostly zero and hard to predict, so nearly every shower would count as an error.
+    Their errors are near zero in most rows, so that every shower in a column of rain, and every
+    house with one room more than expected, would count as an error.
     """
-    scores, factors = scorer.all_scores(table, estimates), np.ones_like(scorer.tails)
-    share = max(float(np.median((np.abs(scores) > SUSPECT).mean(axis=1))) / 2, _LEAST_SPIKE_SHARE)
+    flagged = (np.abs(scorer.all_scores(table, estimates)) > SUSPECT).mean(axis=1)
+    share = max(float(np.median(flagged)) / 2, _LEAST_SPIKE_SHARE)
+    floors = np.zeros_like(scorer.tails)
     for column in scorer.columns:
-        values = table.plain[column]
-        known = ~(table.missing[column] | (np.abs(values) > scorer.scaling.remote[column]))
-        if 2 * np.count_nonzero(values[known] == 0) > known.sum():
-            # Not interpolated, so that a lone odd value does not set its own scale.
-            below, above = (
-                np.quantile(side * scores[column, known], 1 - share, method="lower")
-                for side in (-1, 1)
-            )
-            # The power makes up for the fourth root in `Scorer.in_plain_units`.
-            factors[column] = np.maximum(1, np.array([below, above]) / SUSPECT) ** (4 / 3)
-    return factors
+        values = table.plain[column, ~table.missing[column]]
+        errors, _ = _errors(scorer, table, estimates, column)
+        distinct, counts = np.unique(values, return_counts=True)
+        common = counts >= max(0.02 * len(values), _LEAST_DEPARTURES)
+        if common.sum() > 1 and counts[common].sum() > 0.85 * len(values):
+            floors[column] = np.diff(distinct[common]).min() / _HARMLESS
+        plausible = np.abs(values) <= scorer.scaling.remote[column]
+        n_departures = np.count_nonzero(values[plausible])
+        if _LEAST_DEPARTURES <= n_departures < plausible.sum() / 2:
+            # Flag it no more often than the other columns, and spare most of its departures.
+            n_flags = int(min(share * len(values), n_departures / 5))
+            ordered = np.sort(errors[plausible])
+            ends = np.array([-ordered[n_flags], ordered[-1 - n_flags]])
+            floors[column] = np.maximum(floors[column], ends / _HARMLESS)
+    return replace(scorer, floors=floors)

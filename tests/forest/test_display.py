@@ -68,7 +68,16 @@ def test_progress_shows_for_slow_work_that_is_watched(monkeypatch, terminal, slo
     assert ("outforest" in stream.getvalue()) == shown
 
 
-def test_ctrl_c_stops_a_fit_and_its_threads(monkeypatch):
+@pytest.fixture
+def ctrl_c():
+    """Handle SIGINT even in a background job, and restart system calls after it as Polars does."""
+    before = signal.signal(signal.SIGINT, signal.default_int_handler)
+    signal.siginterrupt(signal.SIGINT, False)
+    yield
+    signal.signal(signal.SIGINT, before)
+
+
+def test_ctrl_c_stops_a_fit_and_its_threads(monkeypatch, ctrl_c):
     grown, grow = [], trees.Grower.grow
 
     def interrupt_first(*args):

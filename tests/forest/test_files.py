@@ -86,6 +86,11 @@ def test_dask_cluster(model, inputs, tmp_path):
             assert_complete(model, report, tmp_path / "out")
 
 
+def test_outputs_inside_the_input_folder_are_not_read_back(model, inputs, tmp_path):
+    for _ in range(2):
+        assert model.clean_files(tmp_path / "in", tmp_path / "in" / "out").height == 2
+
+
 def test_inputs_of_one_name_do_not_collide(model, tmp_path):
     paths = [
         write(tmp_path / name, seed)

@@ -1,0 +1,70 @@
+"""Shapes of real data that look like errors from one column alone."""
+
+import numpy as np
+import polars as pl
+import pytest
+
+import polars_outliers as po
+from tests.tables import flags, with_cells
+
+
+@pytest.mark.parametrize("method", ["robust", "classic"])
+@pytest.mark.parametrize("witness", ["text", "code", "boolean", "twin"])
+@pytest.mark.parametrize("share", [0.03, 0.09])
+def test_a_small_far_group_that_another_column_explains_is_kept(method, witness, share):
+    rng = np.random.default_rng(0)
+    group = rng.choice(3, 1500, p=[0.5, 0.5 - share, share])
+    y = np.array([10, 12, 100])[group] + rng.normal(size=1500)
+    columns = {
+        "text": np.array(["a", "b", "c"])[group],
+        "code": np.array([1, 3, 2])[group],
+        "boolean": group == 2,
+        "twin": 2 * y + rng.normal(size=1500),
+    }
+    ordinary = int(np.flatnonzero(group == 0)[0])
+    frame = with_cells(pl.DataFrame({"y": y, "w": columns[witness]}), ordinary, y=100.0)
+    outliers, cleaned = frame.outliers.outforest("y", method=method)
+    assert cleaned["y"].filter(group == 2).mean() == pytest.approx(100, abs=3)
+    assert (ordinary, "y") in flags(outliers)
+
+
+@pytest.mark.parametrize("rate", [0.01, 0.1, 0.15])
+def test_sparse_counts_are_not_wiped_to_zero(rate):
+    rng = np.random.default_rng(0)
+    counts = pl.DataFrame({"n": [*rng.poisson(rate, 3000), 2, 500], "x": rng.normal(size=3002)})
+    outliers, cleaned = counts.outliers.outforest("n")
+    assert outliers[0, "observed"] == 500
+    assert cleaned["n"].sum() >= 0.85 * (counts["n"].sum() - 500)
+
+
+def test_rare_amounts_in_a_column_of_zeros_stay_and_spoil_no_prediction():
+    rng = np.random.default_rng(0)
+    x = rng.normal(size=3000)
+    pool = np.where(rng.random(3000) < 0.006, rng.uniform(300, 800, 3000), 0)
+    frame = pl.DataFrame({"pool": pool, "x": x, "y": x + rng.normal(0, 0.3, 3000)})
+    result = frame.with_columns(
+        pl.when(pl.int_range(3000) % 5 > 0).then("x").alias("x")
+    ).outliers.outforest()
+    assert result.cleaned["pool"].sum() >= 0.75 * pool.sum()
+    assert result.predictions["y"].abs().max() < 5
+
+
+def test_a_batch_of_errors_in_one_column_is_not_taken_for_its_tail():
+    rng = np.random.default_rng(0)
+    frame = pl.DataFrame(rng.normal(size=(1000, 1)) + rng.normal(0, 0.2, (1000, 3)), list("abc"))
+    frame = frame.with_columns(pl.col("a") + 1.7 * (pl.int_range(1000) < 100))
+    assert (
+        len(flags(frame.outliers.outforest().outliers) & {(row, "a") for row in range(100)}) >= 80
+    )
+
+
+def test_an_unseen_level_may_be_like_a_rare_known_one():
+    rng = np.random.default_rng(0)
+    level = rng.choice(3, 1000, p=[0.8, 0.15, 0.05])
+    frame = pl.DataFrame(
+        {
+            "c": np.array(list("uvw"))[level],
+            "y": np.array([0, 50, 150])[level] + rng.normal(size=1000),
+        }
+    )
+    assert po.fit_outforest(frame).predict(frame.with_columns(c=pl.lit("new"))).outliers.is_empty()
