@@ -66,8 +66,10 @@ def _lof_cases(n: int) -> Iterator[Case]:
     for engine in ("in-memory", "streaming"):
         yield f"lazy, {engine}", partial(frame.lazy().outliers.lof1d("x").collect, engine=engine)
     yield "`fit_lof1d` and one prediction", lambda: po.fit_lof1d(frame, "x").predict(frame[:1])
-    yield "`predict`", partial(po.fit_lof1d(frame, "x").predict, frame)
-    yield "`predict` with `by`", partial(po.fit_lof1d(frame, "x", by="g").predict, frame)
+    for label, by in (("`predict`", None), ("`predict` with `by`", "g")):
+        model = po.fit_lof1d(frame, "x", by=by)
+        model.predict(frame[:1])  # the first call prepares the reference
+        yield label, partial(model.predict, frame)
 
 
 def _by_size(

@@ -145,12 +145,7 @@ def _sentence(
 
 
 def _value(cell: pl.Series) -> str:
-    return (
-        number(cell.item())
-        if cell.dtype.is_float()
-        else printable(
-            cell.cast(pl.String).item()
-            if cell.dtype != pl.Duration
-            else cell.dt.to_string("polars").item()
-        )
-    )
+    if cell.dtype.is_float():
+        return number(cell.item())
+    text = cell.dt.to_string("polars") if cell.dtype == pl.Duration else cell.cast(pl.String)
+    return printable(text.item())

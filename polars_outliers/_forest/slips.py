@@ -73,7 +73,7 @@ class SlipFinder:
         return float((value - predicted) / (end - predicted)) if end != predicted else np.inf
 
     def _is_placeholder(self, column: int, value: float) -> bool:
-        if _NINES.fullmatch(f"{value:.15g}") and abs(value) != 98 != abs(value) + 1:
+        if _NINES.fullmatch(f"{value:.15g}"):
             return self.repeats_anywhere[value] >= 2
         if value in _ROUND_PLACEHOLDERS:
             return self.repeats[column, value] >= _LEAST_REPEATS

@@ -71,7 +71,11 @@ class Lof1dModel:
         require_kinds(new, {self.col: self._kind, **{k.name: k.kind for k in self._index.keys}})
         schema = new.collect_schema()
         (name,) = score_names([self.col], schema)
-        reference, n_threads = self._reference, pl.thread_pool_size()
+        # Polars already runs the batches of a LazyFrame side by side.
+        reference, n_threads = (
+            self._reference,
+            pl.thread_pool_size() if isinstance(new, pl.DataFrame) else 1,
+        )
 
         def add_scores(batch: pl.DataFrame) -> pl.DataFrame:
             scores = score_present(
