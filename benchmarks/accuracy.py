@@ -68,7 +68,7 @@ def detection(quick: bool) -> None:
     for title, names in (
         ("2% of cells wrong: robust / classic / R outForest", list(R_OUTFOREST)),
         (
-            "Tables that played no part in development: robust / classic",
+            "Further tables: robust / classic",
             [n for n in REAL if n not in R_OUTFOREST],
         ),
     ):

@@ -27,7 +27,10 @@ def run_all(job: Callable[[Item], Output], items: Sequence[Item], n_threads: int
         return [job(item) for item in items]
     errors, abandoned = np.geterr(), threading.Event()
 
+    workers: list[threading.Thread] = []
+
     def prepare() -> None:
+        workers.append(threading.current_thread())
         np.seterr(**errors)
         _worker.abandoned = abandoned
 
@@ -40,6 +43,8 @@ def run_all(job: Callable[[Item], Output], items: Sequence[Item], n_threads: int
     finally:
         abandoned.set()
         pool.shutdown(cancel_futures=True)
+        for worker in workers:  # the pool loses track of one that Ctrl-C caught starting
+            worker.join()
 
 
 def as_finished(futures: Collection[Future[Output]]) -> Iterator[Future[Output]]:

@@ -68,3 +68,11 @@ def test_an_unseen_level_may_be_like_a_rare_known_one():
         }
     )
     assert po.fit_outforest(frame).predict(frame.with_columns(c=pl.lit("new"))).outliers.is_empty()
+
+
+def test_a_tail_on_the_short_side_of_a_lopsided_middle_is_kept():
+    rng = np.random.default_rng(0)
+    shares = np.array([1, 1, 1, 1, 2, 2, 3, 3, 4, 4, 4, 38, 7, 9, 3, 13, 3, 8])
+    years = rng.choice(np.arange(1, 19), 4000, p=shares / shares.sum())
+    frame = pl.DataFrame({"years": years, "pay": np.exp(years / 12 + rng.normal(0, 0.5, 4000))})
+    assert frame.outliers.outforest("years").outliers.height < 0.01 * 4000
