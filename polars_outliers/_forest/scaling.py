@@ -14,7 +14,7 @@ _NORMAL_QUANTILE = 1.15  # of 1 - _TAIL
 _BANDS = ((0.105, 0.2), (0.35, 0.65), (0.8, 0.895))
 _SYMMETRIC = 0.78  # the short side over the long one
 _MOST_BEND, _MOST_BEND_AT_PILE = 20, 2
-_MOST_PAST_ORIGIN = 0.06
+_MOST_PAST_ORIGIN = 0.05
 _KNEE = 0.15
 _GROSS, _WIDE_GAP = 6, 2  # in widths of the bent column
 REMOTE = 3  # times as far as the data runs
@@ -170,8 +170,8 @@ def _skew(plain: Array) -> tuple[float, float]:
         else _MOST_BEND
     )
     origin = np.copysign(max(abs(origin), 1 / most_bend), origin)
-    # Many different values past the origin are a tail on the side that seemed short.
-    _, counts = np.unique(plain[plain / origin > 1], return_counts=True)
+    # Many different values well past the origin are a tail on the side that seemed short.
+    _, counts = np.unique(plain[plain / origin > 1.5], return_counts=True)
     if counts.sum() - counts.max(initial=0) > _MOST_PAST_ORIGIN * len(plain):
         return 0.0, 1.0
     at_knee = _quantile(plain, _KNEE if origin < 0 else 1 - _KNEE)
