@@ -15,6 +15,7 @@ _BANDS = ((0.105, 0.2), (0.35, 0.65), (0.8, 0.895))
 _SYMMETRIC = 0.78  # the short side over the long one
 _MOST_BEND, _MOST_BEND_AT_PILE = 20, 2
 _MOST_PAST_ORIGIN = 0.05
+_FAR_PAST_THE_REST = 50
 _KNEE = 0.15
 _GROSS, _WIDE_GAP = 6, 2  # in widths of the bent column
 REMOTE = 3  # times as far as the data runs
@@ -118,6 +119,9 @@ def _measure(ordered: Array) -> tuple[float, ...]:
     if not len(departures):  # constant, so any other value is far out
         return centre, 1e-9 * (max(abs(centre), 1e-290) if centre else 1), 0, 1, 0, 0, 0
     share = len(departures) / len(ordered)
+    if share < 0.5 and len(distinct := np.unique(departures)) > 2:
+        # In a column of mostly zeros, a placeholder may outnumber the real departures.
+        departures = departures[departures / _FAR_PAST_THE_REST <= distinct[-2]]
     half_spread = max(
         (0.5 * _quantile(halves, 1 - _TAIL) - 0.5 * _quantile(halves, _TAIL)) / _NORMAL_QUANTILE,
         # Where one value fills most of a column, the others show what a usual departure is.

@@ -58,17 +58,18 @@ def with_floors(scorer: Scorer, table: Table, estimates: Estimates) -> Scorer:
     Their errors are near zero in most rows, so that every shower in a column of rain, and every
     house with one room more than expected, would count as an error.
     """
-    flagged = (np.abs(scorer.all_scores(table, estimates)) > SUSPECT).mean(axis=1)
+    absurd = scorer.scaling.is_remote(table.plain)[: len(scorer.columns)]
+    flagged = ((np.abs(scorer.all_scores(table, estimates)) > SUSPECT) & ~absurd).mean(axis=1)
     share = max(float(np.median(flagged)) / 2, _LEAST_SPIKE_SHARE)
     floors = np.zeros_like(scorer.tails)
     for column in scorer.columns:
         values = table.plain[column, ~table.missing[column]]
         errors, _ = _errors(scorer, table, estimates, column)
-        distinct, counts = np.unique(values, return_counts=True)
+        plausible = ~absurd[column, ~table.missing[column]]
+        distinct, counts = np.unique(values[plausible], return_counts=True)
         common = counts >= max(0.02 * len(values), _LEAST_DEPARTURES)
-        if common.sum() > 1 and counts[common].sum() > 0.85 * len(values):
+        if common.sum() > 1 and counts[common].sum() > 0.85 * counts.sum():
             floors[column] = np.diff(distinct[common]).min() / _HARMLESS
-        plausible = np.abs(values) <= scorer.scaling.remote[column]
         n_departures = np.count_nonzero(values[plausible])
         if _LEAST_DEPARTURES <= n_departures < plausible.sum() / 2:
             # Flag it no more often than the other columns, and spare most of its departures.

@@ -78,3 +78,13 @@ def test_a_tail_on_the_short_side_of_a_lopsided_middle_is_kept():
         {name: survey[name].to_numpy() for name in ("wage", "education", "experience")}
     )
     assert frame.outliers.outforest().outliers.filter(col="education").height < 0.02 * frame.height
+
+
+@pytest.mark.parametrize("n_placeholders", [60, 300])
+def test_placeholders_in_a_column_of_mostly_zeros_are_found(n_placeholders):
+    rng = np.random.default_rng(0)
+    rain = (rng.exponential(0.1, 3000) * (rng.random(3000) < 0.05)).round(2)
+    rain[:n_placeholders] = -999
+    cleaned = pl.DataFrame({"rain": rain, "x": rng.normal(size=3000)}).outliers.outforest().cleaned
+    assert cleaned["rain"].min() == 0
+    assert cleaned["rain"].sum() >= 0.7 * rain[n_placeholders:].sum()
