@@ -64,7 +64,6 @@ def with_floors(scorer: Scorer, table: Table, estimates: Estimates) -> Scorer:
     floors = np.zeros_like(scorer.tails)
     for column in scorer.columns:
         values = table.plain[column, ~table.missing[column]]
-        errors, _ = _errors(scorer, table, estimates, column)
         plausible = ~absurd[column, ~table.missing[column]]
         distinct, counts = np.unique(values[plausible], return_counts=True)
         common = counts >= max(0.02 * len(values), _LEAST_DEPARTURES)
@@ -74,6 +73,7 @@ def with_floors(scorer: Scorer, table: Table, estimates: Estimates) -> Scorer:
         if _LEAST_DEPARTURES <= n_departures < plausible.sum() / 2:
             # Flag it no more often than the other columns, and spare most of its departures.
             n_flags = int(min(share * len(values), n_departures / 5))
+            errors, _ = _errors(scorer, table, estimates, column)
             ordered = np.sort(errors[plausible])
             ends = np.array([-ordered[n_flags], ordered[-1 - n_flags]])
             floors[column] = np.maximum(floors[column], ends / _HARMLESS)
