@@ -185,10 +185,10 @@ def _cells(found: Findings) -> alt.TopLevelMixin:
 
 def lof_chart(panels: list[Panel], name: str, kind: str) -> alt.TopLevelMixin:
     """Return the chart of `Lof1dModel.plot`."""
-    is_date = kind == DATES
+    is_date = kind in DATES
     value = "T" if is_date else "Q"
     axis: dict[str, Any] = {
-        "title": _text(name if kind in (NUMBERS, DATES) else f"{name} (milliseconds)"),
+        "title": _text(name if kind in (NUMBERS, *DATES) else f"{name} (milliseconds)"),
         "scale": alt.Scale(type="utc") if is_date else alt.Scale(zero=False, nice=False, padding=8),
     }
     score = alt.Y(

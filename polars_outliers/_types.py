@@ -10,18 +10,24 @@ import numpy as np
 import polars as pl
 
 from polars_outliers._arrays import Array
-from polars_outliers._frames import Frame, require_columns, schema_of
+from polars_outliers._frames import Frame, column, require_columns, schema_of
 
-NUMBERS, TEXT, DATES = "numbers", "text", "dates"
+NUMBERS, TEXT = "numbers", "text"
+# `kind_of` gives a date one of these two kinds. Read as UTC, a local time would be hours off.
+NAIVE_DATES, ZONED_DATES = "dates without a time zone", "dates with a time zone"
+# What a model holds if it does not know which of the two it saw.
+ANY_DATES = "dates"
+DATES = (NAIVE_DATES, ZONED_DATES, ANY_DATES)
 
+_PEEKED_ROWS = 100
 _NANOSECONDS = {"ns": 1, "us": 10**3, "ms": 10**6}
 _KINDS = {
     pl.Boolean: NUMBERS,
     pl.String: TEXT,
     pl.Categorical: TEXT,
     pl.Enum: TEXT,
-    pl.Date: DATES,
-    pl.Datetime: DATES,
+    pl.Date: NAIVE_DATES,
+    pl.Datetime: NAIVE_DATES,
     pl.Duration: "durations",
     pl.Time: "times of day",
 }
@@ -29,20 +35,41 @@ _KINDS = {
 
 def kind_of(dtype: pl.DataType) -> str | None:
     """Name what a type holds. Types of one kind compare; nested and binary types have no kind."""
+    if isinstance(dtype, pl.Datetime) and dtype.time_zone:
+        return ZONED_DATES
     return NUMBERS if dtype.is_numeric() else _KINDS.get(dtype.base_type())
 
 
+def is_of_kind(dtype: pl.DataType, kind: str) -> bool:
+    """Tell whether a column of this type can stand in for one of this kind."""
+    return kind_of(dtype) in (DATES if kind == ANY_DATES else (kind,))
+
+
+def shows_values(frame: Frame, name: str) -> bool:
+    """Tell whether a column is seen to hold anything but null.
+
+    Readers have to guess the type of an empty column, so a wrong type alone proves nothing. Of a
+    LazyFrame, only the first rows are read.
+    """
+    if isinstance(frame, pl.LazyFrame):
+        frame = frame.select(column(name)).head(_PEEKED_ROWS).collect()
+    return frame.get_column(name).null_count() < frame.height
+
+
 def require_kinds(frame: Frame, kinds: Mapping[str, str]) -> None:
-    """Raise unless new data has each column of the reference data, holding the same kind."""
+    """Raise unless new data has each column of the reference data, of the same kind or all null.
+
+    Call it on a LazyFrame for an early error, and again on each batch.
+    """
     schema = schema_of(frame, "new")
     require_columns(schema, kinds, "the model")
     for name, kind in kinds.items():
-        if kind_of(schema[name]) == kind or schema[name] == pl.Null:
-            continue
-        # Readers have to guess the type of an empty column.
-        if isinstance(frame, pl.DataFrame) and frame.get_column(name).null_count() == frame.height:
-            continue
-        raise TypeError(f"the model needs {kind} in {name!r}, but that column is {schema[name]}")
+        dtype = schema[name]
+        if not (is_of_kind(dtype, kind) or dtype == pl.Null) and shows_values(frame, name):
+            message = f"the model needs {kind} in {name!r}, but that column is {dtype}"
+            if kind in DATES and kind_of(dtype) in DATES:
+                message += "; set or drop the zone with `.dt.replace_time_zone`"
+            raise TypeError(message)
 
 
 def unit_of(dtype: pl.DataType) -> Fraction:

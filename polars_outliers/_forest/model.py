@@ -20,7 +20,7 @@ from polars_outliers._forest.options import FlagOptions, Replace, thread_count
 from polars_outliers._forest.result import OutForestResult
 from polars_outliers._forest.scoring import Scorer
 from polars_outliers._frames import Frame, listed
-from polars_outliers._types import require_kinds
+from polars_outliers._types import require_kinds, shows_values
 
 
 @_storage.storable
@@ -95,14 +95,20 @@ class OutForestModel:
         options = FlagOptions(threshold, max_n_outliers, max_prop_outliers, replace, pmm_k, seed)
         return self._predict(new, options, thread_count(n_threads))
 
-    def _predict(self, new: Frame, options: FlagOptions, n_threads: int) -> OutForestResult[Any]:
+    def _require_types(self, new: Frame) -> None:
         require_kinds(new, self._encoding.kinds)
         schema = new.collect_schema()
         for name in self.columns:
-            if schema[name] == pl.Boolean:
+            if schema[name] == pl.Boolean and shows_values(new, name):
                 raise TypeError(f"the model checks numbers in {name!r}, but that column is Boolean")
 
+    def _predict(self, new: Frame, options: FlagOptions, n_threads: int) -> OutForestResult[Any]:
+        self._require_types(new)
+        schema = new.collect_schema()
+
         def find(frame: pl.DataFrame) -> Findings:
+            if frame is not new:
+                self._require_types(frame)
             cells = score_cells(*self._encoding.encode(frame), self._scorer, n_threads)
             return Findings(frame, self.columns, cells, self._donors, options)
 

@@ -69,12 +69,14 @@ class Key:
         if value is None or self.kind in (TEXT, NUMBERS):
             return "null" if value is None else str(value)
         time = timedelta(microseconds=value // 1000)
-        return str(datetime(1970, 1, 1) + time if self.kind == DATES else time).removesuffix(
+        return str(datetime(1970, 1, 1) + time if self.kind in DATES else time).removesuffix(
             " 00:00:00"
         )
 
     def plain(self, series: pl.Series) -> pl.Series:
         """Return a column in the form of `values`; null where it has no equal in that form."""
+        if series.null_count() == len(series):
+            return pl.Series(dtype=self.dtype).extend_constant(None, len(series))
         if series.dtype.is_temporal():
             return nanoseconds(series).cast(self.dtype)
         plain = series.cast(self.dtype, strict=False)

@@ -68,7 +68,8 @@ class Lof1dModel:
         A group that the reference data lacks, or has one value for, scores null. Row order is
         kept, and a LazyFrame streams.
         """
-        require_kinds(new, {self.col: self._kind, **{k.name: k.kind for k in self._index.keys}})
+        kinds = {self.col: self._kind, **{key.name: key.kind for key in self._index.keys}}
+        require_kinds(new, kinds)
         schema = new.collect_schema()
         (name,) = score_names([self.col], schema)
         # Polars already runs the batches of a LazyFrame side by side.
@@ -78,6 +79,8 @@ class Lof1dModel:
         )
 
         def add_scores(batch: pl.DataFrame) -> pl.DataFrame:
+            if batch is not new:
+                require_kinds(batch, kinds)
             scores = score_present(
                 series_of(batch, self.col),
                 self._index.find(batch),
