@@ -52,6 +52,18 @@ def test_models_of_every_format_version_still_give_their_results(name):
     assert_frame_equal(found, pl.read_parquet(STORED / f"{name}.parquet"), rel_tol=1e-5)
 
 
+@pytest.mark.parametrize("table", ["nulls", "large", "wide"])
+@pytest.mark.parametrize("method", ["robust", "classic"])
+def test_stored_forests_give_every_cell_its_prediction_and_score(table, method):
+    model = po.load(STORED / f"v1-{table}-{method}.model")
+    result = model.predict(pl.read_parquet(STORED / f"{table}-new.parquet"))
+    found = result.predictions.select(pl.all().name.prefix("predicted ")).hstack(
+        result.scores.select(pl.all().name.prefix("score "))
+    )
+    expected = pl.read_parquet(STORED / f"v1-{table}-{method}.parquet")
+    assert_frame_equal(found, expected, rel_tol=1e-5)
+
+
 @given(st.data())
 def test_any_damage_is_a_value_error(content, tmp_path_factory, data):
     start = data.draw(st.integers(0, 40) | st.integers(0, len(content)))
