@@ -1,10 +1,9 @@
 """Find and repair outliers in Polars. Importing this registers the `outliers` namespace."""
 
 from polars_outliers import _namespaces as _namespaces
-from polars_outliers._forest.files import CleanFilesError
-from polars_outliers._forest.frame import fit_outforest, outforest
-from polars_outliers._forest.model import OutForestModel
-from polars_outliers._forest.result import OutForestResult
+from polars_outliers._forest.api import fit_outforest, outforest
+from polars_outliers._forest.batch.files import CleanFilesError
+from polars_outliers._forest.model import OutForestModel, OutForestResult
 from polars_outliers._generate import generate_outliers
 from polars_outliers._load import load
 from polars_outliers._lof.frame import lof1d

@@ -5,8 +5,9 @@ from __future__ import annotations
 import math
 import sys
 import warnings
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from numbers import Integral, Real
+from typing import Any
 
 
 def refusal(name: str, allowed: str, given: object) -> str:
@@ -52,6 +53,11 @@ def check_choice(name: str, given: object, choices: Sequence[str | bool | None])
     """Refuse anything but one of `choices`."""
     if not any(isinstance(given, type(choice)) and given == choice for choice in choices):
         raise ValueError(refusal(name, "one of " + ", ".join(map(repr, choices)), given))
+
+
+def one_or_several(given: Any) -> list[Any]:
+    """Return the items of an iterable, or else the one item. A string is one item."""
+    return list(given) if isinstance(given, Iterable) and not isinstance(given, str) else [given]
 
 
 def warn(message: str) -> None:

@@ -9,6 +9,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 Array: TypeAlias = NDArray[Any]
+# For the reader: NumPy's stubs lose track of an exact dtype in arithmetic.
+Floats: TypeAlias = Array
+Indices: TypeAlias = Array
+Mask: TypeAlias = Array
 
 
 def ranges(starts: Array, lengths: Array) -> Array:

@@ -3,14 +3,15 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Collection, Iterable, Mapping
-from typing import TypeAlias
+from typing import TypeAlias, TypeVar
 
 import polars as pl
 import polars.selectors as cs
 
-from polars_outliers._arguments import refusal
+from polars_outliers._arguments import check_integer, one_or_several, refusal
 
 Frame: TypeAlias = pl.DataFrame | pl.LazyFrame
+FrameT = TypeVar("FrameT", pl.DataFrame, pl.LazyFrame)
 Columns: TypeAlias = str | pl.Expr | Iterable[str | pl.Expr]
 
 _MOST_NAMES_SHOWN = 20
@@ -47,7 +48,7 @@ def require_columns(schema: Collection[str], names: Iterable[str], asker: str) -
 
 def expressions(parameter: str, given: Columns, schema: pl.Schema | None = None) -> list[pl.Expr]:
     """Turn names, selectors and expressions into a list of expressions."""
-    items = list(given) if isinstance(given, Iterable) and not isinstance(given, str) else [given]
+    items = one_or_several(given)
     if not all(isinstance(item, str | pl.Expr) for item in items):
         allowed = "a column name, a selector, an expression or a list of them"
         raise TypeError(refusal(parameter, allowed, given))
@@ -104,3 +105,8 @@ def map_frame(
         predicate_pushdown=False,
         projection_pushdown=False,
     )
+
+
+def thread_count(n_threads: int | None) -> int:
+    """Check `n_threads`, or follow Polars."""
+    return pl.thread_pool_size() if n_threads is None else check_integer("n_threads", n_threads, 1)

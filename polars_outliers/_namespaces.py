@@ -8,7 +8,7 @@ from typing import Any
 
 import polars as pl
 
-from polars_outliers._forest.frame import outforest
+from polars_outliers._forest.api import outforest
 from polars_outliers._frames import Columns, Frame, expressions
 from polars_outliers._generate import generate_outliers
 from polars_outliers._lof.frame import Duplicates, LofOptions, lof1d, score_expression, score_series

@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 from polars.testing import assert_frame_equal
 
 import polars_outliers as po
-from polars_outliers import _storage
+from polars_outliers._storage import container
 from tests.tables import related
 
 STORED = Path(__file__).with_name("stored")
@@ -31,7 +31,7 @@ def output(model, frame):
 
 @pytest.fixture(scope="module")
 def content():
-    return _storage.to_bytes(MODELS["robust"]())
+    return container.to_bytes(MODELS["robust"]())
 
 
 @pytest.mark.parametrize("kind", MODELS)
@@ -64,6 +64,14 @@ def test_stored_forests_give_every_cell_its_prediction_and_score(table, method):
     assert_frame_equal(found, expected, rel_tol=1e-5)
 
 
+def test_a_large_model_saves_only_the_fold_that_serves_new_rows(tmp_path):
+    result = po.outforest(related(10_000), "a", threshold=2)
+    result.model.save(tmp_path / "model")
+    assert (tmp_path / "model").stat().st_size < 0.8 * len(container.to_bytes(result.model))
+    assert output(po.load(tmp_path / "model"), FRAME).equals(output(result.model, FRAME))
+    assert result.explain().height
+
+
 @given(st.data())
 def test_any_damage_is_a_value_error(content, tmp_path_factory, data):
     start = data.draw(st.integers(0, 40) | st.integers(0, len(content)))
@@ -90,7 +98,7 @@ def sealed(manifest):
         (lambda b: b[:-1], "truncated"),
         (lambda b: b[:500] + bytes([b[500] ^ 1]) + b[501:], "altered"),
         (lambda b: b + b"\0", "oversized"),
-        (lambda b: b[:8] + b"\2" + b[9:], "version 2, newer"),
+        (lambda b: b[:8] + b"\3" + b[9:], "version 3, newer"),
         (lambda b: pickle.dumps(print), "not a polars_outliers model"),
         (lambda b: sealed({"class": "os.system", "fields": {}}), "does not describe a model"),
         (lambda b: sealed({"array": "O", "shape": [0], "bytes": [0, 0]}), "does not describe"),
@@ -107,7 +115,7 @@ def test_the_size_limit_holds_both_ways_and_a_failed_save_keeps_the_old_file(
     content, tmp_path, monkeypatch
 ):
     (tmp_path / "model").write_bytes(content)
-    monkeypatch.setattr(_storage, "MAX_BYTES", 100)
+    monkeypatch.setattr(container, "MAX_BYTES", 100)
     with pytest.raises(ValueError, match="oversized"):
         po.load(tmp_path / "model")
     with pytest.raises(ValueError, match="may hold 100"):

@@ -2,28 +2,26 @@
 
 from __future__ import annotations
 
+import dataclasses
 from collections.abc import Iterable
 from concurrent.futures import Executor
 from dataclasses import dataclass
-from typing import Any, overload
+from functools import partial
 
 import polars as pl
 
-from polars_outliers import _storage
-from polars_outliers._forest.cells import score_cells
-from polars_outliers._forest.encoding import Encoding
-from polars_outliers._forest.files import clean_files
-from polars_outliers._forest.findings import Findings
-from polars_outliers._forest.flagging import Donors
-from polars_outliers._forest.lazy import defer
-from polars_outliers._forest.options import FlagOptions, Replace, thread_count
-from polars_outliers._forest.result import OutForestResult
-from polars_outliers._forest.scoring import Scorer
-from polars_outliers._frames import Frame, listed
-from polars_outliers._types import require_kinds, shows_values
+from polars_outliers._forest.batch.files import clean_files
+from polars_outliers._forest.frames.detector import Detector
+from polars_outliers._forest.frames.lazy import defer
+from polars_outliers._forest.parameters import FlagParameters, Replace
+from polars_outliers._forest.result import Result
+from polars_outliers._frames import FrameT, listed, schema_of, thread_count
+from polars_outliers._storage import container
+from polars_outliers._storage.container import PathLike
+from polars_outliers._storage.records import record
 
 
-@_storage.storable
+@record("outforest_model", "detector")
 @dataclass(frozen=True, eq=False, repr=False)
 class OutForestModel:
     """Forests fitted on reference data, from `fit_outforest`.
@@ -31,26 +29,26 @@ class OutForestModel:
     It holds values of the reference data: the donors for mean matching, and all text levels.
     """
 
-    threshold: float
-    _encoding: Encoding
-    _scorer: Scorer
-    _donors: list[Donors]
-    _skipped: list[list[str]]
+    _detector: Detector
+
+    @property
+    def threshold(self) -> float:
+        """The default of `predict`."""
+        return self._detector.threshold
 
     @property
     def columns(self) -> list[str]:
         """The names of the checked columns."""
-        return self._encoding.checked
+        return self._detector.encoding.checked
 
     @property
     def method(self) -> str:
         """Either "robust" or "classic"."""
-        return "robust" if self._scorer.robust else "classic"
+        return self._detector.scorer.method
 
-    @overload
     def predict(
         self,
-        new: pl.DataFrame,
+        new: FrameT,
         *,
         threshold: float | None = None,
         max_n_outliers: int | None = None,
@@ -59,32 +57,7 @@ class OutForestModel:
         pmm_k: int = 3,
         seed: int = 0,
         n_threads: int | None = None,
-    ) -> OutForestResult[pl.DataFrame]: ...
-    @overload
-    def predict(
-        self,
-        new: pl.LazyFrame,
-        *,
-        threshold: float | None = None,
-        max_n_outliers: int | None = None,
-        max_prop_outliers: float | None = None,
-        replace: Replace = "pmm",
-        pmm_k: int = 3,
-        seed: int = 0,
-        n_threads: int | None = None,
-    ) -> OutForestResult[pl.LazyFrame]: ...
-    def predict(
-        self,
-        new: Frame,
-        *,
-        threshold: float | None = None,
-        max_n_outliers: int | None = None,
-        max_prop_outliers: float | None = None,
-        replace: Replace = "pmm",
-        pmm_k: int = 3,
-        seed: int = 0,
-        n_threads: int | None = None,
-    ) -> OutForestResult[Any]:
+    ) -> OutForestResult[FrameT]:
         """Find and repair wrong cells in new data.
 
         The options are those of `outforest`; `threshold` defaults to the model's. Without caps,
@@ -92,36 +65,15 @@ class OutForestModel:
         held in memory when collected.
         """
         threshold = self.threshold if threshold is None else threshold
-        options = FlagOptions(threshold, max_n_outliers, max_prop_outliers, replace, pmm_k, seed)
-        return self._predict(new, options, thread_count(n_threads))
-
-    def _require_types(self, new: Frame) -> None:
-        require_kinds(new, self._encoding.kinds)
-        schema = new.collect_schema()
-        for name in self.columns:
-            if schema[name] == pl.Boolean and shows_values(new, name):
-                raise TypeError(f"the model checks numbers in {name!r}, but that column is Boolean")
-
-    def _predict(self, new: Frame, options: FlagOptions, n_threads: int) -> OutForestResult[Any]:
-        self._require_types(new)
-        schema = new.collect_schema()
-
-        def find(frame: pl.DataFrame) -> Findings:
-            if frame is not new:
-                self._require_types(frame)
-            cells = score_cells(*self._encoding.encode(frame), self._scorer, n_threads)
-            return Findings(frame, self.columns, cells, self._donors, options)
-
-        if isinstance(new, pl.DataFrame):
-            found = find(new)
-            return OutForestResult(found, schema, (self, found))
-        deferred = defer(new, find, self.columns, streams=not options.capped)
-        return OutForestResult(deferred, schema, lambda: (self, find(new.collect())), self)
+        options = FlagParameters(threshold, max_n_outliers, max_prop_outliers, replace, pmm_k, seed)
+        result = _predict(self._detector, new, options, thread_count(n_threads))
+        result._model = self
+        return result
 
     def clean_files(
         self,
-        paths: _storage.PathLike | Iterable[_storage.PathLike],
-        output_dir: _storage.PathLike,
+        paths: PathLike | Iterable[PathLike],
+        output_dir: PathLike,
         *,
         executor: Executor | None = None,
         threshold: float | None = None,
@@ -158,13 +110,51 @@ class OutForestModel:
             If any file failed, after all the others are done. Its `report` is the frame above.
         """
         threshold = self.threshold if threshold is None else threshold
-        options = FlagOptions(threshold, max_n_outliers, max_prop_outliers, replace, pmm_k, seed)
+        options = FlagParameters(threshold, max_n_outliers, max_prop_outliers, replace, pmm_k, seed)
         thread_count(n_threads)
-        return clean_files(self, paths, output_dir, executor, options, n_threads, progress)
+        predict = partial(_predict_stored, container.to_bytes(self._detector), options, n_threads)
+        return clean_files(predict, paths, output_dir, executor, progress)
 
-    def save(self, path: _storage.PathLike) -> None:
+    def save(self, path: PathLike) -> None:
         """Write the model to one file, which `polars_outliers.load` reads."""
-        _storage.write(self, path)
+        scorer = self._detector.scorer.for_new_rows()
+        container.write(OutForestModel(dataclasses.replace(self._detector, scorer=scorer)), path)
 
     def __repr__(self) -> str:
         return f"<OutForestModel, {self.method}, checking {listed(self.columns)}>"
+
+
+class OutForestResult(Result[FrameT]):
+    """The cells found, and the data repaired. It unpacks as `outliers, cleaned`.
+
+    From a LazyFrame, `outliers`, `cleaned`, `scores` and `predictions` are LazyFrames. The other
+    members run the query when first used, and hold its result in memory.
+    """
+
+    _model: OutForestModel | None = None
+
+    @property
+    def model(self) -> OutForestModel:
+        """The fitted model, to check new data with."""
+        if self._model is None:
+            self._model = OutForestModel(self._fitted())
+        return self._model
+
+
+def _predict(
+    detector: Detector, new: FrameT, options: FlagParameters, n_threads: int
+) -> OutForestResult[FrameT]:
+    find = partial(detector.find, options=options, n_threads=n_threads)
+    schema = schema_of(new, "new")
+    if isinstance(new, pl.DataFrame):
+        found = find(new)
+        return OutForestResult(found, schema, (detector, found))
+    detector.require_columns(new)
+    deferred = defer(new, find, detector.encoding.checked, streams=not options.capped)
+    return OutForestResult(deferred, schema, lambda: (detector, find(new.collect())), detector)
+
+
+def _predict_stored(
+    stored: bytes, options: FlagParameters, n_threads: int | None, new: pl.LazyFrame
+) -> OutForestResult[pl.LazyFrame]:
+    return _predict(container.from_bytes(stored), new, options, thread_count(n_threads))

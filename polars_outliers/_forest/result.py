@@ -3,42 +3,38 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator
-from typing import TYPE_CHECKING, Generic, Literal, TypeVar, cast, get_args
+from typing import TYPE_CHECKING, Generic, Literal, cast, get_args
 
 import polars as pl
 
 from polars_outliers._arguments import check_choice, check_integer
-from polars_outliers._forest import display
-from polars_outliers._forest.explanation import explain
-from polars_outliers._forest.findings import Findings
-from polars_outliers._forest.lazy import LazyFindings
-from polars_outliers._forest.summary import summarise
+from polars_outliers._forest.frames.detector import Detector
+from polars_outliers._forest.frames.findings import Findings
+from polars_outliers._forest.frames.lazy import LazyFindings
+from polars_outliers._forest.report import display
+from polars_outliers._forest.report.explanation import explain
+from polars_outliers._forest.report.summary import summarise
+from polars_outliers._frames import FrameT
 
 if TYPE_CHECKING:
     import altair as alt
 
-    from polars_outliers._forest.model import OutForestModel
-
-FrameT = TypeVar("FrameT", pl.DataFrame, pl.LazyFrame)
-Outcome = tuple["OutForestModel", Findings]
+Outcome = tuple[Detector, Findings]
 Plot = Literal["counts", "scores", "fit", "cells"]
 
 
-class OutForestResult(Generic[FrameT]):
-    """The cells found, and the data repaired. It unpacks as `outliers, cleaned`.
-
-    From a LazyFrame, `outliers`, `cleaned`, `scores` and `predictions` are LazyFrames. The other
-    members run the query when first used, and hold its result in memory.
-    """
+class Result(Generic[FrameT]):
+    """All of `OutForestResult` but its `model`, which is defined above this module."""
 
     def __init__(
         self,
         frames: Findings | LazyFindings,
         schema: pl.Schema,
         outcome: Outcome | Callable[[], Outcome],
-        model: OutForestModel | None = None,
+        detector: Detector | None = None,
     ) -> None:
-        self._frames, self._schema, self._outcome, self._model = frames, schema, outcome, model
+        self._frames, self._schema = frames, schema
+        self._outcome, self._detector = outcome, detector
 
     def _run(self) -> Outcome:
         if callable(self._outcome):
@@ -65,15 +61,13 @@ class OutForestResult(Generic[FrameT]):
         """The prediction for every checked cell."""
         return cast(FrameT, self._frames.predictions)
 
-    @property
-    def model(self) -> OutForestModel:
-        """The fitted model, to check new data with."""
-        return self._model or self._run()[0]
+    def _fitted(self) -> Detector:
+        return self._detector or self._run()[0]
 
     @property
     def skipped(self) -> pl.DataFrame:
         """`col` and `reason` for each column that was not checked."""
-        reasons, checked = dict(self.model._skipped), set(self.model.columns)
+        reasons, checked = dict(self._fitted().skipped), set(self._fitted().encoding.checked)
         rows = [(n, reasons.get(n, "not in the model")) for n in self._schema if n not in checked]
         return pl.DataFrame(rows, {"col": pl.String, "reason": pl.String}, orient="row")
 
@@ -82,14 +76,14 @@ class OutForestResult(Generic[FrameT]):
 
         Under the robust method, `rmse` and `r2` leave out the flagged cells.
         """
-        model, found = self._run()
-        return summarise(found, robust=model.method == "robust")
+        detector, found = self._run()
+        return summarise(found, robust=detector.scorer.method == "robust")
 
     def explain(self, n: int = 20) -> pl.DataFrame:
         """Return the worst `n` flags with the range expected, its drivers and a likely slip."""
         n = check_integer("n", n, 0)
-        model, found = self._run()
-        return explain(found, model._scorer, model._encoding, n)
+        detector, found = self._run()
+        return explain(found, detector.scorer, detector.encoding, n)
 
     def plot(self, what: Plot = "counts") -> alt.TopLevelMixin:
         """Return an Altair chart. Needs the `plot` extra.
@@ -98,7 +92,7 @@ class OutForestResult(Generic[FrameT]):
         predicted values, and "cells" a map of the worst rows.
         """
         check_choice("what", what, get_args(Plot))
-        from polars_outliers._plots import forest_chart
+        from polars_outliers._forest.report.charts import forest_chart
 
         return forest_chart(self._run()[1], what)
 
@@ -108,9 +102,9 @@ class OutForestResult(Generic[FrameT]):
     def __repr__(self) -> str:
         if callable(self._outcome):
             return display.NOT_RUN
-        return display.as_text(self._outcome[1], self.model.method, self.skipped)
+        return display.as_text(self._outcome[1], self._fitted().scorer.method, self.skipped)
 
     def _repr_html_(self) -> str:
         if callable(self._outcome):
             return f"<p>{display.NOT_RUN}</p>"
-        return display.as_html(self._outcome[1], self.model.method, self.skipped)
+        return display.as_html(self._outcome[1], self._fitted().scorer.method, self.skipped)

@@ -14,13 +14,13 @@ from polars_outliers._frames import Columns, Frame, expressions, schema_of
 from polars_outliers._lof.groups import lof_scores
 from polars_outliers._lof.keys import group_numbers
 from polars_outliers._lof.values import check_type, place, score_present
-from polars_outliers._storage import storable
+from polars_outliers._storage.records import record
 
 Duplicates = Literal["widen", "exact"]
 SUFFIX = "_lof"
 
 
-@storable
+@record("lof_options", "k duplicates")
 @dataclass(frozen=True)
 class LofOptions:
     """The checked arguments that define a score."""

@@ -14,13 +14,13 @@ from polars_outliers._lof.kernel import CHUNK, Densities, NoveltyScorer
 from polars_outliers._lof.line import Line
 from polars_outliers._lof.positions import safe_shift, shifted
 from polars_outliers._lof.sorting import sort_rows
-from polars_outliers._storage import storable
+from polars_outliers._storage.records import record
 from polars_outliers._threads import run_all
 
 DEFAULT_K = 20
 
 
-@storable
+@record("points", "positions float_bits")
 @dataclass(frozen=True)
 class Points:
     """Positions, with the width in bits of the float type that they came from, if they did."""

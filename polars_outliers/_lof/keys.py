@@ -13,7 +13,7 @@ import polars as pl
 
 from polars_outliers._arrays import Array
 from polars_outliers._frames import series_of
-from polars_outliers._storage import storable
+from polars_outliers._storage.records import record
 from polars_outliers._types import DATES, NUMBERS, TEXT, kind_of, nanoseconds
 
 
@@ -38,7 +38,7 @@ def group_numbers(keys: Sequence[pl.Series]) -> Array | None:
     return numbers
 
 
-@storable
+@record("key", "name kind fractional values")
 @dataclass(frozen=True, eq=False)
 class Key:
     """A key column's value in each group: text, floats, or integers (times in nanoseconds)."""
@@ -85,7 +85,7 @@ class Key:
         return plain
 
 
-@storable
+@record("group_index", "keys")
 @dataclass(frozen=True, eq=False)
 class GroupIndex:
     """The keys of a model's groups, in the order of their numbers."""

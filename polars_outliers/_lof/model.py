@@ -9,7 +9,6 @@ from typing import TYPE_CHECKING, overload
 import numpy as np
 import polars as pl
 
-from polars_outliers import _storage
 from polars_outliers._arguments import refusal
 from polars_outliers._arrays import Array
 from polars_outliers._frames import (
@@ -27,13 +26,15 @@ from polars_outliers._lof.groups import Points, Reference, lof_scores
 from polars_outliers._lof.keys import GroupIndex, Key, group_numbers
 from polars_outliers._lof.profile import panels
 from polars_outliers._lof.values import Axis, check_type, place, score_present
+from polars_outliers._storage.container import PathLike, write
+from polars_outliers._storage.records import record
 from polars_outliers._types import NUMBERS, kind_of, require_kinds
 
 if TYPE_CHECKING:
     import altair as alt
 
 
-@_storage.storable
+@record("lof1d_model", "col kind options axis points groups index")
 @dataclass(frozen=True, eq=False, repr=False)
 class Lof1dModel:
     """The reference values of one column, from `fit_lof1d`. It holds all of them."""
@@ -99,7 +100,7 @@ class Lof1dModel:
 
         With `by`, there is a panel for each of the largest groups. Needs the `plot` extra.
         """
-        from polars_outliers._plots import lof_chart
+        from polars_outliers._lof.chart import lof_chart
 
         points, groups, k = self._points, self._groups, self._options.k
         scores = lof_scores(
@@ -108,9 +109,9 @@ class Lof1dModel:
         drawn = panels(points, groups, scores, self._reference, self._axis, self._index)
         return lof_chart(drawn, self.col, self._kind)
 
-    def save(self, path: _storage.PathLike) -> None:
+    def save(self, path: PathLike) -> None:
         """Write the model to one file, which `polars_outliers.load` reads."""
-        _storage.write(self, path)
+        write(self, path)
 
     def __repr__(self) -> str:
         groups = f", by {listed(self.by)}" if self.by else ""

@@ -14,7 +14,7 @@ import polars as pl
 from polars_outliers._arrays import Array
 from polars_outliers._lof.decimals import read_decimals
 from polars_outliers._lof.groups import Points
-from polars_outliers._storage import storable
+from polars_outliers._storage.records import record
 from polars_outliers._types import nullable, unit_of
 
 _EXACT_IN_FLOAT = 2**51
@@ -54,7 +54,7 @@ def _offsets(integers: pl.Series, origin: int) -> Array:
     return offsets.view(np.int64)
 
 
-@storable
+@record("axis", "kind unit_text origin")
 @dataclass(frozen=True)
 class Axis:
     """How a column's values became positions: `value / unit - origin`.

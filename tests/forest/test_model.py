@@ -148,10 +148,10 @@ def test_lazy_results_read_nothing_until_collected(model):
 
 @pytest.mark.parametrize("engine_name", ["in-memory", "streaming"])
 def test_collect_all_fits_once(engine_name, monkeypatch):
-    from polars_outliers._forest import cells
+    from polars_outliers._forest.frames import fitting
 
-    fits, train = [], cells.train
-    monkeypatch.setattr(cells, "train", lambda *args: fits.append(1) or train(*args))
+    fits, train = [], fitting.fit_cells
+    monkeypatch.setattr(fitting, "fit_cells", lambda *args: fits.append(1) or train(*args))
     pl.collect_all(list(DIRTY.lazy().outliers.outforest()), engine=engine_name)
     assert len(fits) == 1
 

@@ -1,0 +1,167 @@
+"""`outforest` and `fit_outforest` on frames."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import Any
+
+import polars as pl
+
+from polars_outliers._forest.frames.fitting import FitJob
+from polars_outliers._forest.frames.lazy import defer
+from polars_outliers._forest.frames.roles import Request
+from polars_outliers._forest.frames.sampling import draw_sample
+from polars_outliers._forest.model import OutForestModel, OutForestResult
+from polars_outliers._forest.parameters import (
+    MAX_TRAIN_ROWS,
+    MIN_NODE_SIZE,
+    N_FOLDS,
+    N_TREES,
+    THRESHOLD,
+    FitParameters,
+    FlagParameters,
+    Impute,
+    Method,
+    Replace,
+)
+from polars_outliers._frames import Columns, Frame, FrameT, schema_of, thread_count
+
+
+def outforest(
+    frame: FrameT,
+    columns: Columns | None = None,
+    *,
+    predictors: Columns | None = None,
+    method: Method = "robust",
+    threshold: float = THRESHOLD,
+    max_n_outliers: int | None = None,
+    max_prop_outliers: float | None = None,
+    replace: Replace = "pmm",
+    pmm_k: int = 3,
+    impute: Impute | None = None,
+    n_folds: int = N_FOLDS,
+    n_trees: int = N_TREES,
+    min_node_size: int = MIN_NODE_SIZE,
+    max_train_rows: int | None = MAX_TRAIN_ROWS,
+    xgb_params: Mapping[str, Any] | None = None,
+    seed: int = 0,
+    n_threads: int | None = None,
+    progress: bool | None = None,
+) -> OutForestResult[FrameT]:
+    """Find and repair wrong cells, by predicting each numeric column from the others.
+
+    A cell's score is `(observed - predicted) / rmse`, and its prediction comes from forests that
+    never saw its row. Row order is kept. A LazyFrame is not read until an output is collected, and
+    is then held in memory; `fit_outforest` and `OutForestModel.predict` stream instead.
+
+    Parameters
+    ----------
+    frame
+        A DataFrame or LazyFrame of at least 10 rows.
+    columns
+        Names or selectors of the columns to check. By default all numeric ones, except constant
+        and two-valued columns and integer keys.
+    predictors
+        Names or selectors of the columns to predict from. By default all that can.
+    method
+        "robust" gives each cell a scale of its own and blames only the cells that spoil a row.
+        "classic" is the method of R outForest: one pass, and one RMSE per column.
+    threshold
+        Cells whose absolute score is above this are flagged.
+    max_n_outliers, max_prop_outliers
+        Flag only the worst cells: at most this many, or this share of the non-null checked cells.
+    replace
+        What `cleaned` holds in a flagged cell: the value of a row with a similar prediction
+        ("pmm"), the prediction, null, or ("no") the value as it was.
+    pmm_k
+        How many of the most similar rows "pmm" draws from.
+    impute
+        How missing predictors are filled: "linear" from the other predictors, "forest" by chained
+        forests, "sample" by random draws. By default "linear" if robust, "forest" if classic.
+    n_folds, n_trees, min_node_size
+        The number of folds, of trees in each fold's forest, and of rows in the smallest leaf.
+    max_train_rows
+        Forests learn from a random sample of this many rows, or from all with None.
+    xgb_params
+        XGBoost parameters that shape the trees, such as `{"max_depth": 10}`.
+    seed
+        The same input and seed give the same result, on any number of threads.
+    n_threads
+        By default as many as Polars uses.
+    progress
+        Whether to show a progress bar. By default only for slow work in a terminal or notebook.
+
+    Returns
+    -------
+    A result that unpacks as `outliers, cleaned`.
+
+    Examples
+    --------
+    >>> import polars_outliers as po
+    >>> metres = pl.Series(range(200)) / 10
+    >>> frame = pl.DataFrame({"m": metres, "ft": metres * 3.28, "yd": metres * 1.09})
+    >>> frame[50, "ft"] = 45.0
+    >>> outliers, cleaned = po.outforest(frame)
+    >>> outliers.select("row", "col", "observed", pl.col("predicted").round(1))
+    shape: (1, 4)
+    ┌─────┬─────┬──────────┬───────────┐
+    │ row ┆ col ┆ observed ┆ predicted │
+    │ --- ┆ --- ┆ ---      ┆ ---       │
+    │ i64 ┆ str ┆ f64      ┆ f64       │
+    ╞═════╪═════╪══════════╪═══════════╡
+    │ 50  ┆ ft  ┆ 45.0     ┆ 16.4      │
+    └─────┴─────┴──────────┴───────────┘
+    """
+    schema = schema_of(frame)
+    job = FitJob(
+        Request.of(schema, columns, predictors),
+        FitParameters(
+            method, impute, n_folds, n_trees, min_node_size, max_train_rows, xgb_params, seed
+        ),
+        FlagParameters(threshold, max_n_outliers, max_prop_outliers, replace, pmm_k, seed),
+        thread_count(n_threads),
+        progress,
+    )
+    if isinstance(frame, pl.DataFrame):
+        outcome = job.run(frame)
+        return OutForestResult(outcome[1], schema, outcome)
+    if not job.request.candidates:
+        raise ValueError("nothing to check: the frame has no numeric column that is not a key")
+    deferred = defer(frame, lambda whole: job.run(whole)[1], job.request.candidates, streams=False)
+    return OutForestResult(deferred, schema, lambda: job.run(frame.collect()))
+
+
+def fit_outforest(
+    frame: Frame,
+    columns: Columns | None = None,
+    *,
+    predictors: Columns | None = None,
+    method: Method = "robust",
+    threshold: float = THRESHOLD,
+    impute: Impute | None = None,
+    n_folds: int = N_FOLDS,
+    n_trees: int = N_TREES,
+    min_node_size: int = MIN_NODE_SIZE,
+    max_train_rows: int | None = MAX_TRAIN_ROWS,
+    xgb_params: Mapping[str, Any] | None = None,
+    seed: int = 0,
+    n_threads: int | None = None,
+    progress: bool | None = None,
+) -> OutForestModel:
+    """Fit forests on reference data, to check new data with.
+
+    The options are those of `outforest`. `threshold` decides which reference cells may serve as
+    replacements, and is the default of `predict`. A LazyFrame is streamed twice, to count its rows
+    and to draw `max_train_rows` from all of them, so it may be larger than memory.
+    """
+    schema = schema_of(frame)
+    job = FitJob(
+        Request.of(schema, columns, predictors),
+        FitParameters(
+            method, impute, n_folds, n_trees, min_node_size, max_train_rows, xgb_params, seed
+        ),
+        FlagParameters(threshold, None, None, "no", 1, seed),
+        thread_count(n_threads),
+        progress,
+    )
+    return OutForestModel(job.run(*draw_sample(frame, job.fit))[0])

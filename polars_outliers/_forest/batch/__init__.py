@@ -1,0 +1,1 @@
+"""Cleaning many Parquet files."""

@@ -1,0 +1,1 @@
+"""Learning a scorer from a table. `methods.py` lists the steps."""

@@ -1,0 +1,75 @@
+"""The steps that both methods share: prepare a table, fit on a sample, and score the rest."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from polars_outliers._arrays import Floats, Indices, Mask
+from polars_outliers._forest.fit.imputation import impute
+from polars_outliers._forest.fit.methods import fit_classic, fit_robust
+from polars_outliers._forest.fit.training_data import FitPlan
+from polars_outliers._forest.parameters import FitParameters
+from polars_outliers._forest.preprocess.clusters import admit_clusters
+from polars_outliers._forest.preprocess.matrix import NO_FOLD, Matrix
+from polars_outliers._forest.preprocess.selection import choose_predictors
+from polars_outliers._forest.preprocess.transform import fit_transform
+from polars_outliers._forest.score.cells import Cells, score_rows
+from polars_outliers._forest.score.scorer import Scorer
+from polars_outliers._progress import Advance
+
+_METHODS = {"classic": fit_classic, "robust": fit_robust}
+
+
+@dataclass(frozen=True)
+class Features:
+    """A frame as matrices. The first `n_checked` numbers are the checked columns.
+
+    `numbers` is of shape (n_numbers, n_rows), `codes` of shape (n_categories, n_rows), and
+    `may_predict` of shape (n_numbers,).
+    """
+
+    numbers: Floats
+    codes: Indices
+    n_checked: int
+    n_levels: list[int]
+    may_predict: Mask
+
+
+def _plan(features: Features, sample: Indices, options: FitParameters, n_threads: int) -> FitPlan:
+    """Measure the units of each feature, and choose each column's predictors."""
+    numbers, codes = features.numbers[:, sample], features.codes[:, sample]
+    transform = fit_transform(numbers)
+    standardized = transform.standardized(numbers)
+    transform, admitted = admit_clusters(standardized, codes, features.may_predict, transform)
+    in_range = np.where(transform.is_out_of_range(standardized), np.nan, standardized)
+    transformed = Matrix.of(in_range, np.isnan(in_range), codes, None, transform).transformed
+    targets = np.arange(features.n_checked if options.imputation == "linear" else len(numbers))
+    choices = choose_predictors(transformed, codes, features.may_predict, targets)
+    return FitPlan(
+        transform, admitted, features.n_checked, features.n_levels, choices, options, n_threads
+    )
+
+
+@np.errstate(all="ignore")
+def fit_cells(
+    features: Features, sample: Indices, options: FitParameters, n_threads: int, advance: Advance
+) -> tuple[Scorer, Cells]:
+    """Fit on the sampled rows, which are scored out of fold, and score the rest as new rows."""
+    plan = _plan(features, sample, options, n_threads)
+    standardized, codes = plan.transform.standardized(features.numbers), features.codes
+    if options.imputation != "linear":
+        standardized, codes = impute(standardized, codes, features.may_predict, sample, plan)
+    folds = np.full(standardized.shape[1], NO_FOLD, np.int8)
+    folds[sample] = np.random.default_rng(options.seed).permutation(len(sample)) % options.n_folds
+    cells = Cells.blank(features.numbers, standardized, codes, folds, features.n_checked)
+    rest = np.flatnonzero(folds == NO_FOLD)
+    share = 1 / (1 + len(rest) / len(sample) / 4)  # scoring a row takes a quarter of learning it
+    matrix = cells.matrix(sample, plan.transform)
+    scorer, estimates = _METHODS[options.method](matrix, plan, lambda done: advance(done * share))
+    cells.record(sample, matrix, estimates, scorer)
+    score_rows(
+        cells, rest, scorer.for_own_table(), n_threads, lambda done: advance(done * (1 - share))
+    )
+    return scorer, cells

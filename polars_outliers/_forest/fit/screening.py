@@ -1,0 +1,97 @@
+"""A linear first look at a table, and the joining of columns' models into a robust scorer."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from polars_outliers._arrays import Floats, Indices, Mask
+from polars_outliers._forest.fit.calibration import with_floors
+from polars_outliers._forest.fit.column import Fit, fit_boosted
+from polars_outliers._forest.fit.training_data import FitPlan, TrainingData
+from polars_outliers._forest.preprocess.matrix import Matrix
+from polars_outliers._forest.preprocess.transform import Transform
+from polars_outliers._forest.score.blame import RobustScorer, blame
+from polars_outliers._forest.score.calibrated import MIN_RESIDUAL_STD
+from polars_outliers._forest.score.scorer import Estimates
+from polars_outliers._threads import run_all
+
+_SURELY_WRONG = 4.5
+_MIN_LOG_GAIN, _MIN_LOG_LIKELIHOOD_GAIN = 0.03, 0.04  # per row, in logarithms
+
+
+def screen(matrix: Matrix, plan: FitPlan) -> tuple[Floats, list[bool], Floats]:
+    """Take a quick look with linear models, so that the forests learn from clean data.
+
+    Return the cells to do without, the units that suit each column, and the weights of its rows.
+    """
+    transform = plan.transform
+    out_of_range = transform.is_out_of_range(matrix.standardized)
+    units = [False, True] if transform.curvature.any() else [False]
+    training = TrainingData(matrix, out_of_range, plan, set(units))
+
+    def fit(column: int) -> Fit:
+        fits = [fit_boosted(training.of_column(column, transformed=b), None) for b in units]
+        rows = ~(out_of_range[column] | matrix.missing[column])
+        if len(fits) == 1 or not rows.any():
+            return fits[0]
+        return fits[_suits_logarithm(matrix, column, rows, fits, transform)]
+
+    fits = run_all(fit, range(plan.n_checked), plan.n_threads)
+    scorer, estimates = assemble(fits, matrix, out_of_range, plan)
+    is_wrong = np.abs(scorer.all_scores(matrix, estimates)) > _SURELY_WRONG
+    masked = np.vstack(
+        [estimates.masked[: plan.n_checked] & is_wrong, out_of_range[plan.n_checked :]]
+    )
+    masked = (masked & ~plan.admitted) | transform.is_extreme(matrix.standardized)
+    variance = estimates.residual_std**2 + MIN_RESIDUAL_STD**2
+    weights = np.minimum(np.median(variance, axis=1, keepdims=True) / variance, 4)
+    return masked, [fit.model.predictors.transformed for fit in fits], weights
+
+
+def _suits_logarithm(
+    matrix: Matrix, column: int, rows: Indices, fits: list[Fit], transform: Transform
+) -> bool:
+    """Tell whether the logarithm predicts better, or as well but with more even errors."""
+    observed, (standardized, transformed) = (
+        matrix.standardized[column, rows],
+        (fit.predicted[rows] for fit in fits),
+    )
+    linear_errors, untransformed = (
+        np.abs(observed - standardized),
+        transform.untransformed(transformed, column),
+    )
+    gain = np.log((linear_errors + 0.01) / (np.abs(observed - untransformed) + 0.01)).mean()
+    linear_size, log_size = (
+        np.log(np.minimum(errors, np.quantile(errors, 0.9)).mean() + 1e-6)
+        for errors in (linear_errors, np.abs(matrix.transformed[column, rows] - transformed))
+    )
+    likelier = linear_size - log_size - np.log(transform.stretch(observed, column)).mean()
+    return bool(gain > _MIN_LOG_GAIN or (gain > -0.1 and likelier > _MIN_LOG_LIKELIHOOD_GAIN))
+
+
+def assemble(
+    fits: list[Fit], matrix: Matrix, masked: Mask, plan: FitPlan
+) -> tuple[RobustScorer, Estimates]:
+    """Join the columns' models. Score the cells that fitting did without as new data would be."""
+    models = [fit.model for fit in fits]
+    scorer = RobustScorer(
+        plan.transform,
+        models,
+        np.ones((len(fits), 2)),
+        np.zeros((len(fits), 2)),
+    )
+    predicted = np.array([fit.predicted for fit in fits])
+    residual_std = np.array([fit.residual_std for fit in fits])
+    extreme = plan.transform.is_extreme(matrix.standardized)
+    changed = masked != extreme
+
+    def restore(column: int) -> None:
+        rows = np.flatnonzero(changed[models[column].predictors.numbers].any(axis=0))
+        predicted[column, rows], residual_std[column, rows] = scorer.predict(
+            matrix, column, rows, extreme
+        )
+
+    run_all(restore, scorer.columns, plan.n_threads)
+    estimates = Estimates(predicted, residual_std, extreme)
+    scorer = with_floors(scorer, matrix, estimates)
+    return scorer, blame(scorer, matrix, estimates, plan.n_threads)

@@ -1,0 +1,1 @@
+"""Polars frames to matrices, and scored cells back to frames."""

@@ -1,0 +1,43 @@
+"""All that a fitted model knows, and its use on new frames."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+import polars as pl
+
+from polars_outliers._forest.frames.encoding import Encoding
+from polars_outliers._forest.frames.findings import Findings
+from polars_outliers._forest.parameters import FlagParameters
+from polars_outliers._forest.repair.donors import Donors
+from polars_outliers._forest.score.cells import score_cells
+from polars_outliers._forest.score.scorer import Scorer
+from polars_outliers._frames import Frame
+from polars_outliers._storage.records import record
+from polars_outliers._types import require_kinds, shows_values
+
+
+@record("detector", "threshold encoding scorer donors skipped")
+@dataclass(frozen=True, eq=False, repr=False)
+class Detector:
+    """The content of an `OutForestModel`. `skipped` pairs column names with reasons."""
+
+    threshold: float
+    encoding: Encoding
+    scorer: Scorer
+    donors: list[Donors]
+    skipped: list[list[str]]
+
+    def require_columns(self, new: Frame) -> None:
+        """Raise unless new data has the columns of the reference data."""
+        require_kinds(new, self.encoding.kinds)
+        schema = new.collect_schema()
+        for name in self.encoding.checked:
+            if schema[name] == pl.Boolean and shows_values(new, name):
+                raise TypeError(f"the model checks numbers in {name!r}, but that column is Boolean")
+
+    def find(self, frame: pl.DataFrame, options: FlagParameters, n_threads: int) -> Findings:
+        """Score new rows."""
+        self.require_columns(frame)
+        cells = score_cells(*self.encoding.encode(frame), self.scorer, n_threads)
+        return Findings(frame, self.encoding.checked, cells, self.donors, options)

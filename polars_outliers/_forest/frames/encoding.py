@@ -1,0 +1,103 @@
+"""Frames as matrices, the same way for reference data and for new data."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+import polars as pl
+
+from polars_outliers._arrays import Floats, Indices
+from polars_outliers._forest.frames.roles import Roles
+from polars_outliers._frames import series_of
+from polars_outliers._storage.records import record
+from polars_outliers._types import NUMBERS, TEXT, kind_of, to_floats
+
+_DRIFT_MARGIN = 0.05  # of the known range; a sample seldom holds the very first and last value
+
+
+@record("number_feature", "name kind known")
+@dataclass(frozen=True)
+class NumberFeature:
+    """A column of numbers or times. Outside `known`, if it is set, a value counts as missing."""
+
+    name: str
+    kind: str
+    known: list[float] | None
+
+    def encode(self, frame: pl.DataFrame) -> Floats:
+        """Return floats, with NaN for missing values."""
+        values = to_floats(series_of(frame, self.name))
+        if self.known is None:
+            return values
+        return np.where((values < self.known[0]) | (values > self.known[1]), np.nan, values)
+
+
+@record("category_feature", "name levels")
+@dataclass(frozen=True)
+class CategoryFeature:
+    """A column of text. Levels are kept by name, as Categorical codes differ between processes."""
+
+    name: str
+    levels: list[str]
+
+    @cached_property
+    def _enum(self) -> pl.Enum:
+        return pl.Enum(self.levels)
+
+    def encode(self, frame: pl.DataFrame) -> Floats:
+        """Return each value's level, or one past the last for null and unseen values."""
+        series, unknown = series_of(frame, self.name), len(self.levels)
+        if series.null_count() == len(series):
+            return np.full(len(series), unknown)
+        codes = series.cast(pl.String).cast(self._enum, strict=False).to_physical()
+        levels: Indices = np.nan_to_num(codes.to_numpy(), nan=unknown)
+        return levels
+
+
+@record("encoding", "numbers categories n_checked")
+@dataclass(frozen=True)
+class Encoding:
+    """The features of a model. The first `n_checked` numbers are the checked columns."""
+
+    numbers: list[NumberFeature]
+    categories: list[CategoryFeature]
+    n_checked: int
+
+    @classmethod
+    def of(cls, sample: pl.DataFrame, roles: Roles) -> Encoding:
+        """Learn the levels and ranges of a sample."""
+        encoding = cls([], [], len(roles.checked))
+        for name in dict.fromkeys([*roles.checked, *roles.predictors]):
+            series = series_of(sample, name)
+            kind, known = kind_of(series.dtype) or NUMBERS, None
+            if kind == TEXT:
+                levels = series.cast(pl.String).drop_nulls().unique().sort().to_list()
+                encoding.categories.append(CategoryFeature(name, levels))
+                continue
+            if name in roles.drifting:
+                values = to_floats(series)
+                low, high = float(np.nanmin(values)), float(np.nanmax(values))
+                known = [low - _DRIFT_MARGIN * (high - low), high + _DRIFT_MARGIN * (high - low)]
+            encoding.numbers.append(NumberFeature(name, kind, known))
+        return encoding
+
+    @property
+    def checked(self) -> list[str]:
+        return [feature.name for feature in self.numbers[: self.n_checked]]
+
+    @property
+    def kinds(self) -> dict[str, str]:
+        """What new data must hold, by column name."""
+        return {f.name: f.kind for f in self.numbers} | {f.name: TEXT for f in self.categories}
+
+    def encode(self, frame: pl.DataFrame) -> tuple[Floats, Floats]:
+        """Return the numbers and the category codes, with of shape (n_features, n_rows)."""
+        numbers = np.empty((len(self.numbers), frame.height))
+        codes = np.empty((len(self.categories), frame.height), np.intp)
+        for row, number in zip(numbers, self.numbers, strict=True):
+            row[:] = number.encode(frame)
+        for levels, category in zip(codes, self.categories, strict=True):
+            levels[:] = category.encode(frame)
+        return numbers, codes

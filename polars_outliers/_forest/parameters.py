@@ -1,0 +1,95 @@
+"""The checked arguments of fitting and of flagging."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any, Literal, get_args
+
+from polars_outliers._arguments import (
+    check_choice,
+    check_integer,
+    check_positive,
+    check_share,
+    refusal,
+)
+
+Method = Literal["robust", "classic"]
+Impute = Literal["linear", "forest", "sample"]
+Replace = Literal["pmm", "predictions", "null", "no"]
+
+MIN_ROWS = 10
+THRESHOLD = 3.0
+N_FOLDS = 3
+N_TREES = 10
+MIN_NODE_SIZE = 10
+MAX_TRAIN_ROWS = 50_000
+_MAX_SEED = 2**64 - 1
+
+
+def _set_integer(options: object, name: str, low: int, high: float = float("inf")) -> None:
+    """Check a field, and make a NumPy integer a plain one."""
+    object.__setattr__(options, name, check_integer(name, getattr(options, name), low, high))
+
+
+@dataclass(frozen=True)
+class FitParameters:
+    """How the forests are grown."""
+
+    method: Method
+    impute: Impute | None
+    n_folds: int
+    n_trees: int
+    min_node_size: int
+    max_train_rows: int | None
+    xgb_params: Mapping[str, Any] | None
+    seed: int
+
+    def __post_init__(self) -> None:
+        check_choice("method", self.method, get_args(Method))
+        check_choice("impute", self.impute, (*get_args(Impute), None))
+        _set_integer(self, "n_folds", 2, 100)
+        _set_integer(self, "n_trees", 1, 10_000)
+        _set_integer(self, "min_node_size", 1, 2**31)
+        _set_integer(self, "seed", 0, _MAX_SEED)
+        if self.max_train_rows is not None:
+            _set_integer(self, "max_train_rows", self.min_rows)
+        if self.xgb_params is not None:
+            if not isinstance(self.xgb_params, Mapping):
+                raise TypeError(refusal("xgb_params", "a dict or None", self.xgb_params))
+            object.__setattr__(self, "xgb_params", dict(self.xgb_params))
+
+    @property
+    def imputation(self) -> Impute:
+        """`impute`, or the method's own choice."""
+        return self.impute or ("linear" if self.method == "robust" else "forest")
+
+    @property
+    def min_rows(self) -> int:
+        return max(MIN_ROWS, self.n_folds)
+
+
+@dataclass(frozen=True)
+class FlagParameters:
+    """Which cells are flagged, and what replaces them."""
+
+    threshold: float
+    max_n_outliers: int | None
+    max_prop_outliers: float | None
+    replace: Replace
+    pmm_k: int
+    seed: int
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "threshold", check_positive("threshold", self.threshold))
+        if self.max_n_outliers is not None:
+            _set_integer(self, "max_n_outliers", 0)
+        if self.max_prop_outliers is not None:
+            check_share("max_prop_outliers", self.max_prop_outliers)
+        check_choice("replace", self.replace, get_args(Replace))
+        _set_integer(self, "pmm_k", 1)
+        _set_integer(self, "seed", 0, _MAX_SEED)
+
+    @property
+    def capped(self) -> bool:
+        return self.max_n_outliers is not None or self.max_prop_outliers is not None

@@ -1,0 +1,1 @@
+"""Units, moments and predictors, measured before any column is fitted."""

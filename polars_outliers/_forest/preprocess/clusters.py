@@ -1,0 +1,79 @@
+"""Far-out values that another column accounts for, such as the prices of a small premium range.
+
+Seen alone they look like gross errors, and fitting would set them aside and then overwrite them.
+"""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+import numpy as np
+
+from polars_outliers._arrays import Floats, Indices, Mask
+from polars_outliers._forest.preprocess.transform import EXTREME, Transform
+
+_MIN_ROWS = 5
+_MIN_SHARE = 0.7  # of the rows like them in the other column
+
+
+def admit_clusters(
+    standardized: Floats, codes: Indices, may_predict: Mask, transform: Transform
+) -> tuple[Transform, Floats]:
+    """Return the scaling with such clusters in its fitted ranges, and a mask of their cells."""
+    out_of_range, admitted = (
+        transform.is_out_of_range(standardized),
+        np.zeros(standardized.shape, bool),
+    )
+    candidates = np.flatnonzero(out_of_range.sum(axis=1) >= _MIN_ROWS)
+    ordered = np.sort(standardized, axis=1) if len(candidates) else standardized
+    for feature in candidates.tolist():
+        others = np.flatnonzero(may_predict & (np.arange(len(standardized)) != feature))
+        for side in (-1, 1):
+            rows = np.flatnonzero(out_of_range[feature] & (side * standardized[feature] > 0))
+            if len(rows) < _MIN_ROWS:
+                continue
+            values = standardized[feature, rows]
+            # A placeholder in several columns at once is no evidence for itself.
+            is_one_value = 2 * np.count_nonzero(values == np.sort(values)[len(rows) // 2]) > len(
+                rows
+            )
+            witnesses = np.where(
+                out_of_range[np.ix_(others, rows)] & is_one_value,
+                np.nan,
+                standardized[np.ix_(others, rows)],
+            )
+            explained = _by_level(codes, rows) | _by_range(witnesses, ordered, others)
+            if explained.sum() >= _MIN_ROWS:
+                # The cluster ends a little past its bulk, so that its own errors stay out.
+                end = 1.5 * np.quantile(side * values[explained], 0.9)
+                admitted[feature, rows[explained & (side * values <= end)]] = True
+    values = np.where(admitted, standardized, 0)
+    lowest, highest = values.min(axis=1, keepdims=True), values.max(axis=1, keepdims=True)
+    low, high = np.minimum(transform.low, lowest), np.maximum(transform.high, highest)
+    extreme = np.maximum(transform.extreme, EXTREME * np.maximum(-lowest, highest))
+    return replace(transform, low=low, high=high, extreme=extreme), admitted
+
+
+def _by_level(codes: Indices, rows: Indices) -> Mask:
+    """Mark the rows whose level in some category is made up mostly of such rows."""
+    explained = np.zeros(len(rows), bool)
+    for levels in codes:
+        counts = np.bincount(levels)
+        own = np.bincount(levels[rows], minlength=len(counts))
+        explained |= ((own >= 3) & (own >= _MIN_SHARE * counts))[levels[rows]]
+    return explained
+
+
+def _by_range(witnesses: Floats, ordered: Floats, features: Floats) -> Mask:
+    """Mark the rows that lie, in some numeric feature, in a range made up mostly of such rows."""
+    n_rows = witnesses.shape[1]
+    explained = np.zeros(n_rows, bool)
+    quartiles = np.sort(witnesses, axis=1)[:, [n_rows // 4, 3 * n_rows // 4]]
+    inside = ((witnesses >= quartiles[:, :1]) & (witnesses <= quartiles[:, 1:])).sum(axis=1)
+    for values, feature, (low, high), count in zip(
+        witnesses, features, quartiles, inside, strict=True
+    ):
+        n_alike = ordered[feature].searchsorted(high, "right") - ordered[feature].searchsorted(low)
+        if count >= max(_MIN_ROWS - 1, _MIN_SHARE * n_alike):
+            explained |= (values >= low - 3 * (high - low)) & (values <= high + 3 * (high - low))
+    return explained

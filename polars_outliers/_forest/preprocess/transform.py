@@ -1,0 +1,191 @@
+"""Numbers in standard units, so that no result depends on a column's unit or offset.
+
+Box and Cox (1964), "An analysis of transformations", Journal of the Royal Statistical Society B 26.
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from polars_outliers._arrays import Floats, Mask
+from polars_outliers._storage.records import record
+
+_TAIL = 0.125  # quantiles this far in withstand a tenth of wrong cells on one side
+_NORMAL_QUANTILE = 1.15  # of 1 - _TAIL
+_BANDS = ((0.105, 0.2), (0.35, 0.65), (0.8, 0.895))
+_SYMMETRIC = 0.78  # the short side over the long one
+_MAX_CURVATURE, _MAX_CURVATURE_AT_PILE = 20, 2
+_MAX_PAST_ORIGIN = 0.05
+_FAR_PAST_THE_REST = 50
+_KNEE = 0.15
+_GROSS, _WIDE_GAP = 6, 2  # in widths of the transformed column
+EXTREME = 3  # times as far as the data runs
+_FARTHEST = 1e12
+
+
+@record("transform", "centre spread curvature knee low high extreme")
+@dataclass(frozen=True)
+class Transform:
+    """Centre, spread and skew of each numeric feature; every field is of shape (n_numbers, 1).
+
+    Standardized units are `(x - centre) / spread`. Transformed units also take the shifted
+    logarithm that makes a skewed column symmetric. It turns into a straight line at `knee`, so that
+    every value has an image. In standardized units, values from `low` to `high` are in range, and
+    those past `extreme` are absurd.
+    """
+
+    centre: Floats
+    spread: Floats
+    curvature: Floats
+    knee: Floats
+    low: Floats
+    high: Floats
+    extreme: Floats
+
+    def standardized(self, values: Floats) -> Floats:
+        """Return values in standardized units, with NaN for infinite ones."""
+        # Halves cannot overflow, even between -1e308 and 1e308.
+        standardized: Floats = 0.5 * values
+        standardized -= 0.5 * self.centre
+        standardized /= 0.5 * self.spread
+        np.clip(standardized, -_FARTHEST, _FARTHEST, out=standardized)
+        standardized[np.isinf(values)] = np.nan
+        return standardized
+
+    def original(self, standardized: Floats, scale: Floats, feature: int) -> tuple[Floats, Floats]:
+        """Return values and their scales in the column's own unit."""
+        centre, spread, limits = self.centre[feature], self.spread[feature], np.finfo(float)
+        values = (0.5 * centre + 0.5 * spread * standardized) * 2
+        return values.clip(limits.min, limits.max), (scale * spread).clip(5e-324, limits.max)
+
+    def is_out_of_range(self, standardized: Floats) -> Mask:
+        """Mark the values outside the fitted range."""
+        return (standardized < self.low) | (standardized > self.high)
+
+    def is_extreme(self, standardized: Floats) -> Mask:
+        """Mark the values so far out that nothing should be predicted from them."""
+        return np.abs(standardized) > self.extreme
+
+    def fitted_range(self, features: Floats, *, transformed: bool) -> tuple[Floats, Floats]:
+        """Return `low` and `high` of some features, in either units."""
+        ends = np.hstack([self.low[features], self.high[features]])
+        if transformed:
+            for pair, feature in zip(ends, features, strict=True):
+                pair[:] = self.transformed(pair, feature)
+        return ends[:, :1].copy(), ends[:, 1:].copy()
+
+    def transformed(self, standardized: Floats, feature: int) -> Floats:
+        """Turn standardized units into transformed ones."""
+        return _shifted_log(standardized, self.curvature[feature, 0], self.knee[feature, 0])
+
+    def stretch(self, standardized: Floats, feature: int) -> Floats:
+        """Return the standardized units in one transformed unit, at these values."""
+        stretch: Floats = np.maximum(1 + self.curvature[feature] * standardized, self.knee[feature])
+        return stretch
+
+    def untransformed(self, transformed: Floats, feature: int) -> Floats:
+        """Undo `transformed`."""
+        curvature, knee = self.curvature[feature, 0], self.knee[feature, 0]
+        if not curvature:
+            return transformed
+        logarithm = np.minimum(curvature * transformed, np.log(_FARTHEST))
+        below = np.minimum(logarithm - np.log(knee), 0)
+        standardized: Floats = (np.exp(logarithm - below) + knee * below - 1) / curvature
+        return standardized
+
+
+def _shifted_log(standardized: Floats, curvature: float, knee: float) -> Floats:
+    if not curvature:
+        return standardized
+    ratio = 1 + curvature * standardized
+    above = np.maximum(ratio, knee)
+    transformed: Floats = (np.log(above) + (ratio - above) / knee) / curvature
+    return transformed
+
+
+def fit_transform(values: Floats) -> Transform:
+    """Measure each row of `values`, ignoring NaN and infinity."""
+    measures = np.array([_measure(np.sort(row[np.isfinite(row)])) for row in values])
+    return Transform(*measures.reshape(-1, 7).T[:, :, None])
+
+
+def _quantile(ordered: Floats, share: float) -> float:
+    return float(ordered[round(share * (len(ordered) - 1))])
+
+
+def _measure(ordered: Floats) -> tuple[float, ...]:
+    """Return the fields of `Transform` for one feature."""
+    centre = _quantile(ordered, 0.5) if len(ordered) else 0.0
+    halves = 0.5 * ordered - 0.5 * centre
+    departures = np.sort(np.abs(halves[halves != 0]))
+    if not len(departures):  # constant, so any other value is far out
+        return centre, 1e-9 * (max(abs(centre), 1e-290) if centre else 1), 0, 1, 0, 0, 0
+    share = len(departures) / len(ordered)
+    if share < 0.5 and len(distinct := np.unique(departures)) > 2:
+        # In a column of mostly zeros, a placeholder may outnumber the real departures.
+        departures = departures[departures / _FAR_PAST_THE_REST <= distinct[-2]]
+    half_spread = max(
+        (0.5 * _quantile(halves, 1 - _TAIL) - 0.5 * _quantile(halves, _TAIL)) / _NORMAL_QUANTILE,
+        # Where one value fills most of a column, the others show what a usual departure is.
+        _quantile(departures, 0.5) * share**0.5,
+    )
+    half_spread = min(max(half_spread, 1e-320), 8e307)
+    standardized = (halves / half_spread).clip(-_FARTHEST, _FARTHEST)
+    curvature, knee = _skew(standardized)
+    transformed = _shifted_log(standardized, curvature, knee)
+    width = max(
+        (_quantile(transformed, 1 - _TAIL) - _quantile(transformed, _TAIL))
+        / (2 * _NORMAL_QUANTILE),
+        min(_quantile(departures, 0.75) / half_spread, _FARTHEST) if share < 0.5 else 0,
+    )
+    # The data runs on for as long as no wide gap cuts off what follows.
+    nearer = np.minimum(np.abs(transformed[1:]), np.abs(transformed[:-1]))
+    cuts = np.flatnonzero(np.diff(transformed) > np.maximum(_WIDE_GAP * width, nearer / 2))
+    first = cuts[cuts < _TAIL * len(transformed)].max(initial=-1) + 1
+    last = cuts[cuts >= (1 - _TAIL) * len(transformed) - 1].min(initial=len(transformed) - 1)
+    standardized, transformed = standardized[first : last + 1], transformed[first : last + 1]
+    in_range, extent = (
+        standardized[np.abs(transformed) <= _GROSS * width],
+        max(-standardized[0], standardized[-1], 2),
+    )
+    return (
+        centre,
+        2 * half_spread,
+        curvature,
+        knee,
+        in_range.min(initial=0),
+        in_range.max(initial=0),
+        EXTREME * extent,
+    )
+
+
+def _skew(standardized: Floats) -> tuple[float, float]:
+    """Return `curvature` and `knee`: the logarithm's origin is at `-1 / curvature`."""
+    # Means of bands, since single quantiles of a column of counts are lopsided by chance.
+    lower, middle, upper = (
+        standardized[int(start * len(standardized)) : int(stop * len(standardized)) + 1].mean()
+        for start, stop in _BANDS
+    )
+    below, above = middle - lower, upper - middle
+    if not 1e-3 < (evenness := min(below, above) / max(below, above, 1e-300)) < _SYMMETRIC:
+        return 0.0, 1.0
+    # Seen from this origin, the three means are in geometric progression.
+    origin = middle - below * above / (above - below)
+    if origin * (above - below) >= 0:
+        return 0.0, 1.0
+    # A pile of equal values at the short end would pull the origin right up to it.
+    short_end = (standardized if origin < 0 else standardized[::-1])[: len(standardized) // 5 + 1]
+    max_curvature = (
+        _MAX_CURVATURE_AT_PILE
+        if np.unique(short_end, return_counts=True)[1].max() > len(short_end) / 4
+        else _MAX_CURVATURE
+    )
+    origin = np.copysign(max(abs(origin), 1 / max_curvature), origin)
+    # Many different values well past the origin are a tail on the side that seemed short.
+    _, counts = np.unique(standardized[standardized / origin > 1.5], return_counts=True)
+    if counts.sum() - counts.max(initial=0) > _MAX_PAST_ORIGIN * len(standardized):
+        return 0.0, 1.0
+    at_knee = _quantile(standardized, _KNEE if origin < 0 else 1 - _KNEE)
+    return -1 / origin, min(max(1 - at_knee / origin, evenness / 3), 1)

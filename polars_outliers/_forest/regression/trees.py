@@ -1,0 +1,147 @@
+"""Random forests by XGBoost. No other module imports it, and this one only on first use.
+
+Features are of shape (n_features, n_rows), as everywhere in the package.
+
+Breiman (2001), "Random forests", Machine Learning 45(1).
+"""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from polars_outliers._arguments import refusal
+from polars_outliers._arrays import Floats, thinned
+from polars_outliers._storage.records import record
+from polars_outliers._threads import stop_if_abandoned
+
+if TYPE_CHECKING:
+    import xgboost
+
+# Together these make one boosting round a random forest of means.
+_FOREST = {"eta": 1, "reg_lambda": 0, "base_score": 0, "nthread": 1, "verbosity": 0}
+_TUNABLE = (
+    *("max_depth", "max_leaves", "grow_policy", "max_bin", "min_child_weight", "max_delta_step"),
+    *("subsample", "colsample_bytree", "colsample_bylevel", "colsample_bynode"),
+    *("gamma", "min_split_loss", "lambda", "reg_lambda", "alpha", "reg_alpha"),
+)
+_BINS = 64
+_ROW_SHARE = 0.63  # that of a bootstrap sample
+_FEATURE_SHARE = 0.5
+_ROWS_FOR_BINS = 2048
+_CELLS_WORTH_SAMPLING = 20_000
+_LARGEST = 1e30  # XGBoost works in float32
+
+
+def _as_rows(features: Floats) -> Floats:
+    rows = np.empty(features.shape[::-1], np.float32)
+    return np.clip(features.T, -_LARGEST, _LARGEST, out=rows, casting="same_kind")
+
+
+@record("forest", "ubjson")
+@dataclass(frozen=True, eq=False, repr=False)
+class Forest:
+    """A fitted forest in XGBoost's UBJSON format, safe to use from several threads."""
+
+    ubjson: bytes
+
+    @cached_property
+    def _booster(self) -> xgboost.Booster:
+        import xgboost
+
+        return xgboost.Booster({"nthread": 1, "verbosity": 0}, model_file=bytearray(self.ubjson))
+
+    def __reduce__(self) -> tuple[type[Forest], tuple[bytes]]:
+        return Forest, (self.ubjson,)
+
+    def predict(self, features: Floats) -> Floats:
+        """Return the mean of the trees for each of at least one row."""
+        stop_if_abandoned()
+        predicted = self._booster.inplace_predict(_as_rows(features), validate_features=False)
+        return np.asarray(predicted, np.float64)
+
+    def contributions(self, features: Floats) -> Floats:
+        """Return each feature's share of each prediction (SHAP values)."""
+        import xgboost
+
+        data = xgboost.DMatrix(_as_rows(features), nthread=1)
+        shares: Floats = self._booster.predict(data, pred_contribs=True)[:, :-1].T
+        return shares
+
+
+@dataclass(frozen=True)
+class ForestParameters:
+    """The shape of a forest. `min_leaf` counts rows of the whole training set."""
+
+    n_trees: int
+    min_leaf: float
+    max_depth: int
+    seed: int
+    overrides: Mapping[str, Any] = field(default_factory=dict)
+
+    def parameters(self, n_features: int) -> dict[str, Any]:
+        """Return the same in XGBoost's terms."""
+        return {
+            **_FOREST,
+            "num_parallel_tree": self.n_trees,
+            "max_depth": self.max_depth,
+            "min_child_weight": max(1.0, self.min_leaf * _ROW_SHARE),
+            "subsample": _ROW_SHARE,
+            "colsample_bynode": min(1.0, max(_FEATURE_SHARE, 2.01 / n_features)),
+            "max_bin": _BINS,
+            "seed": self.seed % 2**31,
+            **self.overrides,
+        }
+
+
+class ForestBuilder:
+    """Grows forests on features like `example`, finding their bin edges only once."""
+
+    def __init__(self, example: Floats, parameters: ForestParameters) -> None:
+        import xgboost
+
+        self._bins = parameters.parameters(len(example))["max_bin"]
+        self._edges = None
+        if example.size > _CELLS_WORTH_SAMPLING:
+            # XGBoost's own sketch of all rows takes as long as ten trees.
+            sample = np.sort(thinned(example, _ROWS_FOR_BINS), axis=1)
+            ranks = np.linspace(0, sample.shape[1] - 1, min(self._bins, sample.shape[1]))
+            values = sample[:, ranks.astype(int)]
+            # Between values, not on them: level means differ a little from fold to fold.
+            edges = np.column_stack([values[:, 0], (values[:, :-1] + values[:, 1:]) / 2])
+            self._edges = xgboost.QuantileDMatrix(_as_rows(edges), nthread=1, max_bin=self._bins)
+
+    def grow(self, features: Floats, labels: Floats, parameters: ForestParameters) -> Forest:
+        """Fit a forest to the labels."""
+        import xgboost
+
+        stop_if_abandoned()
+        rows = _as_rows(features)
+        if self._edges is None:
+            data = xgboost.DMatrix(rows, nthread=1)
+        else:
+            data = xgboost.QuantileDMatrix(rows, ref=self._edges, nthread=1, max_bin=self._bins)
+        booster = xgboost.Booster(
+            {**parameters.parameters(len(features)), "max_bin": self._bins}, [data]
+        )
+        # The gradient of squared error at 0. Setting labels would wake a thread on every core.
+        gradient = (-labels).astype(np.float32)
+        booster.boost(data, 0, grad=gradient, hess=np.ones_like(gradient))
+        return Forest(bytes(booster.save_raw("ubj")))
+
+
+def check_parameters(overrides: Mapping[str, Any]) -> None:
+    """Refuse `xgb_params` that would not give a random forest, or that XGBoost rejects."""
+    for name, value in overrides.items():
+        if name not in _TUNABLE:
+            raise ValueError(refusal("xgb_params", f"a dict with keys among {_TUNABLE}", name))
+        example, parameters = np.arange(4.0)[None], ForestParameters(1, 1, 1, 0, {name: value})
+        try:
+            ForestBuilder(example, parameters).grow(example, example[0], parameters)
+        except (ValueError, TypeError):
+            allowed = f"a dict whose {name!r} is in the range that XGBoost documents"
+            raise ValueError(refusal("xgb_params", allowed, value)) from None

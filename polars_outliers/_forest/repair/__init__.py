@@ -1,0 +1,1 @@
+"""From scored cells to flags and new values."""

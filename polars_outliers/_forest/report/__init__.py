@@ -1,0 +1,1 @@
+"""Results for people: summaries, explanations, text and charts."""

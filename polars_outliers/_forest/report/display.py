@@ -1,0 +1,95 @@
+"""A result as text and as HTML."""
+
+from __future__ import annotations
+
+from html import escape
+
+import numpy as np
+import polars as pl
+
+from polars_outliers._forest.frames.findings import Findings
+
+NOT_RUN = "OutForestResult (lazy): collect .outliers, .cleaned, .scores or .predictions to run it"
+
+_ROWS_SHOWN = 5
+_NAMES_SHOWN = 8
+
+
+def number(value: float | None, digits: int = 6) -> str:
+    """Write a number briefly, with no exponent at everyday sizes."""
+    if value is None:
+        return "null"
+    if 1e4 <= abs(value) < 1e15:
+        decimals = max(digits - len(str(int(abs(value)))), 0)
+        return f"{round(value, decimals):,.15g}"
+    return f"{float(f'{value:.{digits}g}') + 0.0:.15g}"
+
+
+def printable(text: str) -> str:
+    """Keep a user's text on one line, and its control codes away from the terminal."""
+    return text if text.isprintable() else repr(text)
+
+
+def _some(items: list[str]) -> str:
+    more = f" and {len(items) - _NAMES_SHOWN} more" if len(items) > _NAMES_SHOWN else ""
+    return ", ".join(items[:_NAMES_SHOWN]) + more
+
+
+def _headlines(found: Findings, method: str, skipped: pl.DataFrame) -> list[str]:
+    columns, rows = found.flagged
+    n_cells = int(np.count_nonzero(~np.isnan(found.cells.scores)))
+    lines = [
+        f"OutForestResult ({method}): {len(rows):,} of {n_cells:,} cells flagged "
+        f"({len(rows) / max(n_cells, 1):.2%}) at threshold {found.options.threshold:g}"
+    ]
+    counts = np.bincount(columns, minlength=len(found.names))
+    by_count = [
+        f"{printable(found.names[c])} {counts[c]:,}" for c in np.argsort(-counts, kind="stable")
+    ]
+    lines.append("By column: " + _some(by_count))
+    if skipped.height:
+        lines.append(
+            "Not checked: " + _some([f"{printable(n)} ({why})" for n, why in skipped.rows()])
+        )
+    return lines
+
+
+def _worst(found: Findings) -> list[list[str]]:
+    """Return the header and the worst outliers, or nothing."""
+    worst = found.outliers.head(_ROWS_SHOWN).select(
+        "row", "col", "observed", "predicted", "score", "replacement"
+    )
+    lines = [
+        [
+            str(row),
+            printable(name),
+            number(observed, 15),
+            number(predicted, 4),
+            number(score, 3),
+            number(new, 15),
+        ]
+        for row, name, observed, predicted, score, new in worst.rows()
+    ]
+    return [worst.columns, *lines] if lines else []
+
+
+def as_text(found: Findings, method: str, skipped: pl.DataFrame) -> str:
+    """Return a short summary and the worst outliers."""
+    table = _worst(found)
+    widths = [max(map(len, cells)) for cells in zip(*table, strict=True)]
+    lines = ["  ".join(map(str.rjust, line, widths)) for line in table]
+    return "\n".join([*_headlines(found, method, skipped), *lines])
+
+
+def as_html(found: Findings, method: str, skipped: pl.DataFrame) -> str:
+    """Return the same for notebooks."""
+    title, *notes = map(escape, _headlines(found, method, skipped))
+    rows = []
+    for index, line in enumerate(_worst(found)):
+        tag = "td" if index else "th"
+        rows.append("<tr>" + "".join(f"<{tag}>{escape(cell)}</{tag}>" for cell in line) + "</tr>")
+    # The classes stop notebooks from reading two dollar signs in names as mathematics.
+    return (
+        f'<div class="tex2jax_ignore mathjax_ignore"><p><b>{title}</b><br>{"<br>".join(notes)}</p>'
+        f"<table>{''.join(rows)}</table></div>"
+    )

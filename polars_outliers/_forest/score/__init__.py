@@ -1,0 +1,1 @@
+"""Judging each cell by the rest of its row."""

@@ -1,0 +1,1 @@
+"""Model files: the container, the records in it, and migrations of old versions."""

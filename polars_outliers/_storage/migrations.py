@@ -1,0 +1,46 @@
+"""Records of old format versions, rewritten as today's. No other module knows of old versions."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Callable
+from typing import Any
+
+from polars_outliers._storage.records import Record
+
+
+def migrate(stored: Any, version: int) -> Any:
+    """Take the content of a file through each step from its version to the current one."""
+    for step in (_from_version_1,)[version - 1 :]:
+        stored = _rewrite(stored, step)
+    return stored
+
+
+def _rewrite(value: Any, step: Callable[[str, dict[str, Any]], Record]) -> Any:
+    """Apply a step to each record, the innermost first."""
+    if isinstance(value, Record):
+        return step(value.tag, {key: _rewrite(item, step) for key, item in value.fields.items()})
+    return [_rewrite(item, step) for item in value] if isinstance(value, list) else value
+
+
+_VERSION_1_KEYS = {
+    "scaling": "transform",
+    "regressions": "models",
+    "bend": "curvature",
+    "remote": "extreme",
+    "bent": "transformed",
+    "filler": "imputer",
+    "doubts": "shrinkage",
+}
+_VERSION_1_TAGS = {"Scaling": "transform", "Regression": "column_model", "Filler": "imputer"}
+
+
+def _from_version_1(name: str, old: dict[str, Any]) -> Record:
+    """Version 1 used the Python names of classes and fields."""
+    tag = _VERSION_1_TAGS.get(name) or re.sub("(?<=.)(?=[A-Z])", "_", name).lower()
+    fields = {_VERSION_1_KEYS.get(key, key.lstrip("_")): value for key, value in old.items()}
+    if tag == "scorer" and fields["robust"]:
+        tag = "robust_scorer"
+    if tag == "out_forest_model":
+        return Record("outforest_model", {"detector": Record("detector", fields)})
+    return Record(tag, fields)
