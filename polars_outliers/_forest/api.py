@@ -7,6 +7,7 @@ from typing import Any
 
 import polars as pl
 
+from polars_outliers._forest.frames.context import Ordering
 from polars_outliers._forest.frames.fitting import FitJob
 from polars_outliers._forest.frames.lazy import defer
 from polars_outliers._forest.frames.roles import Request
@@ -32,6 +33,8 @@ def outforest(
     columns: Columns | None = None,
     *,
     predictors: Columns | None = None,
+    order_by: str | pl.Expr | None = None,
+    by: Columns | None = None,
     method: Method = "robust",
     threshold: float = THRESHOLD,
     max_n_outliers: int | None = None,
@@ -63,6 +66,11 @@ def outforest(
         and two-valued columns and integer keys.
     predictors
         Names or selectors of the columns to predict from. By default all that can.
+    order_by
+        The column of times, or of numbers, that orders the rows. Each cell is then also predicted
+        from the cells before and after it in its series. The rows may come in any order.
+    by
+        Names or selectors of the keys that tell one series from another. It needs `order_by`.
     method
         "robust" gives each cell a scale of its own and blames only the cells that spoil a row.
         "classic" is the method of R outForest: one pass, and one RMSE per column.
@@ -115,6 +123,7 @@ def outforest(
     schema = schema_of(frame)
     job = FitJob(
         Request.of(schema, columns, predictors),
+        Ordering.of(schema, order_by, by),
         FitParameters(
             method, impute, n_folds, n_trees, min_node_size, max_train_rows, xgb_params, seed
         ),
@@ -136,6 +145,8 @@ def fit_outforest(
     columns: Columns | None = None,
     *,
     predictors: Columns | None = None,
+    order_by: str | pl.Expr | None = None,
+    by: Columns | None = None,
     method: Method = "robust",
     threshold: float = THRESHOLD,
     impute: Impute | None = None,
@@ -157,6 +168,7 @@ def fit_outforest(
     schema = schema_of(frame)
     job = FitJob(
         Request.of(schema, columns, predictors),
+        Ordering.of(schema, order_by, by),
         FitParameters(
             method, impute, n_folds, n_trees, min_node_size, max_train_rows, xgb_params, seed
         ),

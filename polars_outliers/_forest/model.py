@@ -60,9 +60,9 @@ class OutForestModel:
     ) -> OutForestResult[FrameT]:
         """Find and repair wrong cells in new data.
 
-        The options are those of `outforest`; `threshold` defaults to the model's. Without caps,
-        each row's result depends on that row alone, and a LazyFrame streams. With a cap it is
-        held in memory when collected.
+        The options are those of `outforest`; `threshold` defaults to the model's. Each row's
+        result depends on that row alone, and a LazyFrame streams. With a cap, or a model fitted
+        with `order_by`, it is held in memory when collected.
         """
         threshold = self.threshold if threshold is None else threshold
         options = FlagParameters(threshold, max_n_outliers, max_prop_outliers, replace, pmm_k, seed)
@@ -150,7 +150,8 @@ def _predict(
         found = find(new)
         return OutForestResult(found, schema, (detector, found))
     detector.require_columns(new)
-    deferred = defer(new, find, detector.encoding.checked, streams=not options.capped)
+    streams = detector.rows_are_independent and not options.capped
+    deferred = defer(new, find, detector.encoding.checked, streams=streams)
     return OutForestResult(deferred, schema, lambda: (detector, find(new.collect())), detector)
 
 

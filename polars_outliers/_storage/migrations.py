@@ -42,5 +42,6 @@ def _from_version_1(name: str, old: dict[str, Any]) -> Record:
     if tag == "scorer" and fields["robust"]:
         tag = "robust_scorer"
     if tag == "out_forest_model":
+        fields["ordering"] = None
         return Record("outforest_model", {"detector": Record("detector", fields)})
     return Record(tag, fields)

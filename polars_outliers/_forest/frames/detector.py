@@ -6,6 +6,7 @@ from dataclasses import dataclass
 
 import polars as pl
 
+from polars_outliers._forest.frames.context import Ordering
 from polars_outliers._forest.frames.encoding import Encoding
 from polars_outliers._forest.frames.findings import Findings
 from polars_outliers._forest.parameters import FlagParameters
@@ -17,7 +18,7 @@ from polars_outliers._storage.records import record
 from polars_outliers._types import require_kinds, shows_values
 
 
-@record("detector", "threshold encoding scorer donors skipped")
+@record("detector", "threshold encoding scorer donors skipped ordering")
 @dataclass(frozen=True, eq=False, repr=False)
 class Detector:
     """The content of an `OutForestModel`. `skipped` pairs column names with reasons."""
@@ -27,10 +28,18 @@ class Detector:
     scorer: Scorer
     donors: list[Donors]
     skipped: list[list[str]]
+    ordering: Ordering | None
+
+    @property
+    def rows_are_independent(self) -> bool:
+        """Whether a row's scores depend on that row alone. If not, `find` needs a batch whole."""
+        return self.ordering is None
 
     def require_columns(self, new: Frame) -> None:
         """Raise unless new data has the columns of the reference data."""
         require_kinds(new, self.encoding.kinds)
+        if self.ordering:
+            self.ordering.require_columns(new)
         schema = new.collect_schema()
         for name in self.encoding.checked:
             if schema[name] == pl.Boolean and shows_values(new, name):

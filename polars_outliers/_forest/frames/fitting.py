@@ -9,6 +9,7 @@ import polars as pl
 
 from polars_outliers._arrays import Indices
 from polars_outliers._forest.fit.pipeline import Features, fit_cells
+from polars_outliers._forest.frames.context import Ordering
 from polars_outliers._forest.frames.detector import Detector
 from polars_outliers._forest.frames.encoding import Encoding
 from polars_outliers._forest.frames.findings import Findings
@@ -25,6 +26,7 @@ class FitJob:
     """The checked arguments of one call."""
 
     request: Request
+    ordering: Ordering | None
     fit: FitParameters
     flags: FlagParameters
     n_threads: int
@@ -56,5 +58,5 @@ class FitJob:
         threshold = self.flags.threshold
         donors = [Donors.of(p[sample], o[sample], s[sample], threshold) for p, o, s in by_column]
         skipped = [[name, reason] for name, reason in roles.skipped.items()]
-        detector = Detector(threshold, encoding, scorer, donors, skipped)
+        detector = Detector(threshold, encoding, scorer, donors, skipped, self.ordering)
         return detector, Findings(frame, roles.checked, cells, donors, self.flags)
