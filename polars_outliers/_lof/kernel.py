@@ -12,7 +12,7 @@ import numpy as np
 from polars_outliers._arrays import Array, bisect, slices
 from polars_outliers._lof.line import Line, Neighbours, WindowFinder
 from polars_outliers._lof.positions import difference
-from polars_outliers._lof.sums import PivotSums
+from polars_outliers._lof.sums import RangeSums, in_whole_units, total_of
 from polars_outliers._threads import run_all
 
 # Rows per job: temporaries stay in cache, yet each NumPy call outlasts a hand-over of the GIL.
@@ -20,22 +20,54 @@ CHUNK = 1 << 16
 
 
 class ReachSums:
-    """The sum in equation 2, for windows within `rows`."""
+    """The sum in equation 2, for windows within `span`. Rows count from its start."""
 
-    def __init__(self, line: Line, k_distance: Array, rows: slice, width: int) -> None:
-        self.positions, self.k_distance = line.positions, k_distance
-        self.distances = PivotSums(line.positions[rows], rows.start, width, from_anchor=True)
-        self.k_distances = PivotSums(k_distance[rows], rows.start, width)
+    def __init__(self, line: Line, k_distance: Array, span: slice, width: int) -> None:
+        self.positions, self.k_distance = line.positions[span], k_distance[span]
+        # Of shape (2, n_rows + 1): the gap before each row and its k-distance, after a zero.
+        terms = np.empty((2, len(self.positions) + 1), k_distance.dtype)
+        terms[:, :2] = 0
+        terms[0, 2:] = difference(self.positions[1:], self.positions[:-1])
+        terms[0, line.edges_within(span) + 1] = 0
+        terms[1, 1:] = self.k_distance
+        # Only a pile has a k-distance of 0, and piles are at the ends of windows.
+        smallest = self.k_distance.min()
+        smallest = smallest or self.k_distance.min(initial=np.inf, where=self.k_distance > 0)
+        self.tables = []
+        for unit, (gaps, k_distances) in in_whole_units(terms, width, smallest, 2 * terms.max()):
+            places = np.add.accumulate(gaps)
+            place_sums = np.add.accumulate(places, out=gaps)
+            sums = np.add.accumulate(k_distances)
+            self.tables.append((unit, places[1:], place_sums, sums + place_sums, sums - place_sums))
 
-    def of(self, points: Array, near: Neighbours, mutual_first: Array, mutual_stop: Array) -> Array:
-        """Add up equation 1: the k-distance of mutual neighbours, the distance to the others."""
-        pivots, shift = self.distances.locate(near.start)
-        a, p, q, b = (row + shift for row in (near.first, mutual_first, mutual_stop, near.stop))
-        total = difference(points, self.distances.anchors.take(pivots, mode="clip"))
-        total *= (p - a) - (b - q)
-        total += self.distances.at(a) - self.distances.at(p)
-        total += self.distances.at(b) - self.distances.at(q)
-        total += self.k_distances.at(q) - self.k_distances.at(p)
+    def of(
+        self,
+        points: Array,
+        own_rows: slice | None,
+        near: Neighbours,
+        mutual_first: Array,
+        mutual_stop: Array,
+    ) -> Array:
+        """Add up equation 1: the k-distance of mutual neighbours, the distance to the others.
+
+        A point that has no row of its own is measured from the start of its window.
+        """
+        # How many more of the other neighbours lie to the left than to the right.
+        excess = mutual_first - near.first
+        excess += mutual_stop
+        excess -= near.stop
+
+        def count(places: Array, place_sums: Array, left: Array, right: Array) -> Array:
+            counts: Array = excess * places[near.start if own_rows is None else own_rows]
+            counts += place_sums.take(near.first)
+            counts -= left.take(mutual_first)
+            counts += right.take(mutual_stop)
+            counts += place_sums.take(near.stop)
+            return counts
+
+        total = total_of((unit, count(*tables)) for unit, *tables in self.tables)
+        if own_rows is None:
+            total += excess * difference(points, self.positions.take(near.start))
         for row, copies in near.ends:
             distance = np.abs(difference(points, self.positions.take(row)))
             total += copies * np.maximum(self.k_distance.take(row), distance)
@@ -43,16 +75,14 @@ class ReachSums:
 
 
 class DensitySums:
-    """The sum in equation 3, for windows within `rows`."""
+    """The sum in equation 3, for windows within the rows that have these densities."""
 
-    def __init__(self, density: Array, rows: slice, width: int) -> None:
-        self.density = density
-        self.sums = PivotSums(density[rows], rows.start, width)
+    def __init__(self, density: Array, width: int) -> None:
+        self.density, self.sums = density, RangeSums(density, width)
 
     def of(self, near: Neighbours) -> Array:
         """Add up the neighbours' densities."""
-        _, shift = self.sums.locate(near.start)
-        total: Array = self.sums.at(near.stop + shift) - self.sums.at(near.first + shift)
+        total = self.sums.of(near.first, near.stop)
         for row, copies in near.ends:
             total += copies * self.density.take(row)
         return total
@@ -60,7 +90,7 @@ class DensitySums:
 
 def _factor(mean_density: Array, own_density: Array) -> Array:
     """Finish equation 3. An unwidened pile is infinitely dense, and as dense as its copies."""
-    factor: Array = mean_density / own_density
+    factor: Array = np.divide(mean_density, own_density, out=mean_density)
     undefined = np.isnan(factor)
     if undefined.any():
         factor[undefined] = np.where(np.isinf(own_density[undefined]), 1, np.inf)
@@ -95,8 +125,10 @@ class Densities:
         def score(rows: slice) -> None:
             near, span = self._neighbours(rows)
             own = self.density[rows]
-            total = DensitySums(self.density, span, self.width).of(near) - own
-            scores[rows] = _factor(total / (near.size - 1), own)
+            total = DensitySums(self.density[span], self.width).of(near)
+            total -= own
+            total /= near.size - 1
+            scores[rows] = _factor(total, own)
 
         run_all(score, self.chunks, self.n_threads)
         scores[self.pile_rows] = 1
@@ -106,21 +138,26 @@ class Densities:
         return slice(max(rows.start - self.width, 0), min(rows.stop + self.width, len(self.line)))
 
     def _neighbours(self, rows: slice) -> tuple[Neighbours, slice]:
-        start = self.start[rows].astype(np.intp)
-        span = slice(int(start[0]), int(start[-1]) + self.width)
-        return self.line.neighbours(start, self.tied[rows], self.width), span
+        """Return the rows' neighbours, counted from the start of the span that holds them all."""
+        start = self.start[rows]
+        span = slice(int(start[0]), min(int(start[-1]) + self.width + 1, len(self.line)))
+        start = np.subtract(start, span.start, dtype=np.intp)
+        return self.line.neighbours(start, self.tied[rows], self.width, span.start), span
 
     def _find_windows(self, rows: slice) -> None:
-        line, points = self.line, self.line.positions[rows]
-        lowest = np.arange(rows.start - line.k, rows.stop - line.k)
-        np.maximum(lowest, line.group_bound(rows, upper=False), out=lowest)
-        start, tied = WindowFinder(line, self._around(rows), self.width).find(points, lowest)
-        self.start[rows], self.tied[rows] = start, tied
+        line, points, around = self.line, self.line.positions[rows], self._around(rows)
+        first = rows.start - around.start - line.k
+        lowest = np.arange(first, first + len(points))
+        np.maximum(lowest, line.group_starts(rows, around.start), out=lowest)
+        finder = WindowFinder(line, around, self.width)
+        start, self.tied[rows] = finder.find(points, lowest, line.k)
         np.maximum(
-            difference(points, line.positions.take(start, mode="clip")),
-            difference(line.positions[line.k :].take(start, mode="clip"), points),
+            difference(points, finder.positions.take(start)),
+            difference(finder.positions[line.k :].take(start), points),
             out=self.k_distance[rows],
         )
+        self.start[rows] = start
+        self.start[rows] += around.start
 
     def _find_densities(self, rows: slice) -> None:
         near, span = self._neighbours(rows)
@@ -129,15 +166,16 @@ class Densities:
         origin = around.start - 2 * self.width
         lead = rows.start - origin
         begun = np.bincount(self.start[around] - origin, minlength=lead + count)
-        begun[0] = around.start
-        np.cumsum(begun, out=begun)
+        begun[0] = around.start - span.start
+        begun = np.add.accumulate(begun)
         mutual_first = np.maximum(begun[lead - self.width :][:count], near.first)
         mutual_stop = np.minimum(begun[lead:][:count], near.stop)
         if near.ends:
             np.minimum(mutual_first, near.stop, out=mutual_first)
             np.maximum(mutual_stop, mutual_first, out=mutual_stop)
         sums = ReachSums(self.line, self.k_distance, span, self.width)
-        total = sums.of(self.line.positions[rows], near, mutual_first, mutual_stop)
+        own_rows = slice(rows.start - span.start, rows.stop - span.start)
+        total = sums.of(self.line.positions[rows], own_rows, near, mutual_first, mutual_stop)
         total -= self.k_distance[rows]
         np.divide(near.size - 1, total, out=self.density[rows])
 
@@ -151,7 +189,7 @@ class NoveltyScorer:
         everything = slice(0, len(line))
         self.finder = WindowFinder(line, everything, line.k)
         self.reach_sums = ReachSums(line, self.k_distance, everything, line.k)
-        self.density_sums = DensitySums(densities.density, everything, line.k)
+        self.density_sums = DensitySums(densities.density, line.k)
 
     def scores(self, points: Array, groups: Array) -> Array:
         """Return equation 3 for each point, within its group of the line."""
@@ -170,12 +208,12 @@ class NoveltyScorer:
             rank = bisect(first, stop, lambda rows: offset(rows) < 0)
         # Past its group's last value, a point has that value's window.
         inside = np.minimum(points, line.positions.take(stop - 1))
-        start, tied = self.finder.find(inside, np.maximum(first, rank - line.k))
+        start, tied = self.finder.find(inside, np.maximum(first, rank - line.k), line.k)
         near = line.neighbours(start, tied, line.k)
         mutual_first = bisect(near.first, near.stop, lambda rows: -offset(rows) > k_distance(rows))
         mutual_stop = bisect(mutual_first, near.stop, lambda rows: offset(rows) <= k_distance(rows))
-        density = near.size / self.reach_sums.of(points, near, mutual_first, mutual_stop)
-        scores = _factor(self.density_sums.of(near) / near.size, density)
+        reach = self.reach_sums.of(points, None, near, mutual_first, mutual_stop)
+        scores = _factor(self.density_sums.of(near) / near.size, near.size / reach)
         if self.widen and len(line.piles):
             # A constant group has no scale. Any other value scores k, as it would on joining it.
             scores[(k_distance(start) == 0) & (offset(start) != 0)] = line.k

@@ -7,7 +7,10 @@ from dataclasses import dataclass
 import numpy as np
 
 from polars_outliers._arrays import Array, bisect, edges_of
-from polars_outliers._lof.positions import beyond_all, difference, midpoints
+from polars_outliers._lof.positions import beyond_all, difference, midpoint_error, midpoints
+
+# Powers of two, each in the narrowest type, in which NumPy multiplies fastest.
+_STEPS = [np.min_scalar_type(1 << bit).type(1 << bit) for bit in range(32)]
 
 
 @dataclass(frozen=True)
@@ -73,29 +76,36 @@ class Line:
         repeats[self.piles] = self.runs.copies[self.piles] - self.k
         return scores.repeat(repeats)
 
-    def group_bound(self, rows: slice, *, upper: bool) -> Array:
-        """Return the row at which each row's group starts or, with `upper`, stops."""
-        if len(self.edges) == 2:
-            return self.edges[1:] if upper else self.edges[:1]
-        low, high = self.edges.searchsorted([rows.start, rows.stop - 1], side="right")
-        edges = self.edges[low - 1 : high + 1]
-        return (edges[1:] if upper else edges[:-1]).repeat(
-            np.diff(edges.clip(rows.start, rows.stop))
-        )
+    def edges_within(self, span: slice) -> Array:
+        """Return where groups start after the span's first row, counted from that row."""
+        low, high = self.edges.searchsorted([span.start + 1, span.stop])
+        return self.edges[low:high] - span.start
 
-    def neighbours(self, start: Array, tied: Array, width: int) -> Neighbours:
-        """Extend windows of `width` rows to every row as near as their farthest."""
+    def group_starts(self, rows: slice, origin: int) -> Array:
+        """Return the row at which each row's group starts, counted from `origin`."""
+        low, high = self.edges.searchsorted([rows.start + 1, rows.stop])
+        starts = self.edges[low - 1 : high] - origin
+        if low == high:
+            return starts
+        edges = self.edges[low - 1 : high + 1].copy()
+        edges[0], edges[-1] = rows.start, rows.stop
+        return starts.repeat(edges[1:] - edges[:-1])
+
+    def neighbours(self, start: Array, tied: Array, width: int, origin: int = 0) -> Neighbours:
+        """Extend windows of `width` rows to every row as near as their farthest.
+
+        Rows count from `origin`, in `start` and in the answer.
+        """
         stop = start + width
         if self.runs is None and not tied.any():
             return Neighbours(start, start, stop, (), width)
         if self.runs is None:
             return Neighbours(start, start, stop, ((stop - 1 + tied, tied),), width + tied)
-        last = stop - 1 + tied
-        after_left = self.runs.stop.take(start)
+        last, copies = stop - 1 + tied, self.runs.copies[origin:]
+        after_left = self.runs.stop[origin:].take(start) - origin
         first = np.minimum(after_left, stop)
-        stop = np.maximum(self.runs.first.take(last), first)
-        left_copies = self.runs.copies.take(start)
-        right_copies = self.runs.copies.take(last) * (after_left <= last)
+        stop = np.maximum(self.runs.first[origin:].take(last) - origin, first)
+        left_copies, right_copies = copies.take(start), copies.take(last) * (after_left <= last)
         ends = (start, left_copies), (last, right_copies)
         return Neighbours(start, first, stop, ends, stop - first + left_copies + right_copies)
 
@@ -124,33 +134,54 @@ class Line:
 
 
 class WindowFinder:
-    """Finds the `width` rows nearest to a point, among windows that start in `rows`.
+    """Finds the `width` rows nearest to a point, among windows that start in `span`.
 
     A window should move right while the point lies past the midpoint of its first row and the row
-    after its last. Those midpoints ascend, so a binary search finds where it stops.
+    after its last. Those midpoints ascend, so a binary search finds where it stops. Rows count
+    from the start of the span.
     """
 
-    def __init__(self, line: Line, rows: slice, width: int) -> None:
-        self.first, self.width = rows.start, width
-        left = line.positions[rows]
-        right = line.positions[rows.start + width : rows.stop + width]
-        self.midpoints, self.exact = midpoints(left, np.concatenate([right, left[len(right) :]]))
-        at_end = line.group_bound(rows, upper=True) - width <= np.arange(rows.start, rows.stop)
-        self.midpoints[at_end] = beyond_all(left)
-        self.exact[at_end] = False
+    def __init__(self, line: Line, span: slice, width: int) -> None:
+        self.positions, self.width = line.positions[span.start : span.stop + width], width
+        self.midpoints = np.empty_like(self.positions)
+        midpoints(self.positions[:-width], self.positions[width:], self.midpoints[:-width])
+        # No window moves on into the next group.
+        self.barrier = self.midpoints[-width:] = beyond_all(self.positions)
+        if len(line.edges) > 2:
+            edges = line.edges_within(slice(span.start, span.start + len(self.positions)))
+            last_rows = (edges[:, None] - np.arange(1, width + 1)).ravel()
+            self.midpoints[np.maximum(last_rows, 0, out=last_rows)] = self.barrier
 
-    def find(self, points: Array, lowest: Array) -> tuple[Array, Array]:
+    def find(self, points: Array, lowest: Array, max_moves: int) -> tuple[Array, Array]:
         """Return each window's start, and whether the row after it ties with its first.
 
-        The answer must lie from `lowest` to `lowest + width`.
+        The answer must lie from `lowest` to `lowest + max_moves`. It overwrites `lowest`.
         """
-        start = lowest - self.first
-        for bit in reversed(range(self.width.bit_length())):
-            probes = self.midpoints[min((1 << bit) - 1, len(self.midpoints) - 1) :]
-            moves = probes.take(start, mode="clip") < points
-            start += moves.view(np.uint8) * np.min_scalar_type(1 << bit).type(1 << bit)
-        tied = self.midpoints.take(start, mode="clip") == points
+        start = lowest
+        for bit in reversed(range(max_moves.bit_length())):
+            moves = self.midpoints[(1 << bit) - 1 :].take(start) < points
+            start += moves.view(np.uint8) * _STEPS[bit] if bit else moves
+        tied = self.midpoints.take(start) == points
         if tied.any():
-            tied &= self.exact.take(start)
-        start += self.first
+            self._settle_ties(points, start, tied)
         return start, tied
+
+    def _rounding(self, starts: Array) -> Array:
+        left = self.positions.take(starts, mode="clip")
+        return midpoint_error(left, self.positions.take(starts + self.width, mode="clip"))
+
+    def _settle_ties(self, points: Array, start: Array, tied: Array) -> None:
+        """Correct the search where a point equals a midpoint only because that was rounded."""
+        tied &= points != self.barrier
+        rows = np.flatnonzero(tied)
+        error = self._rounding(start[rows])
+        tied[rows] = error == 0
+        if not len(rows := rows[error < 0]):
+            return
+
+        def side(starts: Array) -> Array:
+            offset = self.midpoints.take(starts, mode="clip") - points[rows]
+            return np.where(offset == 0, self._rounding(starts), offset)
+
+        start[rows] = bisect(start[rows], start[rows] + self.width, lambda s: side(s) < 0)
+        tied[rows] = side(start[rows]) == 0

@@ -29,24 +29,25 @@ def difference(upper: Array, lower: Array) -> Array:
     return rounded
 
 
-def midpoints(left: Array, right: Array) -> tuple[Array, Array]:
-    """Return midpoints rounded down, and which are exact.
-
-    Rounded this way, `midpoint < position` is as true as in exact arithmetic.
-    """
-    if left.dtype.kind != "f":
-        return (left >> 1) + (right >> 1) + (left & right & 1), (left ^ right) & 1 == 0
-    total = left + right
-    # Taking away the larger term is exact (Dekker), which shows the way that the sum was rounded.
-    less_left, less_right = total - left, total - right
-    too_high = (less_left > right) | (less_right > left)
-    if total.dtype == np.float64:
-        bits = total.view(np.int64)
-        bits -= ((bits >> 63) | 1) * too_high  # as np.nextafter, but vectorised
+def midpoints(left: Array, right: Array, out: Array) -> None:
+    """Write the midpoints to `out`: the nearest floats, or integers rounded down."""
+    if left.dtype.kind == "f":
+        np.add(left, right, out=out)
+        out *= 0.5
     else:
-        np.nextafter(total, -np.inf, out=total, where=too_high)
-    total *= 0.5
-    return total, (less_left == right) & (less_right == left)
+        np.add(left & right, (left ^ right) >> 1, out=out)
+
+
+def midpoint_error(left: Array, right: Array) -> Array:
+    """Return twice the exact midpoints less twice the rounded ones."""
+    error: Array
+    if left.dtype.kind == "f":
+        total = left + right  # what follows is Knuth's two-sum
+        from_right = total - left
+        error = (left - (total - from_right)) + (right - from_right)
+    else:
+        error = (left ^ right) & 1
+    return error
 
 
 def beyond_all(positions: Array) -> Any:

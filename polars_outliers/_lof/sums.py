@@ -1,47 +1,72 @@
-"""Sums over parts of windows, in constant time each and with no cancellation.
+"""Sums over ranges of rows, in constant time each and with no cancellation.
 
-Running sums over the whole column would let one value of 1e15 drown all that follow. Here rows are
-cut into blocks as long as a window, so that each window holds one block boundary, its pivot. Sums
-run outwards from each pivot, and what a window reads includes no row outside it.
+In a running sum of floats, one value of 1e15 would drown all that follow. So terms are counted in
+whole units. A running sum of integers may wrap around, yet the difference of two is exact; it is
+also several times as fast. Where terms differ too much in size for one unit, what rounding left
+over is counted again in a finer one.
 """
 
 from __future__ import annotations
 
+from collections.abc import Iterator
+from typing import Any
+
 import numpy as np
 
 from polars_outliers._arrays import Array
-from polars_outliers._lof.positions import difference
+
+_SUM_BITS = 62
+_PRECISION = 2.0**-43
 
 
-class PivotSums:
-    """Signed running sums around each pivot, for the rows from `first` on."""
+def in_whole_units(
+    terms: Array, width: int, smallest: Any, largest: Any
+) -> Iterator[tuple[Any, Array]]:
+    """Yield pairs of a unit and int64 counts, whose products add up to `terms`.
 
-    def __init__(self, terms: Array, first: int, width: int, *, from_anchor: bool = False) -> None:
-        """With `from_anchor`, sum distances from the row before the pivot, not the terms."""
-        self.first, self.width = first, width
-        n_pivots = max(len(terms) - width, 0) // width + 1
-        padding = terms[-1:].repeat((n_pivots + 1) * width - len(terms))
-        blocks = np.concatenate([terms, padding]).reshape(-1, width)
-        before, after = blocks[:-1], blocks[1:]
-        if from_anchor:
-            self.anchors = before[:, -1].copy()
-            before = difference(before, self.anchors[:, None])
-            after = difference(after, self.anchors[:, None])
-        # A running sum waits on each addition, so a complex one does both sides in the time of one.
-        both = np.empty((n_pivots, width), np.result_type(before, 1j))
-        both.real, both.imag = before[:, ::-1], after
-        np.add.accumulate(both, axis=1, out=both)
-        table = np.empty((n_pivots, 2 * width), before.dtype)
-        np.negative(both.real[:, ::-1], out=table[:, :width])
-        table[:, width] = 0
-        table[:, width + 1 :] = both.imag[:, :-1]
-        self.table = table.ravel()
+    They serve sums of up to `width` summands, each from `smallest` to `largest` in size. A summand
+    may itself be a sum of up to `width` terms, as a distance is of gaps.
+    """
+    one, tiniest = terms.dtype.type(1), np.finfo(terms.dtype).smallest_subnormal
+    fine_enough = smallest * _PRECISION / width**0.5
+    while True:
+        unit = max(np.ldexp(one, np.frexp(largest * width)[1] - _SUM_BITS), tiniest)
+        counts = terms / unit
+        yield unit, np.rint(counts, out=counts).astype(np.int64)
+        if not unit > fine_enough:
+            return
+        counts *= unit
+        terms = np.subtract(terms, counts, out=counts)
+        left_over = max(-terms.min(), terms.max())
+        if not 2 * left_over > fine_enough:
+            return
+        largest = left_over * width
 
-    def locate(self, starts: Array) -> tuple[Array, Array]:
-        """Return the pivots of windows with these starts, and what turns a row into an index."""
-        pivots = (starts - self.first) // self.width
-        return pivots, pivots * self.width - self.first
 
-    def at(self, indices: Array) -> Array:
-        """Return the running sums; the difference of two is the sum of the rows between."""
-        return self.table.take(indices, mode="clip")
+class RangeSums:
+    """Sums of up to `width` consecutive positive terms. No range may hold an infinite one."""
+
+    def __init__(self, terms: Array, width: int) -> None:
+        smallest, largest = terms.min(), terms.max()
+        if np.isinf(largest):
+            terms = np.where(np.isinf(terms), 0, terms)
+            largest = terms.max()
+        self.tables = []
+        for unit, counts in in_whole_units(terms, width, smallest, largest):
+            running = np.empty(len(counts) + 1, np.int64)
+            running[0] = 0
+            np.add.accumulate(counts, out=running[1:])
+            self.tables.append((unit, running))
+
+    def of(self, first: Array, stop: Array) -> Array:
+        """Return the sum of each range `first:stop`."""
+        return total_of((unit, sums.take(stop) - sums.take(first)) for unit, sums in self.tables)
+
+
+def total_of(parts: Iterator[tuple[Any, Array]]) -> Array:
+    """Undo `in_whole_units`."""
+    unit, counts = next(parts)
+    total: Array = counts * unit
+    for unit, counts in parts:
+        total += counts * unit
+    return total
