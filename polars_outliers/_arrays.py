@@ -14,6 +14,9 @@ Floats: TypeAlias = Array
 Indices: TypeAlias = Array
 Mask: TypeAlias = Array
 
+# Powers of two, each in the narrowest type, in which NumPy multiplies fastest.
+_STEPS = [np.min_scalar_type(1 << bit).type(1 << bit) for bit in range(32)]
+
 
 def ranges(starts: Array, lengths: Array) -> Array:
     """Concatenate `arange(start, start + length)` for each pair."""
@@ -35,11 +38,17 @@ def slices(length: int, most: int) -> list[slice]:
     return [slice(length * i // count, length * (i + 1) // count) for i in range(count)]
 
 
+def advance(indices: Array, moves: Array, bit: int) -> None:
+    """Add `2**bit` to the indices where `moves` is true."""
+    indices += moves.view(np.uint8) * _STEPS[bit] if bit else moves
+
+
 def bisect(low: Array, high: Array, is_before: Callable[[Array], Array]) -> Array:
     """Return the first index of each range `low:high` at which `is_before` fails, else `high`."""
+    low = low.astype(np.intp)
     for bit in reversed(range(int((high - low).max(initial=0)).bit_length())):
         probe = low + ((1 << bit) - 1)
-        low = low + ((probe < high) & is_before(probe)) * (1 << bit)
+        advance(low, (probe < high) & is_before(probe), bit)
     return low
 
 

@@ -11,7 +11,8 @@ import polars as pl
 from polars_outliers._forest.api import outforest
 from polars_outliers._frames import Columns, Frame, expressions
 from polars_outliers._generate import generate_outliers
-from polars_outliers._lof.frame import Duplicates, LofOptions, lof1d, score_expression, score_series
+from polars_outliers._lof.columns import Duplicates, LofOptions, score_expression, score_series
+from polars_outliers._lof.frame import lof1d
 
 
 def _method(function: Callable[..., Any]) -> Callable[..., Any]:
@@ -64,7 +65,7 @@ class ExprNamespace:
     ) -> pl.Expr:
         """Return each value's Local Outlier Factor; see `polars_outliers.lof1d`.
 
-        `by` equals `.over(by)`, but scores all groups in one pass.
+        `by` equals `.over(by)`. With either, and in `agg` and `rolling`, all groups share one pass.
         """
         keys = [] if by is None else expressions("by", by)
         return score_expression(self._expr, keys, LofOptions(k, duplicates))

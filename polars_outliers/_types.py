@@ -41,8 +41,8 @@ def kind_of(dtype: pl.DataType) -> str | None:
 
 
 def is_of_kind(dtype: pl.DataType, kind: str) -> bool:
-    """Tell whether a column of this type can stand in for one of this kind."""
-    return kind_of(dtype) in (DATES if kind == ANY_DATES else (kind,))
+    """Tell whether a type can stand in for this kind. One with no kind goes by its own name."""
+    return (kind_of(dtype) or str(dtype)) in (DATES if kind == ANY_DATES else (kind,))
 
 
 def shows_values(frame: Frame, name: str) -> bool:

@@ -1,67 +1,20 @@
-"""`lof1d` on frames, expressions and Series."""
+"""`lof1d` on frames."""
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Sequence
-from dataclasses import dataclass
-from typing import Literal, get_args, overload
+from typing import overload
 
 import polars as pl
+import polars.selectors as cs
 
-from polars_outliers._arguments import check_choice, check_integer, refusal
-from polars_outliers._arrays import Array
-from polars_outliers._frames import Columns, Frame, expressions, schema_of
-from polars_outliers._lof.groups import lof_scores
-from polars_outliers._lof.keys import group_numbers
-from polars_outliers._lof.values import check_type, place, score_present
-from polars_outliers._storage.records import record
+from polars_outliers._arguments import refusal
+from polars_outliers._frames import Columns, Frame, expressions, listed, schema_of
+from polars_outliers._lof.columns import Duplicates, LofOptions, as_struct, fields_of, score_columns
+from polars_outliers._lof.values import check_type
 
-Duplicates = Literal["widen", "exact"]
 SUFFIX = "_lof"
-
-
-@record("lof_options", "k duplicates")
-@dataclass(frozen=True)
-class LofOptions:
-    """The checked arguments that define a score."""
-
-    k: int | None
-    duplicates: Duplicates
-
-    def __post_init__(self) -> None:
-        if self.k is not None:
-            object.__setattr__(self, "k", check_integer("k", self.k, 1))
-        check_choice("duplicates", self.duplicates, get_args(Duplicates))
-
-    @property
-    def widen(self) -> bool:
-        return self.duplicates == "widen"
-
-
-def score_series(series: pl.Series, groups: Array | None, options: LofOptions) -> pl.Series:
-    """Return the scores of one column, under its name."""
-    check_type(series.name, series.dtype)
-    widen, n_threads = options.widen, pl.thread_pool_size()
-
-    def score(values: pl.Series, groups: Array | None) -> Array:
-        return lof_scores(place(values)[0], groups, options.k, widen=widen, n_threads=n_threads)
-
-    return score_present(series.alias(""), groups, score).alias(series.name)
-
-
-def score_expression(values: pl.Expr, keys: Sequence[pl.Expr], options: LofOptions) -> pl.Expr:
-    """Return an expression with the scores of each column that `values` yields."""
-    if not keys:
-        return values.map_batches(lambda series: score_series(series, None, options), pl.Float64)
-
-    def score(inputs: Sequence[pl.Series]) -> pl.Series:
-        series, key = inputs
-        groups = group_numbers(key.struct.unnest().get_columns()) if len(key) > 1 else None
-        return score_series(series, groups, options)
-
-    # A struct keeps a selector of several keys from expanding into several calls.
-    named = (key.name.prefix(f"{index} ") for index, key in enumerate(keys))
-    return pl.map_batches([values, pl.struct(named)], score, pl.Float64)
 
 
 def score_names(names: Sequence[str], schema: pl.Schema) -> list[str]:
@@ -113,10 +66,11 @@ def lof1d(
     col
         A name, several names, a selector or an expression, of numbers, dates or times.
     k
-        The number of neighbours. By default 20, or half the usable values if that is less. A
-        column or group with `k` usable values or fewer also uses half.
+        The number of neighbours. By default about the square root of the number of usable values
+        in the column or group: at least 20, but at most half of them. A column or group with `k`
+        usable values or fewer also uses half.
     by
-        Keys whose groups are scored apart, as with `over` but in one pass.
+        Keys whose groups are scored apart, as with `over`.
     duplicates
         What to do with a value repeated more than `k` times. Under "exact" its neighbours score
         infinity, as the definition has it. "widen" keeps them finite.
@@ -139,27 +93,45 @@ def lof1d(
     options, schema = LofOptions(k, duplicates), schema_of(frame)
     values = expressions("col", col, schema)
     keys = [] if by is None else expressions("by", by, schema)
+    if keys:
+        # Under `over`, an expression such as `diff` sees one group at a time.
+        values = [each if each.meta.is_column_selection() else each.over(keys) for each in values]
     if isinstance(frame, pl.DataFrame):
-        picked = [frame.get_column(col)] if isinstance(col, str) else _evaluate(frame, values)
-        names = _check_targets({series.name: series.dtype for series in picked}, schema, col)
-        groups = group_numbers(_evaluate(frame, keys))
-        scores = (score_series(series, groups, options) for series in picked)
-        return frame.hstack([each.alias(name) for each, name in zip(scores, names, strict=True)])
-    _check_targets(frame.select(values).collect_schema(), schema, col)
-    return frame.with_columns(
-        score_expression(v, keys, options).name.suffix(SUFFIX) for v in values
-    )
+        columns = _evaluate(frame, col, values)
+        names = _check_targets([(series.name, series.dtype) for series in columns], schema, col)
+        return frame.hstack(score_columns(columns, _evaluate(frame, by, keys), names, options))
+    targets = [item for each in values for item in frame.select(each).collect_schema().items()]
+    names = _check_targets(targets, schema, col)
+
+    def score(rows: pl.Series) -> pl.Series:
+        fields = fields_of([rows])
+        scores = score_columns(fields[: len(names)], fields[len(names) :], names, options)
+        return pl.DataFrame(scores).to_struct()
+
+    dtype = pl.Struct(dict.fromkeys(names, pl.Float64))
+    outputs = as_struct(values + keys).map_batches(score, dtype)
+    return frame.with_columns(outputs.alias(names[0])).unnest(cs.by_name(names[0]))
 
 
-def _evaluate(frame: pl.DataFrame, wanted: Sequence[pl.Expr]) -> list[pl.Series]:
-    """Return the columns that the expressions yield, each as long as the frame."""
+def _evaluate(
+    frame: pl.DataFrame, given: Columns | None, wanted: Sequence[pl.Expr]
+) -> list[pl.Series]:
+    """Return the columns that an argument's expressions yield, each as long as the frame."""
+    if isinstance(given, str):
+        return [frame.get_column(given)]
     columns = [series for expression in wanted for series in frame.select(expression)]
     return [s.new_from_index(0, frame.height) if len(s) == 1 else s for s in columns]
 
 
-def _check_targets(targets: dict[str, pl.DataType], schema: pl.Schema, col: Columns) -> list[str]:
+def _check_targets(
+    targets: list[tuple[str, pl.DataType]], schema: pl.Schema, col: Columns
+) -> list[str]:
+    """Return the names of the score columns, if each target can have one."""
     if not targets:
         raise ValueError(refusal("col", "at least one column of the frame", col))
-    for name, dtype in targets.items():
+    for name, dtype in targets:
         check_type(name, dtype)
-    return score_names(list(targets), schema)
+    counts = Counter(name for name, _ in targets)
+    if repeated := [name for name, count in counts.items() if count > 1]:
+        raise ValueError(f"`col` yields {listed(repeated)} more than once; use `.alias`")
+    return score_names(list(counts), schema)

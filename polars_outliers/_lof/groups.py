@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 from dataclasses import dataclass
 from itertools import pairwise
+from typing import TypeAlias
 
 import numpy as np
 
@@ -17,7 +18,13 @@ from polars_outliers._lof.sorting import sort_rows
 from polars_outliers._storage.records import record
 from polars_outliers._threads import run_all
 
-DEFAULT_K = 20
+# One k for all groups, the k of each group, or None for the default.
+K: TypeAlias = int | Array | None
+
+# Each k takes a pass of its own, so the default is rounded to one of ten steps a decade, from 20.
+_K_STEPS = np.outer(10 ** np.arange(7), [20, 25, 32, 40, 50, 64, 80, 100, 125, 160]).ravel()
+# The number of values whose square root lies between two steps.
+_K_LIMITS = _K_STEPS[:-1] * _K_STEPS[1:]
 
 
 @record("points", "positions float_bits")
@@ -38,10 +45,17 @@ class _Bucket:
     shift: int | None
 
 
-def effective_k(sizes: Array, k: int | None) -> Array:
+def group_sizes(points: Points, groups: Array | None) -> Array:
+    """Return the number of points in each group."""
+    return np.array([len(points.positions)]) if groups is None else np.bincount(groups)
+
+
+def effective_k(sizes: Array, k: K) -> Array:
     """Return the k of groups with these numbers of usable values; 0 where there is no neighbour."""
+    if isinstance(k, np.ndarray):
+        return k
     if k is None:
-        ks: Array = np.minimum(sizes // 2, DEFAULT_K)
+        ks: Array = np.minimum(sizes // 2, _K_STEPS[_K_LIMITS.searchsorted(sizes)])
         return ks
     k = min(k, int(sizes.max(initial=0)))
     return np.where(sizes > k, k, sizes // 2)
@@ -50,12 +64,12 @@ def effective_k(sizes: Array, k: int | None) -> Array:
 class _Layout:
     """Rows sorted by k, group and value. `slots` holds each group's place in that order."""
 
-    def __init__(self, points: Points, groups: Array | None, k: int | None, n_threads: int) -> None:
+    def __init__(self, points: Points, groups: Array | None, k: K, n_threads: int) -> None:
         # Freeing one large block makes glibc keep smaller ones for reuse, instead of handing them
         # back and faulting them in again for each temporary, which can double the time.
         np.empty(30 << 20, np.uint8)
         self.float_bits, self.n_threads = points.float_bits, n_threads
-        sizes = np.array([len(points.positions)]) if groups is None else np.bincount(groups)
+        sizes = group_sizes(points, groups)
         self.ks, self.slots = effective_k(sizes, k), np.arange(len(sizes))
         if groups is not None and (self.ks[1:] < self.ks[:-1]).any():
             by_k, self.ks = sort_rows(self.ks, None, n_threads)
@@ -113,9 +127,7 @@ def _unscored(positions: Array) -> Array:
 
 
 @np.errstate(all="ignore")
-def lof_scores(
-    points: Points, groups: Array | None, k: int | None, *, widen: bool, n_threads: int
-) -> Array:
+def lof_scores(points: Points, groups: Array | None, k: K, *, widen: bool, n_threads: int) -> Array:
     """Return each row's score within its group, or NaN where it has none."""
     if (rows := _usable(points.positions, groups)) is not None:
         scores = _unscored(points.positions)
@@ -140,7 +152,7 @@ class Reference:
 
     @np.errstate(all="ignore")
     def __init__(
-        self, points: Points, groups: Array | None, k: int | None, *, widen: bool, n_threads: int
+        self, points: Points, groups: Array | None, k: K, *, widen: bool, n_threads: int
     ) -> None:
         layout = _Layout(points, groups, k, n_threads)
         self.slots = layout.slots

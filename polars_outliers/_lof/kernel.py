@@ -150,14 +150,13 @@ class Densities:
         lowest = np.arange(first, first + len(points))
         np.maximum(lowest, line.group_starts(rows, around.start), out=lowest)
         finder = WindowFinder(line, around, self.width)
-        start, self.tied[rows] = finder.find(points, lowest, line.k)
+        start, self.tied[rows] = finder.find(points, lowest)
         np.maximum(
             difference(points, finder.positions.take(start)),
             difference(finder.positions[line.k :].take(start), points),
             out=self.k_distance[rows],
         )
-        self.start[rows] = start
-        self.start[rows] += around.start
+        self.start[rows] = np.add(start, around.start, out=start)
 
     def _find_densities(self, rows: slice) -> None:
         near, span = self._neighbours(rows)
@@ -196,22 +195,15 @@ class NoveltyScorer:
         line = self.line
 
         def offset(rows: Array) -> Array:
-            return difference(line.positions.take(rows, mode="clip"), points)
+            return difference(points, line.positions.take(rows, mode="clip"))
 
         def k_distance(rows: Array) -> Array:
             return self.k_distance.take(rows, mode="clip")
 
-        first, stop = line.edges[groups], line.edges[groups + 1]
-        if len(line.edges) == 2 and points.dtype == line.positions.dtype:
-            rank = line.positions.searchsorted(points)
-        else:
-            rank = bisect(first, stop, lambda rows: offset(rows) < 0)
-        # Past its group's last value, a point has that value's window.
-        inside = np.minimum(points, line.positions.take(stop - 1))
-        start, tied = self.finder.find(inside, np.maximum(first, rank - line.k), line.k)
+        start, tied = self.finder.find_in_groups(points, line.edges, groups)
         near = line.neighbours(start, tied, line.k)
-        mutual_first = bisect(near.first, near.stop, lambda rows: -offset(rows) > k_distance(rows))
-        mutual_stop = bisect(mutual_first, near.stop, lambda rows: offset(rows) <= k_distance(rows))
+        mutual_first = bisect(near.first, near.stop, lambda row: offset(row) > k_distance(row))
+        mutual_stop = bisect(mutual_first, near.stop, lambda row: offset(row) >= -k_distance(row))
         reach = self.reach_sums.of(points, None, near, mutual_first, mutual_stop)
         scores = _factor(self.density_sums.of(near) / near.size, near.size / reach)
         if self.widen and len(line.piles):

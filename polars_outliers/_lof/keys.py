@@ -2,9 +2,12 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from datetime import datetime, timedelta
+from decimal import Decimal
+from fractions import Fraction
 from functools import cached_property
 from typing import Any, cast
 
@@ -38,51 +41,116 @@ def group_numbers(keys: Sequence[pl.Series]) -> Array | None:
     return numbers
 
 
-@record("key", "name kind fractional values")
+@record("key", "name kind scale rounded values")
 @dataclass(frozen=True, eq=False)
 class Key:
-    """A key column's value in each group: text, floats, or integers (times in nanoseconds)."""
+    """A key column's value in each group.
+
+    Values are text, floats if `scale` is None, or else integers in units of `10**-scale`; times
+    are in nanoseconds. A type that has no kind is written as text, and its `kind` is the type's
+    own name. `rounded` floats may stand for longer numbers.
+    """
 
     name: str
     kind: str
-    fractional: bool
+    scale: int | None
+    rounded: bool
     values: list[Any]
 
     @classmethod
     def of(cls, name: str, series: pl.Series) -> Key:
         """Describe the column that holds each group's key."""
-        if (kind := kind_of(series.dtype)) is None:
-            raise TypeError(f"`by` needs text, numbers or times, but {name!r} is {series.dtype}")
-        key = cls(name, kind, series.dtype.is_float() or series.dtype.is_decimal(), [])
-        key.values.extend(key.plain(series).to_list())
-        return key
+        if (dtype := series.dtype) == pl.Object:
+            raise TypeError(f"a model cannot store Python objects, which the key {name!r} holds")
+        kind = kind_of(dtype) or str(dtype)
+        return cls(name, kind, _scale_of(dtype), False, _plain(series).to_list())
 
-    @property
+    @cached_property
     def dtype(self) -> pl.DataType:
-        return (
-            pl.String() if self.kind == TEXT else pl.Float64() if self.fractional else pl.Int128()
-        )
+        """The type that holds `values`."""
+        if self.scale is None:
+            return pl.Float64()
+        known = [value for value in self.values if value is not None]
+        if known and isinstance(known[0], str):
+            return pl.String()
+        return pl.UInt128() if max(known, default=0) >= 2**127 else pl.Int128()
 
     def label(self, group: int) -> str:
         """Write a group's key for people."""
         value = self.values[group]
-        if value is None or self.kind in (TEXT, NUMBERS):
+        if value is None or isinstance(value, str | float):
             return "null" if value is None else str(value)
+        if self.kind == NUMBERS:
+            return f"{Decimal(f'{value}e-{self.scale}'):f}"
         time = timedelta(microseconds=value // 1000)
         return str(datetime(1970, 1, 1) + time if self.kind in DATES else time).removesuffix(
             " 00:00:00"
         )
 
-    def plain(self, series: pl.Series) -> pl.Series:
+    def convert(self, series: pl.Series) -> pl.Series:
         """Return a column in the form of `values`; null where it has no equal in that form."""
         if series.null_count() == len(series):
             return pl.Series(dtype=self.dtype).extend_constant(None, len(series))
-        if series.dtype.is_temporal():
-            return nanoseconds(series).cast(self.dtype)
-        plain = series.cast(self.dtype, strict=False)
-        if self.kind == NUMBERS and not self.fractional and series.dtype.is_numeric():
-            return plain.set(plain.cast(series.dtype).ne_missing(series), None)
-        return plain
+        if self.rounded:
+            return series.cast(pl.Float64)
+        if _scale_of(series.dtype) == self.scale:
+            return _plain(series).cast(self.dtype, strict=False)
+        # Polars' casts between floats, integers and decimals would round.
+        numbers = cast(Array, group_numbers([series]))
+        _, firsts, places = np.unique(numbers, return_index=True, return_inverse=True)
+        equals = [self._equal_of(number) for number in series.gather(firsts)]
+        return pl.Series(equals, dtype=self.dtype, strict=False).gather(places)
+
+    def _equal_of(self, number: float | Decimal | None) -> float | None:
+        if number is None or not math.isfinite(number):
+            return None
+        if self.scale is None:
+            return float(number) if _as_written(float(number)) == _as_written(number) else None
+        units = _as_written(number) * 10**self.scale
+        return int(units) if units.denominator == 1 and -(2**127) <= units < 2**128 else None
+
+
+def _scale_of(dtype: pl.DataType) -> int | None:
+    return None if dtype.is_float() else dtype.scale if isinstance(dtype, pl.Decimal) else 0
+
+
+def _as_written(number: float | Decimal) -> Fraction:
+    """Return a number's exact value; for a float with a fraction, that of its shortest decimal."""
+    is_fraction = isinstance(number, float) and not number.is_integer()
+    return Fraction(repr(number) if is_fraction else number)
+
+
+def _plain(series: pl.Series) -> pl.Series:
+    """Return a column as text, floats or integers, with equal values only where it had them."""
+    dtype = series.dtype
+    if dtype.is_temporal():
+        return nanoseconds(series)
+    if kind_of(dtype) == NUMBERS:
+        return series.cast(pl.UInt8) if dtype == pl.Boolean else series.to_physical()
+    if kind_of(dtype) == TEXT:
+        return series.cast(pl.String)
+    return _as_text(series)
+
+
+def _as_text(series: pl.Series) -> pl.Series:
+    """Write the values of one type so that no two read alike."""
+    series, dtype = series.alias(""), series.dtype
+    if isinstance(dtype, pl.BaseExtension):
+        return _as_text(series.ext.storage())
+    if isinstance(dtype, pl.Struct):
+        fields = _side_by_side([_as_text(f).fill_null("null") for f in series.struct.unnest()])
+        joined = fields.select(pl.concat_str(pl.all(), separator=", ")).to_series()
+        return ("{" + joined + "}").set(series.is_null(), None)
+    if isinstance(dtype, pl.List):
+        items = pl.element().map_batches(_as_text, pl.String, is_elementwise=True)
+        return "[" + series.list.eval(items.fill_null("null")).list.join(", ") + "]"
+    if dtype.is_nested():
+        return _as_text(series.arr.to_list() if dtype == pl.Array else series.map.entries())
+    if dtype == pl.Binary:
+        return "0x" + series.bin.encode("hex")
+    if kind_of(dtype) == TEXT:
+        return '"' + series.cast(pl.String).str.replace_all('"', '""', literal=True) + '"'
+    return series.to_physical().cast(pl.String).replace("-0.0", "0.0")
 
 
 @record("group_index", "keys")
@@ -95,14 +163,16 @@ class GroupIndex:
     @cached_property
     def _table(self) -> pl.DataFrame:
         keys = [pl.Series(key.values, dtype=key.dtype) for key in self.keys]
-        return _side_by_side(keys).with_row_index("group")
+        table = _side_by_side(keys)
+        # Groups whose keys were rounded to one float can no longer be told apart.
+        return table.with_row_index("group").filter(table.is_unique())
 
     def find(self, frame: pl.DataFrame) -> Array | None:
         """Return the number of each row's group, or -1 for a group that the model has not seen."""
         if not self.keys:
             return None
         given = [series_of(frame, key.name) for key in self.keys]
-        plain = _side_by_side([key.plain(s) for key, s in zip(self.keys, given, strict=True)])
+        plain = _side_by_side([key.convert(s) for key, s in zip(self.keys, given, strict=True)])
         found = plain.join(
             self._table, plain.columns, "left", nulls_equal=True, maintain_order="left"
         )

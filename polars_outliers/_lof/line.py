@@ -6,11 +6,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from polars_outliers._arrays import Array, bisect, edges_of
+from polars_outliers._arrays import Array, advance, bisect, edges_of
 from polars_outliers._lof.positions import beyond_all, difference, midpoint_error, midpoints
-
-# Powers of two, each in the narrowest type, in which NumPy multiplies fastest.
-_STEPS = [np.min_scalar_type(1 << bit).type(1 << bit) for bit in range(32)]
 
 
 @dataclass(frozen=True)
@@ -79,7 +76,8 @@ class Line:
     def edges_within(self, span: slice) -> Array:
         """Return where groups start after the span's first row, counted from that row."""
         low, high = self.edges.searchsorted([span.start + 1, span.stop])
-        return self.edges[low:high] - span.start
+        inner: Array = self.edges[low:high] - span.start
+        return inner
 
     def group_starts(self, rows: slice, origin: int) -> Array:
         """Return the row at which each row's group starts, counted from `origin`."""
@@ -152,32 +150,43 @@ class WindowFinder:
             last_rows = (edges[:, None] - np.arange(1, width + 1)).ravel()
             self.midpoints[np.maximum(last_rows, 0, out=last_rows)] = self.barrier
 
-    def find(self, points: Array, lowest: Array, max_moves: int) -> tuple[Array, Array]:
+    def find(self, points: Array, lowest: Array) -> tuple[Array, Array]:
         """Return each window's start, and whether the row after it ties with its first.
 
-        The answer must lie from `lowest` to `lowest + max_moves`. It overwrites `lowest`.
+        The answer must lie in `lowest:lowest + width`. It overwrites `lowest`.
         """
         start = lowest
-        for bit in reversed(range(max_moves.bit_length())):
-            moves = self.midpoints[(1 << bit) - 1 :].take(start) < points
-            start += moves.view(np.uint8) * _STEPS[bit] if bit else moves
-        tied = self.midpoints.take(start) == points
-        if tied.any():
-            self._settle_ties(points, start, tied)
-        return start, tied
+        for bit in reversed(range((self.width - 1).bit_length())):
+            advance(start, self.midpoints[(1 << bit) - 1 :].take(start) < points, bit)
+        return self._settle_ties(points, start)
+
+    def find_in_groups(self, points: Array, edges: Array, groups: Array) -> tuple[Array, Array]:
+        """Do as `find`, for sorted points that may lie anywhere in their groups."""
+        # Past its group's last value, a point has that value's window.
+        if len(edges) == 2 and points.dtype == self.positions.dtype:
+            points = np.minimum(points, self.positions[-1:])
+            low, high = self.midpoints.searchsorted(points[[0, -1]])
+            return self._settle_ties(points, self.midpoints[low:high].searchsorted(points) + low)
+        first, stop = edges.take(groups), edges[1:].take(groups)
+        points = np.minimum(points, self.positions.take(stop - 1))
+        start = bisect(first, stop, lambda rows: self.midpoints.take(rows, mode="clip") < points)
+        return self._settle_ties(points, start)
 
     def _rounding(self, starts: Array) -> Array:
         left = self.positions.take(starts, mode="clip")
         return midpoint_error(left, self.positions.take(starts + self.width, mode="clip"))
 
-    def _settle_ties(self, points: Array, start: Array, tied: Array) -> None:
-        """Correct the search where a point equals a midpoint only because that was rounded."""
+    def _settle_ties(self, points: Array, start: Array) -> tuple[Array, Array]:
+        """Find the ties, and go on where a point equals a midpoint only as that was rounded."""
+        tied = self.midpoints.take(start) == points
+        if not tied.any():
+            return start, tied
         tied &= points != self.barrier
         rows = np.flatnonzero(tied)
         error = self._rounding(start[rows])
         tied[rows] = error == 0
         if not len(rows := rows[error < 0]):
-            return
+            return start, tied
 
         def side(starts: Array) -> Array:
             offset = self.midpoints.take(starts, mode="clip") - points[rows]
@@ -185,3 +194,4 @@ class WindowFinder:
 
         start[rows] = bisect(start[rows], start[rows] + self.width, lambda s: side(s) < 0)
         tied[rows] = side(start[rows]) == 0
+        return start, tied

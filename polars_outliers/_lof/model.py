@@ -21,8 +21,9 @@ from polars_outliers._frames import (
     selected_names,
     series_of,
 )
-from polars_outliers._lof.frame import Duplicates, LofOptions, score_names
-from polars_outliers._lof.groups import Points, Reference, lof_scores
+from polars_outliers._lof.columns import Duplicates, LofOptions
+from polars_outliers._lof.frame import score_names
+from polars_outliers._lof.groups import Points, Reference, effective_k, group_sizes, lof_scores
 from polars_outliers._lof.keys import GroupIndex, Key, group_numbers
 from polars_outliers._lof.profile import panels
 from polars_outliers._lof.values import Axis, check_type, place, score_present
@@ -34,14 +35,15 @@ if TYPE_CHECKING:
     import altair as alt
 
 
-@record("lof1d_model", "col kind options axis points groups index")
+@record("lof1d_model", "col kind ks widen axis points groups index")
 @dataclass(frozen=True, eq=False, repr=False)
 class Lof1dModel:
     """The reference values of one column, from `fit_lof1d`. It holds all of them."""
 
     col: str
     _kind: str
-    _options: LofOptions
+    _ks: Array  # of shape (n_groups,)
+    _widen: bool
     _axis: Axis
     _points: Points
     _groups: Array | None
@@ -54,9 +56,9 @@ class Lof1dModel:
 
     @cached_property
     def _reference(self) -> Reference:
-        widen, n_threads = self._options.widen, pl.thread_pool_size()
+        n_threads = pl.thread_pool_size()
         return Reference(
-            self._points, self._groups, self._options.k, widen=widen, n_threads=n_threads
+            self._points, self._groups, self._ks, widen=self._widen, n_threads=n_threads
         )
 
     @overload
@@ -102,10 +104,8 @@ class Lof1dModel:
         """
         from polars_outliers._lof.chart import lof_chart
 
-        points, groups, k = self._points, self._groups, self._options.k
-        scores = lof_scores(
-            points, groups, k, widen=self._options.widen, n_threads=pl.thread_pool_size()
-        )
+        points, groups, k = self._points, self._groups, self._ks
+        scores = lof_scores(points, groups, k, widen=self._widen, n_threads=pl.thread_pool_size())
         drawn = panels(points, groups, scores, self._reference, self._axis, self._index)
         return lof_chart(drawn, self.col, self._kind)
 
@@ -159,4 +159,5 @@ def fit_lof1d(
         )
     points, axis = place(series_of(data, name))
     points = Points(points.positions.copy(), points.float_bits)
-    return Lof1dModel(name, kind_of(schema[name]) or NUMBERS, options, axis, points, groups, index)
+    kind, ks = kind_of(schema[name]) or NUMBERS, effective_k(group_sizes(points, groups), options.k)
+    return Lof1dModel(name, kind, ks, options.widen, axis, points, groups, index)

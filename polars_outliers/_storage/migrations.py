@@ -6,6 +6,8 @@ import re
 from collections.abc import Callable
 from typing import Any
 
+import numpy as np
+
 from polars_outliers._storage.records import Record
 
 
@@ -41,7 +43,23 @@ def _from_version_1(name: str, old: dict[str, Any]) -> Record:
     fields = {_VERSION_1_KEYS.get(key, key.lstrip("_")): value for key, value in old.items()}
     if tag == "scorer" and fields["robust"]:
         tag = "robust_scorer"
+    if tag == "key":
+        # Decimals were stored as floats.
+        fields |= {"scale": None if old["fractional"] else 0, "rounded": old["fractional"]}
+    if tag == "lof1d_model":
+        options = fields["options"].fields
+        fields |= {"ks": _version_1_ks(fields), "widen": options["duplicates"] == "widen"}
     if tag == "out_forest_model":
         fields["ordering"] = None
         return Record("outforest_model", {"detector": Record("detector", fields)})
     return Record(tag, fields)
+
+
+def _version_1_ks(model: dict[str, Any]) -> Any:
+    """Return the k that each group of a LOF model had. The default was at most 20."""
+    k, groups = model["options"].fields["k"], model["groups"]
+    n_values = len(model["points"].fields["positions"])
+    sizes = np.array([n_values]) if groups is None else np.bincount(groups)
+    if k is None:
+        return np.minimum(sizes // 2, 20)
+    return np.where(sizes > k, min(k, n_values), sizes // 2)

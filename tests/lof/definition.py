@@ -7,6 +7,7 @@ from fractions import Fraction
 
 def usable_k(n, k):
     if k is None:
+        assert n <= 400, "the default grows from here on"
         return min(20, n // 2)
     return k if n > k else n // 2
 

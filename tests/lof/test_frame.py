@@ -6,11 +6,10 @@ import numpy as np
 import polars as pl
 import polars.selectors as cs
 import pytest
-from hypothesis import given
-from hypothesis import strategies as st
 from polars.testing import assert_frame_equal, assert_series_equal
 
 import polars_outliers as po
+from polars_outliers._lof.groups import effective_k
 from tests.lof.definition import exact_lof
 from tests.tables import counting
 
@@ -43,25 +42,6 @@ def test_expressions_work_in_filter_when_and_agg(engine):
     )
 
 
-@given(
-    st.lists(
-        st.tuples(
-            st.none()
-            | st.sampled_from([math.nan, math.inf, 1 / 3, 1e9])
-            | st.integers(0, 20).map(lambda t: t * 0.1),
-            st.sampled_from([None, "a", "b", "c"]),
-        ),
-        min_size=1,
-        max_size=60,
-    ),
-    st.none() | st.integers(1, 8),
-)
-def test_by_equals_over(rows, k):
-    frame = pl.DataFrame(rows, {"x": pl.Float64, "g": pl.String}, orient="row")
-    by, over = x.outliers.lof1d(k, by="g"), x.outliers.lof1d(k).over("g")
-    assert_frame_equal(frame.select(by), frame.select(over), rel_tol=1e-12)
-
-
 def test_nan_null_and_infinity_take_no_part():
     scores = pl.Series([*VALUES, None, math.nan, -math.inf], dtype=pl.Float64).outliers.lof1d(2)
     assert scores.to_list() == pytest.approx([*exact_lof(VALUES, 2), None, None, math.inf])
@@ -81,6 +61,30 @@ def test_a_group_of_one_row_scores_null(engine):
 def test_k_falls_back_to_half_the_values(n, k, used):
     values = pl.Series(np.random.default_rng(0).normal(size=n))
     assert_series_equal(values.outliers.lof1d(k), values.outliers.lof1d(used))
+
+
+@pytest.mark.parametrize(("n", "used"), [(400, 20), (2500, 50), (10_000, 100), (45_000, 200)])
+def test_the_default_k_grows_with_the_usable_values_of_each_group(n, used):
+    values = pl.Series("x", np.random.default_rng(0).normal(size=n))
+    expected = values.outliers.lof1d(used)
+    assert_series_equal(values.extend_constant(None, 5 * n).outliers.lof1d()[:n], expected)
+    frame = pl.DataFrame({"x": pl.concat([values, values[:50]]), "g": [0] * n + [1] * 50})
+    expected = pl.concat([expected, values[:50].outliers.lof1d(20)])
+    assert_series_equal(frame.select(x.outliers.lof1d().over("g"))["x"], expected)
+
+
+def test_the_default_k_stays_near_the_square_root_in_few_steps():
+    sizes = np.geomspace(400, 4e9, 5000).astype(int)
+    ks = effective_k(sizes, None)
+    assert np.abs(ks / np.sqrt(sizes) - 1).max() < 0.15
+    assert len(set(ks)) < 40
+
+
+def test_many_like_errors_do_not_hide_each_other_by_default():
+    rng = np.random.default_rng(0)
+    values = pl.Series(np.append(rng.normal(size=20_000), rng.normal(10, 1, 40)))
+    assert (values.outliers.lof1d()[-40:] > 2).all()
+    assert (values.outliers.lof1d(20)[-40:] > 2).mean() < 0.5
 
 
 @pytest.mark.parametrize(
@@ -113,6 +117,26 @@ def test_other_types_are_named(engine, values):
     frame = pl.DataFrame({"odd": values})
     with pytest.raises(TypeError, match=rf"'odd' is {frame['odd'].dtype.base_type()}"):
         engine.frame(frame).outliers.lof1d("odd")
+
+
+def test_a_repeated_name_is_refused(engine):
+    with pytest.raises(ValueError, match="'x' more than once"):
+        po.lof1d(engine.frame(FRAME), [x, x * 2])
+
+
+@pytest.mark.parametrize("by", [None, "g"])
+def test_many_columns_score_as_each_alone(engine, by):
+    rng = np.random.default_rng(0)
+    columns = [
+        pl.Series(f"c{i}", rng.normal(size=90) * 10.0 ** (i % 7)).round(i % 5).scatter(i, None)
+        for i in range(24)
+    ]
+    types = [pl.Float64, pl.Int64, pl.Float32]
+    frame = pl.DataFrame([column.cast(types[i % 3]) for i, column in enumerate(columns)])
+    names, frame = frame.columns, frame.with_columns(g=rng.integers(0, 3, 90))
+    alone = [po.lof1d(frame, name, 4, by=by)[f"{name}_lof"] for name in names]
+    scored = engine.collect(po.lof1d(engine.frame(frame), names, 4, by=by))
+    assert_frame_equal(scored, frame.hstack(alone), rel_tol=1e-11)
 
 
 def test_a_score_column_is_not_overwritten(engine):

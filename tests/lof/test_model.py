@@ -1,6 +1,7 @@
 import math
 from datetime import date, datetime
 from decimal import Decimal
+from pathlib import Path
 
 import numpy as np
 import polars as pl
@@ -50,6 +51,21 @@ def test_groups_score_against_their_own_reference(engine):
     expected = [Definition(groups[g], 2).novelty([7])[0] for g in ("a", None, "c")]
     scores = engine.collect(model.predict(engine.frame(new)))["x_lof"]
     assert scores.to_list() == pytest.approx([*expected, None, None, None, math.inf])
+
+
+def test_the_default_k_comes_from_the_reference():
+    reference, new = np.random.default_rng(0).normal(size=2500), [0.1, 3.0, 9.0]
+    assert_allclose(novelty(reference, new), novelty(reference, new, 50))
+
+
+@pytest.mark.parametrize("zone", [None, "Asia/Tokyo"])
+def test_a_version_1_model_keeps_its_k_and_its_keys(zone):
+    """It was fitted with the default k, on groups of 30 and 1,000, by a Decimal and a time."""
+    stored = Path(__file__).parents[1] / "stored"
+    expected = pl.read_parquet(stored / "v1-lof-default.parquet")
+    new = expected.drop("x_lof").cast({"at": pl.Datetime("us", zone)})
+    scored = po.load(stored / "v1-lof-default.model").predict(new)
+    assert scored["x_lof"].to_list() == pytest.approx(expected["x_lof"].to_list(), rel=1e-9)
 
 
 def test_keys_match_by_value_across_types():
