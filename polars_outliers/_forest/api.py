@@ -11,7 +11,6 @@ from polars_outliers._forest.frames.context import Ordering
 from polars_outliers._forest.frames.fitting import FitJob
 from polars_outliers._forest.frames.lazy import defer
 from polars_outliers._forest.frames.roles import Request
-from polars_outliers._forest.frames.sampling import draw_sample
 from polars_outliers._forest.model import OutForestModel, OutForestResult
 from polars_outliers._forest.parameters import (
     MAX_TRAIN_ROWS,
@@ -32,6 +31,7 @@ def outforest(
     frame: FrameT,
     columns: Columns | None = None,
     *,
+    skip: Columns | None = None,
     predictors: Columns | None = None,
     order_by: str | pl.Expr | None = None,
     by: Columns | None = None,
@@ -62,8 +62,10 @@ def outforest(
     frame
         A DataFrame or LazyFrame of at least 10 rows.
     columns
-        Names or selectors of the columns to check. By default all numeric ones, except constant
-        and two-valued columns and integer keys.
+        Names or selectors of the columns to check. By default all numeric ones, except
+        identifiers, dates and their parts, flags and constants.
+    skip
+        Names or selectors of columns to leave unchecked, even among `columns`. They still predict.
     predictors
         Names or selectors of the columns to predict from. By default all that can.
     order_by
@@ -122,7 +124,7 @@ def outforest(
     """
     schema = schema_of(frame)
     job = FitJob(
-        Request.of(schema, columns, predictors),
+        Request.of(schema, columns, predictors, skip),
         Ordering.of(schema, order_by, by),
         FitParameters(
             method, impute, n_folds, n_trees, min_node_size, max_train_rows, xgb_params, seed
@@ -144,6 +146,7 @@ def fit_outforest(
     frame: Frame,
     columns: Columns | None = None,
     *,
+    skip: Columns | None = None,
     predictors: Columns | None = None,
     order_by: str | pl.Expr | None = None,
     by: Columns | None = None,
@@ -162,12 +165,12 @@ def fit_outforest(
     """Fit forests on reference data, to check new data with.
 
     The options are those of `outforest`. `threshold` decides which reference cells may serve as
-    replacements, and is the default of `predict`. A LazyFrame is streamed twice, to count its rows
-    and to draw `max_train_rows` from all of them, so it may be larger than memory.
+    replacements, and is the default of `predict`. A LazyFrame is streamed twice, to survey its
+    columns and to draw `max_train_rows` from all rows, so it may be larger than memory.
     """
     schema = schema_of(frame)
     job = FitJob(
-        Request.of(schema, columns, predictors),
+        Request.of(schema, columns, predictors, skip),
         Ordering.of(schema, order_by, by),
         FitParameters(
             method, impute, n_folds, n_trees, min_node_size, max_train_rows, xgb_params, seed
@@ -176,4 +179,4 @@ def fit_outforest(
         thread_count(n_threads),
         progress,
     )
-    return OutForestModel(job.run(*draw_sample(frame, job.fit))[0])
+    return OutForestModel(job.run(*job.sampler.draw(frame))[0])

@@ -7,14 +7,14 @@ from dataclasses import dataclass
 import numpy as np
 import polars as pl
 
-from polars_outliers._arrays import Indices
 from polars_outliers._forest.fit.pipeline import Features, fit_cells
 from polars_outliers._forest.frames.context import Ordering
 from polars_outliers._forest.frames.detector import Detector
 from polars_outliers._forest.frames.encoding import Encoding
 from polars_outliers._forest.frames.findings import Findings
+from polars_outliers._forest.frames.profile import Profiles
 from polars_outliers._forest.frames.roles import Request, assign_roles
-from polars_outliers._forest.frames.sampling import gather, sample_rows
+from polars_outliers._forest.frames.sampling import Sampler
 from polars_outliers._forest.parameters import FitParameters, FlagParameters
 from polars_outliers._forest.regression.trees import check_parameters
 from polars_outliers._forest.repair.donors import Donors
@@ -36,15 +36,18 @@ class FitJob:
         check_progress(self.progress)
         check_parameters(self.fit.xgb_params or {})
 
+    @property
+    def sampler(self) -> Sampler:
+        return Sampler(self.request.columns, self.fit)
+
     def run(
-        self, frame: pl.DataFrame, source_rows: Indices | None = None
+        self, frame: pl.DataFrame, profiles: Profiles | None = None
     ) -> tuple[Detector, Findings]:
-        """Fit and score a frame. With `source_rows`, it is already the sample of a larger one."""
-        sample = sample_rows(frame.height, self.fit)
-        sampled = frame if len(sample) == frame.height else gather(frame, sample)
-        roles = assign_roles(
-            sampled, sample if source_rows is None else source_rows, self.request, frame
-        )
+        """Fit and score a frame. With `profiles`, it is the sample of a larger one."""
+        profiles = Profiles.of(frame) if profiles is None else profiles
+        sample = self.sampler.rows(frame, profiles)
+        sampled = frame if len(sample) == frame.height else frame[sample]
+        roles = assign_roles(sampled, profiles, self.request)
         encoding = Encoding.of(sampled, roles)
         features = Features(
             *encoding.encode(frame),

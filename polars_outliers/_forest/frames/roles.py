@@ -2,25 +2,31 @@
 
 from __future__ import annotations
 
-import re
 from dataclasses import dataclass
 
 import numpy as np
 import polars as pl
 
 from polars_outliers._arguments import refusal, warn
-from polars_outliers._arrays import Floats, Indices
+from polars_outliers._forest.frames.meanings import Meaning, meaning_of
+from polars_outliers._forest.frames.names import Name
+from polars_outliers._forest.frames.profile import Profile, Profiles
 from polars_outliers._forest.parameters import MIN_ROWS
-from polars_outliers._frames import Columns, selected_names, series_of
+from polars_outliers._frames import Columns, listed, selected_names, series_of
 from polars_outliers._types import TEXT, kind_of, to_floats
 
-MAX_COLUMNS = 2_000
+MAX_COLUMNS = 25_000
 
-_KEY_NAME = re.compile(
-    r"(?i:(^|[\W_])(id|key|code|zip|zipcode|postcode))\s*$|[a-z0-9](Id|ID|Key|Code)$|^(?i:id)[\W_]"
-)
 _NEARLY_UNIQUE = 0.9
-_NUMBER_AS_TYPED = r"^[(]?[-+\u2212]?\p{Sc}?\s?[-+]?[.,]?\d[\d.,'\s]*([eE][-+]?\d+)?[%\p{Sc})]?$"
+_MAX_STRAY_SHARE = 0.01
+_FLAGS = ({0, 1}, {1, 2}, {-1, 1})
+_NUMBER = r"[-+\u2212]?\p{Sc}?\s?[-+]?[.,]?\d[\d.,'\s]*([eE][-+]?\d+)?"
+_NUMBER_AS_TYPED = rf"^[(]?{_NUMBER}[%\p{{Sc}})]?$"
+_UNIT = r"[\p{L}°\"][\p{L}°/·^%.]{0,11}[23²³]?(\s\p{L}{1,6})?"
+_CURRENCY = r"[A-Z]{3}\s|USD|EUR|GBP|JPY|CHF|CAD|AUD|INR|CNY|[A-Z]{1,2}\$|(Rs|kr|Fr)\.?"
+_NUMBER_WITH_UNIT = rf"^({_NUMBER}{_UNIT}|({_CURRENCY})\s?{_NUMBER})$"
+_LABEL = r"(?i)\d(st|nd|rd|th)\b|\d\s?[ap]\.?m\.?$|^0\d|^\d+[a-f]$|^\d+\s?(or|and)\s"
+_MIN_AMOUNTS = 8  # fewer, such as "4 cyl" and "6 cyl", serve well as levels
 _MISSING_AS_TYPED = (
     r"(?i)^(|#?n/?a|n\.a\.|nan|null|none|nil|missing|unknown|\\n|[-\u2013\u2014.?]+|#\S+[!?])$"
 )
@@ -33,21 +39,27 @@ class Request:
     candidates: list[str]
     predictors: list[str]
     named: bool
+    skip: frozenset[str]
 
     @classmethod
-    def of(cls, schema: pl.Schema, columns: Columns | None, predictors: Columns | None) -> Request:
-        """Check `columns` and `predictors` against the schema."""
+    def of(
+        cls,
+        schema: pl.Schema,
+        columns: Columns | None,
+        predictors: Columns | None,
+        skip: Columns | None = None,
+    ) -> Request:
+        """Check `columns`, `predictors` and `skip` against the schema."""
+        skipped = frozenset(() if skip is None else selected_names("skip", skip, schema))
         if columns is None:
-            candidates = [
-                n for n, t in schema.items() if t.is_numeric() and not _has_key_name(n, t)
-            ]
-        else:
-            chosen = set(selected_names("columns", columns, schema))
-            candidates = [name for name in schema if name in chosen]
-            if not candidates:
-                raise ValueError(
-                    "nothing to check: " + refusal("columns", "at least one column", columns)
-                )
+            chosen = {n for n, t in schema.items() if t.is_numeric() and not _has_key_name(n, t)}
+        elif not (chosen := set(selected_names("columns", columns, schema))):
+            raise ValueError(
+                "nothing to check: " + refusal("columns", "at least one column", columns)
+            )
+        if chosen and chosen <= skipped:
+            raise ValueError(f"nothing to check: `skip` leaves out {listed(sorted(chosen))}")
+        candidates = [name for name in schema if name in chosen and name not in skipped]
         for name in candidates:
             if not schema[name].is_numeric():
                 raise TypeError(f"`columns` must be numeric, but {name!r} is {schema[name]}")
@@ -55,12 +67,20 @@ class Request:
             schema if predictors is None else selected_names("predictors", predictors, schema)
         )
         usable = [name for name, dtype in schema.items() if name in allowed and kind_of(dtype)]
-        if (count := len({*candidates, *usable})) > MAX_COLUMNS:
+        request = cls(candidates, usable, columns is not None, skipped)
+        if not (count := len(request.columns)):
+            raise ValueError("nothing to check: no column is a numeric measurement")
+        if count > MAX_COLUMNS:
             raise ValueError(
                 f"at most {MAX_COLUMNS:,} columns can take part, got {count:,}; "
                 "choose some with `columns` and `predictors`"
             )
-        return cls(candidates, usable, columns is not None)
+        return request
+
+    @property
+    def columns(self) -> list[str]:
+        """The names of all columns that may take part."""
+        return list(dict.fromkeys([*self.candidates, *self.predictors]))
 
 
 @dataclass(frozen=True)
@@ -68,49 +88,42 @@ class Roles:
     """The part that each column plays.
 
     `drifting` columns, times and keys, move on with each batch; past their known range they say
-    nothing about a row.
+    nothing about a row. `meanings` has the unchecked numbers that measure nothing.
     """
 
     checked: list[str]
     predictors: list[str]
-    drifting: list[str]
+    drifting: set[str]
     skipped: dict[str, str]
+    meanings: dict[str, Meaning]
 
 
-def assign_roles(
-    sample: pl.DataFrame, rows: Indices, request: Request, whole: pl.DataFrame
-) -> Roles:
-    """Decide from a sample, which holds these rows of the data. Warnings quote from `whole`."""
-    roles = Roles([], [], [], {})
+def assign_roles(sample: pl.DataFrame, profiles: Profiles, request: Request) -> Roles:
+    """Decide what is checked from the whole columns, and what can be learnt from the sample."""
+    roles = Roles([], [], set(), {}, {})
     candidates, predictors = set(request.candidates), set(request.predictors)
     for name, dtype in sample.schema.items():
-        series, reason, predicts, is_key = series_of(sample, name), None, False, False
-        if kind_of(dtype) == TEXT:
-            count = series.drop_nulls().n_unique()
-            predicts = 1 < count <= _NEARLY_UNIQUE * series.count()
+        predicts = bool(kind_of(dtype)) and _can_predict(series_of(sample, name))
+        reason: str | None = f"of type {dtype.base_type()}"
+        if dtype.is_numeric():
+            reason, meaning = _judge(name, dtype, profiles[name])
+            if request.named:
+                reason = None if name in candidates else "not in `columns`"
+            if reason and meaning:
+                roles.meanings[name] = meaning
+        elif kind_of(dtype) == TEXT:
             reason = "text" if predicts else "text that is constant or nearly unique"
-            in_play = name in predictors or not request.named
-            if dtype == pl.String and in_play and _is_mostly_numbers(series):
-                _warn_of_text(name, series_of(whole, name))
+            in_play = name not in request.skip and (name in predictors or not request.named)
+            if dtype == pl.String and in_play and _warn_of_numbers(name, profiles[name]):
                 reason = "numbers stored as text"
-        elif kind_of(dtype):
-            values = to_floats(series)
-            finite = values[np.isfinite(values)]
-            count = len(np.unique(finite))
-            is_key = _has_key_name(name, dtype) or (
-                dtype.is_integer() and _counts_rows(values, rows, count)
-            )
-            predicts, reason = count > 1, _reason_to_skip(len(finite), count, is_key)
-        if not dtype.is_numeric():
-            reason = reason if kind_of(dtype) == TEXT else f"of type {dtype.base_type()}"
-        elif request.named:
-            reason = None if name in candidates else "not in `columns`"
+        if name in request.skip:
+            reason = "in `skip`"
         if reason is None:
             roles.checked.append(name)
         else:
             roles.skipped[name] = reason
-            if is_key or dtype.is_temporal():
-                roles.drifting.append(name)
+        if name in roles.meanings or dtype.is_temporal():
+            roles.drifting.add(name)
         if predicts and name in predictors:
             roles.predictors.append(name)
     if not roles.checked:
@@ -119,42 +132,66 @@ def assign_roles(
     return roles
 
 
-def _reason_to_skip(n_values: int, n_distinct: int, is_key: bool) -> str | None:
-    if is_key:
-        return "integer key"
-    if n_distinct <= 2:
-        return ("no finite values", "constant", "two-valued")[n_distinct]
-    return f"fewer than {MIN_ROWS} values" if n_values < MIN_ROWS else None
+def measurements(frame: pl.DataFrame) -> list[str]:
+    """Return the names of the columns that are checked by default."""
+    numeric = {name: dtype for name, dtype in frame.schema.items() if dtype.is_numeric()}
+    profiles = Profiles.of(pl.DataFrame({name: series_of(frame, name) for name in numeric}))
+    return [name for name, dtype in numeric.items() if not _judge(name, dtype, profiles[name])[0]]
 
 
 def _has_key_name(name: str, dtype: pl.DataType) -> bool:
-    return dtype.is_integer() and _KEY_NAME.search(name) is not None
+    return dtype.is_integer() and Name.of(name).is_key
 
 
-def _counts_rows(values: Floats, rows: Indices, n_distinct: int) -> bool:
-    """Tell a row counter, even one that was filtered or shuffled, from a measurement."""
-    if n_distinct < len(values):
+def _judge(name: str, dtype: pl.DataType, profile: Profile) -> tuple[str | None, Meaning | None]:
+    """Return why a numeric column is not checked by default, if so; and what it stands for."""
+    meaning = meaning_of(name, dtype, profile) if profile.n_values else None
+    if meaning or _has_key_name(name, dtype):
+        return (meaning or Meaning("key")).reason, meaning
+    if len(profile.values) <= 2 and not _has_strays(profile):
+        return ("no finite values", "constant", "two-valued")[len(profile.values)], None
+    return f"fewer than {MIN_ROWS} values" if profile.n_values < MIN_ROWS else None, None
+
+
+def _has_strays(profile: Profile) -> bool:
+    """Tell a constant with a few wrong cells from a column that has two values by design."""
+    if len(profile.values) != 2 or set(profile.values.tolist()) in _FLAGS:
         return False
-    steps = np.diff(values) / np.diff(rows)
-    width = np.ptp(values) + 1
-    if (steps == steps[0]).all() or width == len(values):
-        return True
-    too_many_for_chance = len(values) ** 2 > 20 * width
-    return bool(width < 10 * (rows[-1] + 1) and (too_many_for_chance or (steps > 0).all()))
+    return bool(profile.counts.min() <= max(1, _MAX_STRAY_SHARE * profile.n_values))
 
 
-def _is_mostly_numbers(text: pl.Series) -> bool:
-    """Spot a column that a reader left as text for a few cells, or for its decimal commas."""
-    typed = text.drop_nulls().str.strip_chars()
-    n_numbers = int(typed.str.contains(_NUMBER_AS_TYPED).sum())
-    return n_numbers > 0 and 2 * n_numbers > (~typed.str.contains(_MISSING_AS_TYPED)).sum()
+def _can_predict(sample: pl.Series) -> bool:
+    if kind_of(sample.dtype) == TEXT:
+        return 1 < sample.drop_nulls().n_unique() <= _NEARLY_UNIQUE * sample.count()
+    values = to_floats(sample)
+    finite = values[np.isfinite(values)]
+    return bool((finite != finite[:1]).any())
 
 
-def _warn_of_text(name: str, text: pl.Series) -> None:
-    unparsed = text.filter(text.cast(pl.Float64, strict=False).is_null()).drop_nulls()
-    example = f", such as {unparsed[0]!r}, which does not parse" if len(unparsed) else ""
+def _warn_of_numbers(name: str, profile: Profile) -> bool:
+    """Spot and name a column that a reader left as text for a few cells, its commas or units."""
+    typed = pl.Series(profile.values.tolist(), dtype=pl.String).str.strip_chars()
+
+    def matches(pattern: str) -> pl.Series:
+        return typed.str.contains(pattern)
+
+    def is_most(marked: pl.Series) -> bool:
+        return 2 * profile.share(marked.to_numpy()) > profile.share(~is_missing)
+
+    if not matches(r"\d").any():
+        return False
+    is_missing, is_number = matches(_MISSING_AS_TYPED).to_numpy(), matches(_NUMBER_AS_TYPED)
+    remedy = "Read it with `null_values=` or `decimal_comma=True`, or cast it"
+    if not is_most(is_number):
+        has_unit = matches(_NUMBER_WITH_UNIT) & ~matches(_LABEL)
+        units = typed.filter(has_unit).str.replace(_NUMBER, "").n_unique()
+        if has_unit.sum() < max(_MIN_AMOUNTS, 2 * units) or not is_most(has_unit | is_number):
+            return False
+        remedy = "Take the units off, as with `.str.extract`, and cast it"
+    example = f", such as {profile.unparsed!r}, which does not parse"
     warn(
-        f"{name!r} is not checked: it is mostly numbers, but holds text{example}. Read it with "
-        "`null_values=` or `decimal_comma=True`, or cast it. If these are labels, cast it to "
+        f"{name!r} is not checked: it is mostly numbers, but holds text"
+        f"{'' if profile.unparsed is None else example}. {remedy}. If these are labels, cast it to "
         "pl.Categorical."
     )
+    return True

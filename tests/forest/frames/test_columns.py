@@ -129,5 +129,5 @@ def test_nothing_to_check_and_too_few_rows_are_told_apart():
 
 
 def test_too_many_columns_are_refused_before_any_work():
-    with pytest.raises(ValueError, match="at most 2,000 columns"):
-        pl.LazyFrame(schema={f"c{i}": pl.Float64 for i in range(2001)}).outliers.outforest()
+    with pytest.raises(ValueError, match="at most 25,000 columns"):
+        pl.LazyFrame(schema={f"c{i}": pl.Float64 for i in range(25_001)}).outliers.outforest()
