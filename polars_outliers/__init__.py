@@ -3,6 +3,7 @@
 from polars_outliers import _namespaces as _namespaces
 from polars_outliers._forest.api import fit_outforest, outforest
 from polars_outliers._forest.batch.files import CleanFilesError
+from polars_outliers._forest.check.verdict import BatchError, Verdict
 from polars_outliers._forest.model import OutForestModel, OutForestResult
 from polars_outliers._generate import generate_outliers
 from polars_outliers._load import load
@@ -10,10 +11,12 @@ from polars_outliers._lof.frame import lof1d
 from polars_outliers._lof.model import Lof1dModel, fit_lof1d
 
 __all__ = [
+    "BatchError",
     "CleanFilesError",
     "Lof1dModel",
     "OutForestModel",
     "OutForestResult",
+    "Verdict",
     "fit_lof1d",
     "fit_outforest",
     "generate_outliers",

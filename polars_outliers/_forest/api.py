@@ -179,4 +179,4 @@ def fit_outforest(
         thread_count(n_threads),
         progress,
     )
-    return OutForestModel(job.run(*job.sampler.draw(frame))[0])
+    return OutForestModel(job.run_on_sample(frame))

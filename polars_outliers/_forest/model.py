@@ -11,11 +11,14 @@ from functools import partial
 import polars as pl
 
 from polars_outliers._forest.batch.files import clean_files
+from polars_outliers._forest.check.limits import LimitsArgument
+from polars_outliers._forest.check.run import check_batch
+from polars_outliers._forest.check.verdict import Verdict
 from polars_outliers._forest.frames.detector import Detector
 from polars_outliers._forest.frames.lazy import defer
 from polars_outliers._forest.parameters import FlagParameters, Replace
 from polars_outliers._forest.result import Result
-from polars_outliers._frames import FrameT, listed, schema_of, thread_count
+from polars_outliers._frames import Frame, FrameT, listed, schema_of, thread_count
 from polars_outliers._storage import container
 from polars_outliers._storage.container import PathLike
 from polars_outliers._storage.records import record
@@ -69,6 +72,29 @@ class OutForestModel:
         result = _predict(self._detector, new, options, thread_count(n_threads))
         result._model = self
         return result
+
+    def check(
+        self, batch: Frame, *, limits: LimitsArgument | None = None, n_threads: int | None = None
+    ) -> Verdict:
+        """Say whether a batch looks like the reference data.
+
+        A LazyFrame is run at once, in one streaming pass; with `order_by` it is held in memory.
+
+        Parameters
+        ----------
+        batch
+            A DataFrame or LazyFrame.
+        limits
+            Limits to use in place of the learned ones, by check or by column and check, as in
+            `{"nulls": 0.2, ("chol", "nulls"): 0.6}`. None turns a check off.
+        n_threads
+            By default as many as Polars uses.
+
+        Returns
+        -------
+        A verdict, with `ok`, `report` and `raise_if_failed()`.
+        """
+        return check_batch(self._detector, batch, limits, thread_count(n_threads))
 
     def clean_files(
         self,

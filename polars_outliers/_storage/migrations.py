@@ -50,7 +50,7 @@ def _from_version_1(name: str, old: dict[str, Any]) -> Record:
         options = fields["options"].fields
         fields |= {"ks": _version_1_ks(fields), "widen": options["duplicates"] == "widen"}
     if tag == "out_forest_model":
-        fields["ordering"] = None
+        fields["ordering"] = fields["reference"] = None
         return Record("outforest_model", {"detector": Record("detector", fields)})
     return Record(tag, fields)
 

@@ -9,6 +9,7 @@ import polars as pl
 from polars_outliers._forest.frames.context import Ordering
 from polars_outliers._forest.frames.encoding import Encoding
 from polars_outliers._forest.frames.findings import Findings
+from polars_outliers._forest.frames.reference import Reference
 from polars_outliers._forest.parameters import FlagParameters
 from polars_outliers._forest.repair.donors import Donors
 from polars_outliers._forest.score.cells import score_cells
@@ -18,7 +19,7 @@ from polars_outliers._storage.records import record
 from polars_outliers._types import require_kinds, shows_values
 
 
-@record("detector", "threshold encoding scorer donors skipped ordering")
+@record("detector", "threshold encoding scorer donors skipped ordering reference")
 @dataclass(frozen=True, eq=False, repr=False)
 class Detector:
     """The content of an `OutForestModel`. `skipped` pairs column names with reasons."""
@@ -29,6 +30,7 @@ class Detector:
     donors: list[Donors]
     skipped: list[list[str]]
     ordering: Ordering | None
+    reference: Reference | None
 
     @property
     def rows_are_independent(self) -> bool:

@@ -6,18 +6,21 @@ from dataclasses import dataclass
 
 import numpy as np
 import polars as pl
+import polars.selectors as cs
 
 from polars_outliers._forest.fit.pipeline import Features, fit_cells
 from polars_outliers._forest.frames.context import Ordering
 from polars_outliers._forest.frames.detector import Detector
 from polars_outliers._forest.frames.encoding import Encoding
 from polars_outliers._forest.frames.findings import Findings
-from polars_outliers._forest.frames.profile import Profiles
+from polars_outliers._forest.frames.profile import Profile, Profiles
+from polars_outliers._forest.frames.reference import Reference
 from polars_outliers._forest.frames.roles import Request, assign_roles
 from polars_outliers._forest.frames.sampling import Sampler
 from polars_outliers._forest.parameters import FitParameters, FlagParameters
 from polars_outliers._forest.regression.trees import check_parameters
 from polars_outliers._forest.repair.donors import Donors
+from polars_outliers._frames import Frame, column, unused_name
 from polars_outliers._progress import check_progress, progress_bar
 
 
@@ -40,10 +43,27 @@ class FitJob:
     def sampler(self) -> Sampler:
         return Sampler(self.request.columns, self.fit)
 
+    @property
+    def _expected(self) -> list[str]:
+        """The columns that a batch should have."""
+        series = [self.ordering.order_by, *self.ordering.by] if self.ordering else []
+        return list(dict.fromkeys([*self.request.columns, *series]))
+
+    def run_on_sample(self, frame: Frame) -> Detector:
+        """Fit to a sample, kept in the order of the rows, which the reference's stretches need."""
+        position, digest = (unused_name(s, frame.collect_schema()) for s in ("position", "hash"))
+        hashes = pl.struct(cs.by_name(self._expected)).hash().alias(digest)
+        sample, profiles = self.sampler.draw(frame.with_columns(hashes).with_row_index(position))
+        # A lazy draw gives all copies of a row one position. Spread them, or they make a stretch.
+        anywhere = np.random.default_rng(0).integers(profiles[digest].n_values, size=sample.height)
+        order = pl.when(column(position).is_unique()).then(position).otherwise(pl.Series(anywhere))
+        sample = sample.sort(order, digest).drop(position, digest)
+        return self.run(sample, profiles, profiles[digest])[0]
+
     def run(
-        self, frame: pl.DataFrame, profiles: Profiles | None = None
+        self, frame: pl.DataFrame, profiles: Profiles | None = None, hashes: Profile | None = None
     ) -> tuple[Detector, Findings]:
-        """Fit and score a frame. With `profiles`, it is the sample of a larger one."""
+        """Fit and score a frame. With the profiles of a larger one, it is the sample of that."""
         profiles = Profiles.of(frame) if profiles is None else profiles
         sample = self.sampler.rows(frame, profiles)
         sampled = frame if len(sample) == frame.height else frame[sample]
@@ -61,5 +81,8 @@ class FitJob:
         threshold = self.flags.threshold
         donors = [Donors.of(p[sample], o[sample], s[sample], threshold) for p, o, s in by_column]
         skipped = [[name, reason] for name, reason in roles.skipped.items()]
-        detector = Detector(threshold, encoding, scorer, donors, skipped, self.ordering)
+        reference = Reference.of(
+            frame, self._expected, sample, hashes, encoding, roles.drifting, cells
+        )
+        detector = Detector(threshold, encoding, scorer, donors, skipped, self.ordering, reference)
         return detector, Findings(frame, roles.checked, cells, donors, self.flags)

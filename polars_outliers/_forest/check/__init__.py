@@ -1,0 +1,1 @@
+"""Whether a batch looks like the reference data."""

@@ -1,0 +1,102 @@
+"""The outcome of a check, as a frame, as text and as HTML."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from functools import cached_property
+from html import escape
+
+import numpy as np
+import polars as pl
+
+from polars_outliers._forest.check.limits import CHECKS, Measurement
+
+_SCHEMA = pl.Schema(
+    {
+        "col": pl.String(),
+        "check": pl.String(),
+        **dict.fromkeys(["expected", "observed", "limit"], pl.Float64()),
+        "ok": pl.Boolean(),
+    }
+)
+_CAUSES_SHOWN = 20
+
+
+class BatchError(ValueError):
+    """A batch does not look like the reference data. `report` is that of its verdict."""
+
+    report: pl.DataFrame
+
+
+class Verdict:
+    """Whether a batch looks like the reference data, from `OutForestModel.check`."""
+
+    def __init__(
+        self, n_rows: int, measurements: list[Measurement], not_run: Sequence[str]
+    ) -> None:
+        self._n_rows, self._not_run = n_rows, list(not_run)
+        measurements = sorted(measurements, key=lambda m: CHECKS.index(m.check))
+        self._parts = [
+            (m.columns, m.check, m.expected, m.observed, m.limit, ~m.failed) for m in measurements
+        ]
+        causes: dict[object, str] = {}
+        for m in measurements:
+            for i in np.flatnonzero(m.failed).tolist():
+                subject = (m.check,) if m.columns[i] is None else m.columns[i]
+                causes.setdefault(subject, f"{m.cause(i)} [{m.check}]")
+        self._causes = list(dict.fromkeys(causes.values()))
+
+    @property
+    def ok(self) -> bool:
+        """Whether no check failed."""
+        return not self._causes
+
+    @cached_property
+    def report(self) -> pl.DataFrame:
+        """A row per column and check, failures first. `ok` is null where a check could not run.
+
+        `col` is null for a check of the whole batch.
+        """
+        rows = [(None, check, None, None, None, None) for check in self._not_run] + [
+            (column, check, *measures)
+            for columns, check, *arrays in self._parts
+            for column, *measures in zip(columns, *(a.tolist() for a in arrays), strict=True)
+            if not np.isnan(measures[1] + measures[2])
+        ]
+        rows.sort(key=lambda row: row[-1] is not False)
+        return pl.DataFrame(rows, _SCHEMA, orient="row").fill_nan(None)
+
+    def raise_if_failed(self) -> None:
+        """Raise `BatchError`, which names the columns and the causes, unless the batch is `ok`."""
+        if not self.ok:
+            error = BatchError("; ".join(self._shown_causes()))
+            error.report = self.report
+            raise error
+
+    def _shown_causes(self) -> list[str]:
+        n_more = len(self._causes) - _CAUSES_SHOWN
+        return self._causes[:_CAUSES_SHOWN] + [f"and {n_more:,} more in `report`"] * (n_more > 0)
+
+    def _lines(self) -> list[str]:
+        outcomes = self.report["ok"].drop_nulls()
+        n_failed = len(outcomes) - int(outcomes.sum())
+        outcome = "passed all" if self.ok else f"failed {n_failed:,} of"
+        title = f"Verdict: a batch of {self._n_rows:,} rows {outcome} {len(outcomes):,} checks"
+        lines = [title, *self._shown_causes()]
+        if self._not_run:
+            lines.append(
+                f"Not run: {', '.join(self._not_run)}. The model was saved without a profile of "
+                "its reference data; fit it again to run them."
+            )
+        return lines
+
+    def __bool__(self) -> bool:
+        return self.ok
+
+    def __repr__(self) -> str:
+        return "\n- ".join(self._lines())
+
+    def _repr_html_(self) -> str:
+        title, *notes = map(escape, self._lines())
+        items = "".join(f"<li>{note}</li>" for note in notes)
+        return f'<div class="tex2jax_ignore mathjax_ignore"><b>{title}</b><ul>{items}</ul></div>'
