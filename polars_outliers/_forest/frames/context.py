@@ -4,12 +4,14 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
+import numpy as np
 import polars as pl
 
 from polars_outliers._arguments import refusal
-from polars_outliers._frames import Columns, Frame, require_columns, selected_names
+from polars_outliers._forest.preprocess.timeline import Timeline
+from polars_outliers._frames import Columns, Frame, require_columns, selected_names, series_of
 from polars_outliers._storage.records import record
-from polars_outliers._types import kind_of, require_kinds
+from polars_outliers._types import kind_of, nanoseconds, require_kinds
 
 
 @record("ordering", "order_by kind by")
@@ -49,3 +51,29 @@ class Ordering:
         """Raise unless new data has the time column and the keys."""
         require_kinds(new, {self.order_by: self.kind})
         require_columns(new.collect_schema(), self.by, "the model")
+
+    def timeline(self, frame: pl.DataFrame) -> Timeline:
+        """Put the rows in order. A null key is a key like any other; a null time has no place."""
+        time = series_of(frame, self.order_by)
+        if time.null_count() == len(time):
+            time = pl.Series(dtype=pl.Float64).extend_constant(None, len(time))
+        # Whole numbers stay exact until each series' start is taken off.
+        elif time.dtype.is_temporal():
+            time = nanoseconds(time)
+        else:
+            time = time.cast(pl.Int128 if time.dtype.is_integer() else pl.Float64)
+        keys = {f"key {i}": series_of(frame, name) for i, name in enumerate(self.by)}
+        at = pl.col("time")
+        ordered = (
+            pl.DataFrame({**keys, "time": time})
+            .with_row_index("row")
+            .filter(at.cast(pl.Float64).is_finite())
+            .sort(*keys, "time")
+            .with_columns(series=pl.struct(*keys).rle_id() if keys else pl.lit(0))
+        )
+        series = ordered["series"].to_numpy().astype(np.intp)
+        start = ordered["time"].gather(np.flatnonzero(np.diff(series, prepend=-1))[series])
+        times = (ordered["time"] - start).cast(pl.Float64).to_numpy()
+        is_new = (np.diff(series, prepend=-1) != 0) | (np.diff(times, prepend=0) != 0)
+        rows = ordered["row"].to_numpy().astype(np.intp)
+        return Timeline(rows, np.cumsum(is_new) - 1, series[is_new], times[is_new])

@@ -1,0 +1,78 @@
+"""Rows as points in time, and one column's values along them."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from polars_outliers._arrays import Floats, Indices, Mask, edges_of
+
+REACH = 4  # how many points a window may see on each side
+
+
+@dataclass(frozen=True)
+class Timeline:
+    """The order of a table's rows. The rows of one series that share a time are one point.
+
+    `rows` lists the rows that have a time, by series and then by time, and `points` has the point
+    of each. `series`, counted from 0, and `times` are of shape (n_points,).
+    """
+
+    rows: Indices
+    points: Indices
+    series: Indices
+    times: Floats
+
+    @cached_property
+    def step(self) -> float:
+        """The median time from one point of a series to the next."""
+        steps = np.diff(self.times)[np.diff(self.series) == 0]
+        return float(np.median(steps)) if len(steps) else 1.0
+
+    def at_points(self, values: Floats) -> Floats:
+        """Return the median of each point's rows, given a value or NaN for each row."""
+        values = values[self.rows]
+        if len(values) == len(self.times):
+            return values
+        sizes = np.bincount(self.points)
+        shared = np.flatnonzero(sizes[self.points] > 1)
+        values[shared] = values[shared[np.lexsort((values[shared], self.points[shared]))]]
+        starts = edges_of(sizes)[:-1]
+        counts = np.add.reduceat(~np.isnan(values), starts, dtype=np.intp)
+        lower, upper = starts + np.maximum(counts - 1, 0) // 2, starts + counts // 2
+        medians: Floats = (values[lower] + values[upper]) / 2
+        return medians
+
+
+@dataclass(frozen=True)
+class Track:
+    """Some points of a column in a line, with NaN around each series so that no window leaves it.
+
+    `kept` and `places` are of shape (n_points,). A point that is not kept has the place of the
+    next one that is.
+    """
+
+    values: Floats
+    times: Floats
+    kept: Mask
+    places: Indices
+
+    @classmethod
+    def of(cls, values: Floats, kept: Mask, timeline: Timeline) -> Track:
+        """Line up the kept points, given a value for each point."""
+        places = np.cumsum(kept) - kept + REACH * (timeline.series + 1)
+        line, times = np.full((2, places.max(initial=0) + REACH + 1), np.nan)
+        line[places[kept]], times[places[kept]] = values[kept], timeline.times[kept]
+        return cls(line, times, kept, places)
+
+    def around(self, points: Indices | slice, reach: int) -> Indices:
+        """Return the places of the kept points on both sides, of shape (2 * reach, n_points)."""
+        places, lags = self.places[points], np.arange(reach)[:, None]
+        return np.vstack([places - reach + lags, places + self.kept[points] + lags])
+
+    def changes(self, lag: int = 1) -> Floats:
+        """Return the sizes of all changes over `lag` points, for a lag of at most `REACH`."""
+        changes = np.abs(self.values[lag:] - self.values[:-lag])
+        return changes[~np.isnan(changes)]  # type: ignore[no-any-return]
