@@ -10,7 +10,7 @@ from __future__ import annotations
 import numpy as np
 
 from polars_outliers._arrays import Array, bisect, slices
-from polars_outliers._lof.line import Line, Neighbours, WindowFinder
+from polars_outliers._lof.line import Chunk, Line, Neighbours, WindowFinder
 from polars_outliers._lof.positions import difference
 from polars_outliers._lof.sums import RangeSums, in_whole_units, total_of
 from polars_outliers._threads import run_all
@@ -35,15 +35,16 @@ class ReachSums:
         smallest = smallest or self.k_distance.min(initial=np.inf, where=self.k_distance > 0)
         self.tables = []
         for unit, (gaps, k_distances) in in_whole_units(terms, width, smallest, 2 * terms.max()):
-            places = np.add.accumulate(gaps)
-            place_sums = np.add.accumulate(places, out=gaps)
+            # The running sum of the gaps is each row's place.
+            place_sums = np.add.accumulate(np.add.accumulate(gaps), out=gaps)
             sums = np.add.accumulate(k_distances)
-            self.tables.append((unit, places[1:], place_sums, sums + place_sums, sums - place_sums))
+            left = np.add(sums, place_sums, out=k_distances)
+            self.tables.append((unit, place_sums, left, np.subtract(sums, place_sums, out=sums)))
 
     def of(
         self,
         points: Array,
-        own_rows: slice | None,
+        own: Chunk | None,
         near: Neighbours,
         mutual_first: Array,
         mutual_stop: Array,
@@ -57,8 +58,11 @@ class ReachSums:
         excess += mutual_stop
         excess -= near.stop
 
-        def count(places: Array, place_sums: Array, left: Array, right: Array) -> Array:
-            counts: Array = excess * places[near.start if own_rows is None else own_rows]
+        read = (lambda table: table.take(near.start)) if own is None else own.read
+
+        def count(place_sums: Array, left: Array, right: Array) -> Array:
+            counts: Array = read(place_sums[1:]) - read(place_sums)
+            counts *= excess
             counts += place_sums.take(near.first)
             counts -= left.take(mutual_first)
             counts += right.take(mutual_stop)
@@ -66,7 +70,7 @@ class ReachSums:
             return counts
 
         total = total_of((unit, count(*tables)) for unit, *tables in self.tables)
-        if own_rows is None:
+        if own is None:
             total += excess * difference(points, self.positions.take(near.start))
         for row, copies in near.ends:
             distance = np.abs(difference(points, self.positions.take(row)))
@@ -105,7 +109,7 @@ class Densities:
 
     def __init__(self, line: Line, *, widen: bool, n_threads: int) -> None:
         self.line, self.width, self.n_threads = line, line.k + 1, n_threads
-        self.chunks = slices(len(line), max(CHUNK, 8 * self.width))
+        self.chunks = [line.chunk(rows) for rows in slices(len(line), max(CHUNK, 8 * self.width))]
         dtype = line.positions.dtype if line.positions.dtype.kind == "f" else np.dtype(float)
         self.start = np.empty(len(line), line.index_type)
         self.tied = np.empty(len(line), bool)
@@ -122,13 +126,13 @@ class Densities:
         scores = self.k_distance
         del self.k_distance
 
-        def score(rows: slice) -> None:
-            near, span = self._neighbours(rows)
-            own = self.density[rows]
+        def score(chunk: Chunk) -> None:
+            near, span = self._neighbours(chunk)
+            own = chunk.read(self.density)
             total = DensitySums(self.density[span], self.width).of(near)
             total -= own
             total /= near.size - 1
-            scores[rows] = _factor(total, own)
+            chunk.write(scores, _factor(total, own))
 
         run_all(score, self.chunks, self.n_threads)
         scores[self.pile_rows] = 1
@@ -137,29 +141,29 @@ class Densities:
     def _around(self, rows: slice) -> slice:
         return slice(max(rows.start - self.width, 0), min(rows.stop + self.width, len(self.line)))
 
-    def _neighbours(self, rows: slice) -> tuple[Neighbours, slice]:
-        """Return the rows' neighbours, counted from the start of the span that holds them all."""
-        start = self.start[rows]
+    def _neighbours(self, chunk: Chunk) -> tuple[Neighbours, slice]:
+        """Return the neighbours, counted from the start of the span that holds them all."""
+        start = chunk.read(self.start)
         span = slice(int(start[0]), min(int(start[-1]) + self.width + 1, len(self.line)))
         start = np.subtract(start, span.start, dtype=np.intp)
-        return self.line.neighbours(start, self.tied[rows], self.width, span.start), span
+        return self.line.neighbours(start, chunk.read(self.tied), self.width, span.start), span
 
-    def _find_windows(self, rows: slice) -> None:
-        line, points, around = self.line, self.line.positions[rows], self._around(rows)
-        first = rows.start - around.start - line.k
-        lowest = np.arange(first, first + len(points))
+    def _find_windows(self, chunk: Chunk) -> None:
+        line, rows = self.line, chunk.rows
+        points, around = chunk.read(line.positions), self._around(rows)
+        origin = around.start + line.k
+        lowest = np.arange(rows.start - origin, rows.stop - origin)
         np.maximum(lowest, line.group_starts(rows, around.start), out=lowest)
         finder = WindowFinder(line, around, self.width)
-        start, self.tied[rows] = finder.find(points, lowest)
-        np.maximum(
-            difference(points, finder.positions.take(start)),
-            difference(finder.positions[line.k :].take(start), points),
-            out=self.k_distance[rows],
-        )
-        self.start[rows] = np.add(start, around.start, out=start)
+        start, tied = finder.find(points, lowest[chunk.picked])
+        to_first = difference(points, finder.positions.take(start))
+        to_last = difference(finder.positions[line.k :].take(start), points)
+        chunk.write(self.k_distance, np.maximum(to_first, to_last, out=to_last))
+        chunk.write(self.start, np.add(start, around.start, out=start))
+        chunk.write(self.tied, tied)
 
-    def _find_densities(self, rows: slice) -> None:
-        near, span = self._neighbours(rows)
+    def _find_densities(self, chunk: Chunk) -> None:
+        rows, (near, span) = chunk.rows, self._neighbours(chunk)
         # Window starts never decrease, so counting them finds the rows whose windows hold a row.
         around, count = self._around(rows), rows.stop - rows.start
         origin = around.start - 2 * self.width
@@ -167,16 +171,22 @@ class Densities:
         begun = np.bincount(self.start[around] - origin, minlength=lead + count)
         begun[0] = around.start - span.start
         begun = np.add.accumulate(begun)
-        mutual_first = np.maximum(begun[lead - self.width :][:count], near.first)
-        mutual_stop = np.minimum(begun[lead:][:count], near.stop)
+        mutual_first = np.maximum(begun[lead - self.width :][:count][chunk.picked], near.first)
+        mutual_stop = np.minimum(begun[lead:][:count][chunk.picked], near.stop)
         if near.ends:
             np.minimum(mutual_first, near.stop, out=mutual_first)
             np.maximum(mutual_stop, mutual_first, out=mutual_stop)
         sums = ReachSums(self.line, self.k_distance, span, self.width)
         own_rows = slice(rows.start - span.start, rows.stop - span.start)
-        total = sums.of(self.line.positions[rows], own_rows, near, mutual_first, mutual_stop)
-        total -= self.k_distance[rows]
-        np.divide(near.size - 1, total, out=self.density[rows])
+        total = sums.of(
+            chunk.read(self.line.positions),
+            Chunk(own_rows, chunk.picked, chunk.repeats),
+            near,
+            mutual_first,
+            mutual_stop,
+        )
+        total -= chunk.read(self.k_distance)
+        chunk.write(self.density, np.divide(near.size - 1, total, out=total))
 
 
 class NoveltyScorer:

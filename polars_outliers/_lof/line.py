@@ -12,8 +12,12 @@ from polars_outliers._lof.positions import beyond_all, difference, midpoint_erro
 
 @dataclass(frozen=True)
 class Runs:
-    """For each row, the rows `first:stop` that share its value, and how often the value occurs."""
+    """For each row, the rows `first:stop` that share its value, and how often the value occurs.
 
+    `edges` has the row at which each run starts, and the end.
+    """
+
+    edges: Array
     first: Array
     stop: Array
     copies: Array
@@ -32,6 +36,26 @@ class Neighbours:
     stop: Array
     ends: tuple[tuple[Array, Array], ...]
     size: Array | int
+
+
+@dataclass(frozen=True)
+class Chunk:
+    """Some rows of a line. Equal values have equal results, so only `picked` rows are computed.
+
+    Those count from the first of `rows`, and each stands for `repeats` rows.
+    """
+
+    rows: slice
+    picked: slice | Array
+    repeats: Array | None
+
+    def read(self, per_row: Array) -> Array:
+        """Return the picked rows of an array that is as long as the line."""
+        return per_row[self.rows][self.picked]
+
+    def write(self, per_row: Array, results: Array) -> None:
+        """Store the results of the picked rows for all rows."""
+        per_row[self.rows] = results if self.repeats is None else results.repeat(self.repeats)
 
 
 class Line:
@@ -60,7 +84,8 @@ class Line:
             run_edges = edges_of(kept).astype(self.index_type)
             self.edges = run_edges[group_runs].astype(np.intp)
         self.piles = run_edges[:-1][copies > k].astype(np.intp)
-        self.runs = Runs(*(a.repeat(kept) for a in (run_edges[:-1], run_edges[1:], copies)))
+        per_row = (each.repeat(kept) for each in (run_edges[:-1], run_edges[1:], copies))
+        self.runs = Runs(run_edges, *per_row)
 
     def __len__(self) -> int:
         return len(self.positions)
@@ -72,6 +97,17 @@ class Line:
         repeats = np.ones(len(self), np.intp)
         repeats[self.piles] = self.runs.copies[self.piles] - self.k
         return scores.repeat(repeats)
+
+    def chunk(self, rows: slice) -> Chunk:
+        """Pick one row of each run, where that saves more than it costs."""
+        if self.runs is not None:
+            bounds = np.array([rows.start + 1, rows.stop], self.index_type)
+            low, high = self.runs.edges.searchsorted(bounds)
+            if 2 * (high - low) < rows.stop - rows.start:
+                edges = self.runs.edges[low - 1 : high + 1].astype(np.intp) - rows.start
+                edges[0], edges[-1] = 0, rows.stop - rows.start
+                return Chunk(rows, edges[:-1], edges[1:] - edges[:-1])
+        return Chunk(rows, slice(None), None)
 
     def edges_within(self, span: slice) -> Array:
         """Return where groups start after the span's first row, counted from that row."""

@@ -1,4 +1,5 @@
 import json
+import math
 from decimal import Decimal
 from pathlib import Path
 
@@ -12,6 +13,7 @@ from sklearn.neighbors import LocalOutlierFactor
 
 from polars_outliers._lof import kernel
 from polars_outliers._lof.sorting import sort_rows
+from polars_outliers._lof.sums import RangeSums
 from tests.lof.definition import exact_lof
 
 DBSCAN = json.loads(Path(__file__).with_name("dbscan.json").read_text())["cases"]
@@ -80,6 +82,14 @@ def test_differences_of_prices_score_as_cents(cents, k):
 def test_binary_fractions_at_large_offsets_are_not_taken_for_noise(quarters, k, data):
     values = [q / 4 + data.draw(st.sampled_from([0, 1e12, 1e15])) for q in quarters]
     assert_allclose(lof(values, k), exact_lof(values, k), rtol=1e-9)
+
+
+@given(tied, ks, modes)
+def test_neighbouring_floats_tie_only_where_their_midpoint_is_exact(steps, k, mode):
+    values = np.pi + np.array(steps) * np.spacing(np.pi)
+    # Beside values that are no decimals, none of these is taken for one.
+    values = np.append(values, np.sqrt([2, 3, 5, 7]) * 1e9).tolist()
+    assert_allclose(lof(values, k, mode), exact_lof(values, k, mode), rtol=1e-9)
 
 
 @pytest.mark.parametrize("stranger", [1 / 3, -1e15, 1e300])
@@ -157,6 +167,15 @@ def test_widened_piles(counts, k, expected):
     values = np.repeat(list(counts), list(counts.values()))
     scores = dict(zip(values, lof(values, k), strict=True))
     assert {value: scores[value] for value in expected} == pytest.approx(expected, abs=0.005)
+
+
+@pytest.mark.parametrize("width", [2, 300])
+def test_range_sums_keep_their_digits_beside_terms_of_any_size(width):
+    rng = np.random.default_rng(0)
+    terms = rng.random(3000) * 10.0 ** rng.integers(-200, 200, 6).repeat(500)
+    first = np.arange(len(terms) - width)
+    expected = [math.fsum(terms[start : start + width]) for start in first]
+    assert_allclose(RangeSums(terms, width).of(first, first + width), expected, rtol=1e-13)
 
 
 @pytest.mark.parametrize("n_groups", [1, 7, 100_000])
