@@ -58,11 +58,16 @@ def _lof_cases(n: int) -> Iterator[Case]:
     )
     wide = pl.DataFrame(values.to_numpy().reshape(-1, 50))
     yield "the values in 50 columns", partial(wide.outliers.lof1d, pl.all())
+    narrow = pl.DataFrame(values.to_numpy().reshape(-1, 1000))
+    yield "the values in 1,000 columns", partial(narrow.outliers.lof1d, pl.all())
     frame = pl.DataFrame({"x": values, "g": rng.integers(0, n // 1000, n)})
     yield "Series", values.outliers.lof1d
     yield "expression", partial(frame.select, x.outliers.lof1d())
     yield "expression, `by` groups of 1,000", partial(frame.select, x.outliers.lof1d(by="g"))
     yield "expression, `over` the same", partial(frame.select, x.outliers.lof1d().over("g"))
+    yield "expression, `agg` of the same", partial(frame.group_by("g").agg, x.outliers.lof1d())
+    windows = frame.head(n // 50).with_row_index().rolling("index", period="50i")
+    yield "expression, as many values in `rolling`", partial(windows.agg, x.outliers.lof1d().last())
     for engine in ("in-memory", "streaming"):
         yield f"lazy, {engine}", partial(frame.lazy().outliers.lof1d("x").collect, engine=engine)
     yield "`fit_lof1d` and one prediction", lambda: po.fit_lof1d(frame, "x").predict(frame[:1])

@@ -45,7 +45,8 @@ def lof(quick: bool) -> None:
     parts = [part.select("x").to_numpy() for part in frame.partition_by("g")]
     # On 100 values, threads only slow scikit-learn down.
     loop = partial(lambda: [LocalOutlierFactor(20).fit(part) for part in parts])
-    report(f"{n // 100:,} groups of 100", values, partial(frame.outliers.lof1d, "x", by="g"), loop)
+    by = partial(frame.outliers.lof1d, "x", 20, by="g")
+    report(f"{n // 100:,} groups of 100, k = 20", values, by, loop)
 
     new = pl.DataFrame({"x": rng.random(n)})
     model = po.fit_lof1d(frame[: n // 10], "x", 20)
@@ -57,6 +58,15 @@ def lof(quick: bool) -> None:
         partial(model.predict, new),
         peer,
     )
+
+    header(f"`over` against `by`, {n // 100:,} groups of 100", "Engine", "`by`", "`over`", "Ratio")
+    outliers = pl.col("x").outliers
+    for engine in ("in-memory", "streaming"):
+        by_time, over_time = (
+            seconds(partial(frame.lazy().select(scores).collect, engine=engine), quick)
+            for scores in (outliers.lof1d(by="g"), outliers.lof1d().over("g"))
+        )
+        row(engine, duration(by_time), duration(over_time), ratio(over_time, by_time))
 
 
 def ranger_seconds(frame: pl.DataFrame) -> list[float] | None:
