@@ -64,8 +64,11 @@ def test_a_version_1_model_keeps_its_k_and_its_keys(zone):
     stored = Path(__file__).parents[1] / "stored"
     expected = pl.read_parquet(stored / "v1-lof-default.parquet")
     new = expected.drop("x_lof").cast({"at": pl.Datetime("us", zone)})
-    scored = po.load(stored / "v1-lof-default.model").predict(new)
-    assert scored["x_lof"].to_list() == pytest.approx(expected["x_lof"].to_list(), rel=1e-9)
+    # Its keys are floats, which stand for any Decimal that rounds to them.
+    parts = new[:3], new[3:].cast({"key": pl.Decimal(38, 0)})
+    model = po.load(stored / "v1-lof-default.model")
+    scores = pl.concat(model.predict(part)["x_lof"] for part in parts)
+    assert scores.to_list() == pytest.approx(expected["x_lof"].to_list(), rel=1e-9)
 
 
 def test_keys_match_by_value_across_types():
