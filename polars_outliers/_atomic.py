@@ -1,22 +1,83 @@
-"""Files that appear whole or not at all."""
+"""Files that appear whole or not at all, and that only their owner can read until then."""
 
 from __future__ import annotations
 
 import os
+import stat
+import sys
 import uuid
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
+from typing import BinaryIO, NamedTuple
+
+DRAFT_SUFFIX = ".tmp"
+
+
+class Access(NamedTuple):
+    """Who may use a file. An id of -1 leaves it to the system."""
+
+    mode: int
+    owner: int = -1
+    group: int = -1
+
+    @classmethod
+    def of(cls, path: Path) -> Access:
+        """Return the access to an existing file."""
+        status = path.stat()
+        return cls(stat.S_IMODE(status.st_mode), status.st_uid, status.st_gid)
+
+    @classmethod
+    def default(cls, folder: Path) -> Access:
+        """Return the access to a new file there. Asking for the umask would race with threads."""
+        probe = _draft_name(folder)
+        probe.touch(exist_ok=False)
+        try:
+            return cls(cls.of(probe).mode)
+        finally:
+            probe.unlink()
+
+
+def _draft_name(folder: Path) -> Path:
+    return folder / f".{uuid.uuid4().hex}{DRAFT_SUFFIX}"
+
+
+def open_private(path: Path) -> BinaryIO:
+    """Create a file that is its owner's alone from the first byte."""
+    return open(path, "xb", opener=lambda name, flags: os.open(name, flags, 0o600))
 
 
 @contextmanager
-def atomic_path(target: Path, staging: Path, prefix: str = ".") -> Iterator[Path]:
-    """Yield a path in `staging` to write to, which then replaces `target` in one step."""
-    draft = staging / f"{prefix}{uuid.uuid4().hex}.tmp"
+def draft_in(folder: Path) -> Iterator[BinaryIO]:
+    """Yield a new private file, which is removed unless it is published."""
+    path = _draft_name(folder)
     try:
-        yield draft
-        with draft.open("rb+") as written:
-            os.fsync(written.fileno())
-        draft.replace(target)
+        with open_private(path) as draft:
+            yield draft
     finally:
-        draft.unlink(missing_ok=True)
+        path.unlink(missing_ok=True)
+
+
+def publish(draft: BinaryIO, target: Path, access: Access, *, overwrite: bool) -> None:
+    """Put a draft at `target` in one step. Unless `overwrite`, a file there raises."""
+    path, mode = Path(draft.name), access.mode
+    with draft:
+        draft.flush()
+        os.fsync(draft.fileno())
+    if sys.platform != "win32":
+        with suppress(OSError):  # only root may give a file away
+            os.chown(path, access.owner, -1)
+        try:
+            os.chown(path, -1, access.group)
+        except OSError:  # the rights of one group must not pass to another
+            mode &= ~stat.S_IRWXG | (mode & stat.S_IRWXO) << 3
+    with suppress(OSError):  # some file systems have no modes
+        path.chmod(mode)
+    if not overwrite:
+        try:
+            target.hardlink_to(path)  # unlike a rename, it fails if the name is taken
+            return
+        except OSError:  # some file systems have no links
+            if os.path.lexists(target):
+                raise
+    path.replace(target)

@@ -10,9 +10,10 @@ from functools import partial
 
 import polars as pl
 
+from polars_outliers._arguments import check_choice
 from polars_outliers._forest.batch.files import clean_files
 from polars_outliers._forest.check.limits import LimitsArgument
-from polars_outliers._forest.check.run import check_batch
+from polars_outliers._forest.check.run import check_batch, check_limits
 from polars_outliers._forest.check.verdict import Verdict
 from polars_outliers._forest.frames.detector import Detector
 from polars_outliers._forest.frames.lazy import defer
@@ -101,6 +102,8 @@ class OutForestModel:
         paths: PathLike | Iterable[PathLike],
         output_dir: PathLike,
         *,
+        check: bool = False,
+        limits: LimitsArgument | None = None,
         executor: Executor | None = None,
         threshold: float | None = None,
         max_n_outliers: int | None = None,
@@ -111,10 +114,11 @@ class OutForestModel:
         n_threads: int | None = None,
         progress: bool | None = None,
     ) -> pl.DataFrame:
-        """Stream Parquet files to `cleaned/<name>` and `outliers/<name>` under `output_dir`.
+        """Copy Parquet files to `output_dir/cleaned`, changing only the repaired cells.
 
-        Each output appears whole or not at all, and no input is overwritten. The other options
-        are those of `predict`, and caps apply to each file.
+        Each file's `outliers` go to `output_dir/outliers`. Both folders mirror the inputs' relative
+        paths. An output appears whole or not at all, and replaces only an earlier output of the
+        same input. The other options are those of `predict`, and caps apply to each file.
 
         Parameters
         ----------
@@ -122,6 +126,9 @@ class OutForestModel:
             Local Parquet files, folders of them, or glob patterns.
         output_dir
             Created if need be.
+        check, limits
+            Whether to run `check` on each file first, and with what `limits`. A file that fails
+            gets no new output, and the status "rejected".
         executor
             Any `concurrent.futures.Executor` whose workers see the same paths. Without one,
             files are cleaned here, one after another.
@@ -133,13 +140,26 @@ class OutForestModel:
         Raises
         ------
         CleanFilesError
-            If any file failed, after all the others are done. Its `report` is the frame above.
+            If any file failed or was rejected, after the others are done. Its `report` is the
+            frame above.
         """
         threshold = self.threshold if threshold is None else threshold
         options = FlagParameters(threshold, max_n_outliers, max_prop_outliers, replace, pmm_k, seed)
         thread_count(n_threads)
-        predict = partial(_predict_stored, container.to_bytes(self._detector), options, n_threads)
-        return clean_files(predict, paths, output_dir, executor, progress)
+        check_choice("check", check, (True, False))
+        if limits is not None and not check:
+            raise ValueError("`limits` needs `check=True`")
+        check_limits(self._detector, limits)
+        limits = None if limits is None else dict(limits)  # a worker may have to unpickle it
+        return clean_files(
+            paths,
+            output_dir,
+            find=partial(_outliers, self._detector, options, n_threads),
+            check=partial(self.check, limits=limits, n_threads=n_threads) if check else None,
+            text_columns=[feature.name for feature in self._detector.encoding.categories],
+            executor=executor,
+            progress=progress,
+        )
 
     def save(self, path: PathLike) -> None:
         """Write the model to one file, which `polars_outliers.load` reads."""
@@ -181,7 +201,8 @@ def _predict(
     return OutForestResult(deferred, schema, lambda: (detector, find(new.collect())), detector)
 
 
-def _predict_stored(
-    stored: bytes, options: FlagParameters, n_threads: int | None, new: pl.LazyFrame
-) -> OutForestResult[pl.LazyFrame]:
-    return _predict(container.from_bytes(stored), new, options, thread_count(n_threads))
+def _outliers(
+    detector: Detector, options: FlagParameters, n_threads: int | None, new: FrameT
+) -> FrameT:
+    """Run in a worker, so the default number of threads is the worker's own."""
+    return _predict(detector, new, options, thread_count(n_threads)).outliers

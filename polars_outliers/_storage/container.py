@@ -8,12 +8,13 @@ from __future__ import annotations
 import hashlib
 import json
 import os
+import re
 import struct
 from pathlib import Path
 from typing import Any
 
 from polars_outliers._arguments import refusal
-from polars_outliers._atomic import atomic_path
+from polars_outliers._atomic import Access, draft_in, publish
 from polars_outliers._storage.migrations import migrate
 from polars_outliers._storage.records import build, decode, encode
 
@@ -23,6 +24,7 @@ MAX_BYTES = 2**31
 _MAGIC = b"PLOUTLRS"
 _HEADER = struct.Struct("<8sIQQ")  # magic, version, bytes of manifest, bytes of payload
 _DIGEST_BYTES = hashlib.sha256().digest_size
+_URL = re.compile(r"[A-Za-z][A-Za-z0-9+.-]+:/")  # `Path` turns the two slashes into one
 
 PathLike = str | os.PathLike[str]
 
@@ -74,15 +76,19 @@ def from_bytes(content: bytes, name: str = "the model") -> Any:
         raise ValueError(f"{name} was altered: it does not describe a model") from None
 
 
-def as_path(parameter: str, given: object) -> Path:
-    """Return a path argument, with `~` expanded."""
+def as_path(
+    parameter: str, given: object, advice: str = "copy the file with its own client"
+) -> Path:
+    """Return a path argument, with `~` expanded. A URL is refused with the `advice`."""
     if not isinstance(given, str | os.PathLike):
         raise TypeError(refusal(parameter, "a path", given))
+    if url := _URL.match(os.fspath(given)):  # the rest is not shown, as it may hold a password
+        raise ValueError(f"`{parameter}` must be a local path, got a URL ({url[0]}/...); {advice}")
     return Path(given).expanduser()
 
 
 def write(model: object, path: PathLike) -> None:
-    """Save a model, replacing any file at `path` in one step."""
+    """Save a model, replacing any file at `path` in one step and keeping its permissions."""
     target = as_path("path", path).resolve()
     if target.is_dir():
         raise IsADirectoryError(refusal("path", "a file, not a folder", str(path)))
@@ -90,8 +96,10 @@ def write(model: object, path: PathLike) -> None:
         raise FileNotFoundError(
             f"`path` is in a folder that does not exist: {str(target.parent)!r}"
         )
-    with atomic_path(target, target.parent) as draft:
-        draft.write_bytes(to_bytes(model))
+    access = Access.of(target) if target.exists() else Access.default(target.parent)
+    with draft_in(target.parent) as draft:
+        draft.write(to_bytes(model))
+        publish(draft, target, access, overwrite=True)
 
 
 def read(path: PathLike) -> Any:

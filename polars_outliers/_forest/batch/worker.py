@@ -1,121 +1,124 @@
-"""Cleaning one Parquet file, in whatever process the executor chose."""
+"""Cleaning one Parquet file: find its outliers as `predict` does, then copy it with the repairs."""
 
 from __future__ import annotations
 
-import hashlib
-import os
-import pickle
-import subprocess
-import sys
-import uuid
-from collections.abc import Callable, Iterable
-from dataclasses import dataclass, field
+from collections.abc import Callable
+from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
 
 import polars as pl
 
-from polars_outliers._atomic import atomic_path
+from polars_outliers._atomic import draft_in, publish
+from polars_outliers._forest.batch.outputs import (
+    FOLDERS,
+    MARK_KEY,
+    STAGING,
+    access_for,
+    mark_for,
+    require_own,
+)
+from polars_outliers._forest.batch.sources import (
+    USE_A_SINK,
+    Partition,
+    Source,
+    is_parquet,
+    partition_texts,
+)
+from polars_outliers._forest.check.verdict import BatchError, Verdict
+from polars_outliers._frames import Frame
 
-Predict = Callable[[pl.LazyFrame], Iterable[pl.LazyFrame]]  # yields `outliers` and `cleaned`
-
-FOLDERS = ("cleaned", "outliers")
-STAGING = ".incomplete"
-
-_SOURCE_KEY = "polars_outliers.source"
-_IMPORTING_PROCESS = os.getpid()
-
-
-@dataclass(frozen=True)
-class FileJob:
-    """One file's work."""
-
-    predict: Predict = field(repr=False)
-    source: Path
-    output_dir: Path
-    name: str
-    # Dask takes equal arguments for the same task, and would not run it again.
-    attempt: str = field(default_factory=lambda: uuid.uuid4().hex)
+_MAX_EAGER_ROWS = 50_000  # below it, planning a lazy query takes a good part of the time
 
 
 class FileReport(NamedTuple):
-    """How one file went."""
+    """How one file went. `causes` says why it was rejected."""
 
     rows: int | None
     outliers: int | None
     status: str
+    causes: str = ""
 
     @classmethod
     def failure(cls, error: BaseException) -> FileReport:
         """Report an error by its first line."""
-        return cls(
-            None, None, f"failed: {type(error).__name__}: {str(error).partition(chr(10))[0]}"
-        )
+        first_line = str(error).partition("\n")[0]
+        return cls(None, None, f"failed: {type(error).__name__}: {first_line}")
 
 
-def fingerprint(path: Path | str) -> str:
-    """Return a short stand-in for a path, which does not give the path away."""
-    return hashlib.sha256(os.fsencode(path)).hexdigest()[:16]
+@dataclass(frozen=True)
+class Cleaner:
+    """What is done to every file of a call.
+
+    `find` returns a frame's `outliers`, and `check` its verdict.
+    """
+
+    find: Callable[[Frame], Frame]
+    check: Callable[[Frame], Verdict] | None
+    output_dir: Path
+
+    def __call__(self, source: Source, partition: Partition) -> FileReport:
+        """Write both outputs of a file, or report why not."""
+        try:
+            return self._clean(source, partition)
+        except (Exception, pl.exceptions.PanicException) as error:
+            return FileReport.failure(error)
+
+    def _clean(self, source: Source, partition: Partition) -> FileReport:
+        from polars_outliers._forest.batch.rewrite import rewrite  # PyArrow is slow to import
+
+        if not source.real.is_file():
+            raise FileNotFoundError("no such file, or no Parquet file in it")
+        if not is_parquet(source.real):
+            raise ValueError(f"it is not Parquet; {USE_A_SINK}")
+        targets = [self.output_dir / kind / source.name for kind in FOLDERS]
+        for target in targets:
+            require_own(target, source)
+        version, mark = _version(source.real), {MARK_KEY: mark_for(source)}
+        staging = self.output_dir / STAGING
+        with draft_in(staging) as outliers_draft, draft_in(staging) as cleaned_draft:
+            data = pl.scan_parquet(source.real, glob=False, hive_partitioning=False)
+            n_rows, stored = data.select(pl.len()).collect().item(), data.collect_schema()
+            absent = {key: typed for key, typed in partition.items() if key not in stored}
+            data = data.with_columns(pl.lit(*typed).alias(key) for key, typed in absent.items())
+            try:
+                if self.check:
+                    self.check(data).raise_if_failed()
+            except BatchError as error:
+                return FileReport(n_rows, None, "rejected", str(error))
+            found = self.find(data.collect() if n_rows <= _MAX_EAGER_ROWS else data)
+            outliers = found.lazy().collect(engine="streaming")
+            outliers = _left_alone(outliers, {*absent, *partition_texts(source.name)})
+            outliers.write_parquet(outliers_draft, metadata=mark)
+            rewrite(source.real, cleaned_draft, _repairs(outliers), mark)
+            if _version(source.real) != version:
+                raise OSError("it changed while it was being cleaned")
+            access = access_for(source, self.output_dir)
+            for draft, target in zip((outliers_draft, cleaned_draft), targets, strict=True):
+                target.parent.mkdir(parents=True, exist_ok=True)
+                try:
+                    publish(draft, target, access, overwrite=require_own(target, source))
+                except FileExistsError:  # another call has just written it
+                    require_own(target, source)
+        return FileReport(n_rows, outliers.height, "ok")
 
 
-def clean_file(job: FileJob) -> FileReport:
-    """Write both outputs of a file, or report why not."""
-    try:
-        return _clean(job) if os.getpid() == _IMPORTING_PROCESS else _clean_in_new_process(job)
-    except (Exception, pl.exceptions.PanicException) as error:
-        return FileReport.failure(error)
+def _version(file: Path) -> tuple[int, int, int]:
+    status = file.stat()
+    return status.st_ino, status.st_size, status.st_mtime_ns
 
 
-def _clean(job: FileJob) -> FileReport:
-    if not job.source.is_file():
-        raise FileNotFoundError("no such file")
-    origin = {_SOURCE_KEY: fingerprint(job.source.resolve())}
-    cleaned, outliers = (job.output_dir / folder / job.name for folder in FOLDERS)
-    if _origin_of(cleaned) not in (None, origin[_SOURCE_KEY]):
-        raise FileExistsError(
-            f"cleaned/{job.name} came from another file of that name; pass both in one call, "
-            "remove it, or choose another `output_dir`"
-        )
-    staging, prefix = job.output_dir / STAGING, fingerprint(job.name)
-    staging.mkdir(exist_ok=True)
-    for abandoned in staging.glob(f"{prefix}*"):
-        abandoned.unlink(missing_ok=True)
-    data = pl.scan_parquet(job.source, glob=False, hive_partitioning=False)
-    found, repaired = job.predict(data)
-    # The cleaned file is put in place last, so its presence means that both are there.
-    with (
-        atomic_path(cleaned, staging, prefix) as cleaned_draft,
-        atomic_path(outliers, staging, prefix) as outliers_draft,
-    ):
-        drafts = (cleaned_draft, outliers_draft)
-        sinks = [
-            f.sink_parquet(d, metadata=origin, lazy=True)
-            for f, d in zip((repaired, found), drafts, strict=True)
-        ]
-        pl.collect_all(sinks, engine="streaming")
-        n_rows, n_outliers = (
-            pl.scan_parquet(d, glob=False).select(pl.len()).collect().item() for d in drafts
-        )
-    return FileReport(n_rows, n_outliers, "ok")
-
-
-def _origin_of(output: Path) -> str | None:
-    try:
-        with output.open("rb") as file:
-            return pl.read_parquet_metadata(file).get(_SOURCE_KEY)
-    except (OSError, pl.exceptions.PolarsError):
-        return None
-
-
-def _clean_in_new_process(job: FileJob) -> FileReport:
-    """Polars hangs in a forked process, which is what `ProcessPoolExecutor` makes on Linux."""
-    program = (
-        "import pickle, sys; sys.path[:] = pickle.load(sys.stdin.buffer);"
-        f"from {__name__} import clean_file;"
-        "pickle.dump(clean_file(pickle.load(sys.stdin.buffer)), sys.stdout.buffer)"
+def _left_alone(outliers: pl.DataFrame, keys: set[str]) -> pl.DataFrame:
+    """Take back the repairs of partition columns: a folder's name holds their value."""
+    if not keys:
+        return outliers
+    is_key = pl.col("col").is_in(keys)
+    return outliers.with_columns(
+        replacement=pl.when(is_key).then("observed").otherwise("replacement")
     )
-    sent = pickle.dumps(sys.path) + pickle.dumps(job)
-    ended = subprocess.run([sys.executable, "-c", program], input=sent, stdout=subprocess.PIPE)
-    if ended.returncode:
-        raise ChildProcessError(f"the worker ended with status {ended.returncode}")
-    return FileReport(*pickle.loads(ended.stdout))
+
+
+def _repairs(outliers: pl.DataFrame) -> dict[str, pl.DataFrame]:
+    changed = outliers.filter(pl.col("replacement").ne_missing(pl.col("observed")))
+    cells = changed.select("col", "row", "replacement").sort("row")
+    return {name: own for (name,), own in cells.partition_by("col", as_dict=True).items()}

@@ -1,0 +1,170 @@
+"""The files that `paths` means, their relative paths, and their hive partitions."""
+
+from __future__ import annotations
+
+import csv
+import io
+import os
+import re
+from collections.abc import Collection, Iterable, Iterator, Sequence
+from fnmatch import fnmatchcase
+from itertools import takewhile
+from pathlib import Path
+from typing import Any, NamedTuple
+from urllib.parse import unquote
+
+import polars as pl
+
+from polars_outliers._arguments import one_or_several, warn
+from polars_outliers._frames import listed
+from polars_outliers._storage.container import PathLike, as_path
+
+USE_A_SINK = (
+    "for other formats and for cloud storage, scan the data and sink the result: "
+    "`model.predict(pl.scan_csv(source)).cleaned.sink_parquet(target)`"
+)
+Partition = dict[str, tuple[Any, pl.DataType]]  # the value and type of each key
+
+_WILDCARD = re.compile(r"[*?[]")
+_HIVE_FOLDER = re.compile(r"([^=]+)=([^=]*)")
+_HIVE_NULLS = ("__HIVE_DEFAULT_PARTITION__", "")
+
+
+class Source(NamedTuple):
+    """An input. `name` is its path below what the user named; `real` has no links."""
+
+    path: Path
+    real: Path
+    name: Path
+
+
+def find_sources(
+    paths: PathLike | Iterable[PathLike], output_dir: Path, reserved: Collection[Path]
+) -> list[Source]:
+    """Expand folders and patterns, leaving out what lies in the `reserved` folders."""
+    roots: list[Path] = []
+    found: dict[Path, Path] = {}
+    seen: set[Path] = set()
+    for given in one_or_several(paths):
+        root, inputs = _expand(as_path("paths", given, USE_A_SINK), reserved)
+        # A file named twice counts once. Two links in one folder count twice, as in Polars.
+        if fresh := {path: target for path, target in inputs.items() if target not in seen}:
+            roots.append(_absolute(root / "_").parent)
+            found |= fresh
+            seen.update(fresh.values())
+    names = relative_paths(list(found), output_dir, roots)
+    return [Source(*pair, name) for pair, name in zip(found.items(), names, strict=True)]
+
+
+def relative_paths(
+    files: Sequence[Path], output_dir: Path, roots: Sequence[Path] = ()
+) -> list[Path]:
+    """Return the paths below the deepest folder that holds all the files and roots.
+
+    That folder is never itself a partition, or the partition's column would be lost.
+    """
+    levels = zip(*(folder.parts for folder in (*roots, *(f.parent for f in files))), strict=False)
+    root = Path(*(names[0] for names in takewhile(lambda names: len(set(names)) == 1, levels)))
+    while _HIVE_FOLDER.fullmatch(root.name) and not output_dir.is_relative_to(root):
+        root = root.parent
+    # Files on several Windows drives share no folder.
+    return [
+        file.relative_to(root)
+        if root.parts
+        else Path(re.sub(r"\W", "", file.drive), *file.parts[1:])
+        for file in files
+    ]
+
+
+def _absolute(file: Path) -> Path:
+    return file.parent.resolve() / file.name if ".." in file.parts else file.absolute()
+
+
+def _expand(path: Path, reserved: Collection[Path]) -> tuple[Path, dict[Path, Path]]:
+    """Return the folder that was named, and the files meant, each with its real path."""
+    first = next((i for i, part in enumerate(path.parts) if _WILDCARD.search(part)), None)
+    if path.is_dir():
+        root, files = path, list(_matches(path, ("**", "*")))
+    elif first is None or path.exists():
+        root, files = path.parent, [path]
+    else:
+        root = Path(*path.parts[:first])
+        files = list(_matches(root, path.parts[first:] + ("*",) * (path.name == "**")))
+    real = {file: file.resolve() for file in sorted(files, key=str)}
+    inputs = [file for file in real if not any(map(real[file].is_relative_to, reserved))]
+    if files and not inputs:
+        raise ValueError(
+            f"`output_dir` would overwrite the input {str(files[0])!r}; choose another"
+        )
+    if path.is_dir():
+        inputs = _parquet_among(inputs)
+    if not inputs:  # the path stays, to be reported as a file that failed
+        return path.parent, {_absolute(path): path.resolve()}
+    return root, {_absolute(file): real[file] for file in inputs}
+
+
+def _matches(path: Path, pattern: Sequence[str]) -> Iterator[Path]:
+    """Match as Polars does: through links and hidden names, and without files of no bytes.
+
+    `glob` would pass over a folder that it may not read, and go round a loop of links.
+    """
+    if not pattern:
+        if not path.exists() or (path.is_file() and path.stat().st_size):
+            yield path
+    elif not _WILDCARD.search(pattern[0]):
+        if os.path.lexists(path / pattern[0]):
+            yield from _matches(path / pattern[0], pattern[1:])
+    elif path.is_dir():
+        if pattern[0] == "**":
+            yield from _matches(path, pattern[1:])
+        for entry in list(os.scandir(path)):
+            if pattern[0] == "**":
+                if entry.is_dir():
+                    yield from _matches(path / entry.name, pattern)
+            elif fnmatchcase(entry.name, pattern[0]):
+                yield from _matches(path / entry.name, pattern[1:])
+
+
+def is_parquet(path: Path) -> bool:
+    """Tell by a file's first bytes."""
+    with path.open("rb") as file:
+        return file.read(4) == b"PAR1"
+
+
+def _parquet_among(files: list[Path]) -> list[Path]:
+    """Leave out what writers put beside their data, such as `_metadata` and `.crc` files."""
+    files = [f for f in files if f.suffix == ".parquet" or not f.name.startswith((".", "_"))]
+    strays = {f for f in files if f.suffix != ".parquet" and f.exists() and not is_parquet(f)}
+    if 0 < len(strays) < len(files):
+        warn(f"left out, as they are not Parquet: {listed(sorted(map(str, strays)))}; {USE_A_SINK}")
+        return [file for file in files if file not in strays]
+    return files
+
+
+def partition_texts(path: Path) -> dict[str, str | None]:
+    """Return the `key=value` folders of a path."""
+    pairs = (found.groups() for p in path.parent.parts if (found := _HIVE_FOLDER.fullmatch(p)))
+    return {unquote(key): None if text in _HIVE_NULLS else unquote(text) for key, text in pairs}
+
+
+def partitions(sources: Sequence[Source], text_columns: Collection[str]) -> list[Partition]:
+    """Return each file's hive columns, with types inferred from all the files together.
+
+    The model's text columns stay text, even if tonight's values all look like numbers.
+    """
+    texts = [partition_texts(source.path) for source in sources]
+    typed: list[Partition] = [{} for _ in sources]
+    for key in dict.fromkeys(key for own in texts for key in own):
+        lines = io.StringIO()
+        csv.writer(lines).writerows(["", own.get(key)] for own in texts)
+        values = pl.read_csv(
+            lines.getvalue().encode(),
+            has_header=False,
+            infer_schema=key not in text_columns,
+            infer_schema_length=None,
+            try_parse_dates=key not in text_columns,
+        ).to_series(1)
+        for own, partition, value in zip(texts, typed, values, strict=True):
+            if key in own:
+                partition[key] = (value, values.dtype)
+    return typed
