@@ -65,3 +65,11 @@ def thinned(array: Array, most: int) -> Array:
         return array
     # Not a fixed stride, which could fall in step with a weekly or hourly pattern.
     return array.take(np.sort(np.random.default_rng(0).choice(length, most, replace=False)), -1)
+
+
+def scramble(bits: Indices) -> Indices:
+    """Scramble 64-bit integers, with the constants of SplitMix64."""
+    bits = (bits ^ (bits >> 30)) * np.uint64(0xBF58476D1CE4E5B9)
+    bits = (bits ^ (bits >> 27)) * np.uint64(0x94D049BB133111EB)
+    mixed: Indices = bits ^ (bits >> 31)
+    return mixed

@@ -5,9 +5,10 @@ from __future__ import annotations
 import threading
 from collections.abc import Callable, Collection, Iterator, Sequence
 from concurrent.futures import CancelledError, Future, ThreadPoolExecutor
-from contextlib import suppress
+from contextlib import contextmanager, suppress
+from functools import cache
 from queue import Empty, SimpleQueue
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import numpy as np
 
@@ -15,6 +16,7 @@ Item = TypeVar("Item")
 Output = TypeVar("Output")
 
 _worker = threading.local()
+_blas_lock, _blas_limits = threading.Lock(), list[Any]()
 
 
 def run_all(job: Callable[[Item], Output], items: Sequence[Item], n_threads: int) -> list[Output]:
@@ -64,3 +66,27 @@ def stop_if_abandoned() -> None:
     """End the current job if nobody waits for it any more. Long jobs call this between steps."""
     if hasattr(_worker, "abandoned") and _worker.abandoned.is_set():
         raise CancelledError
+
+
+@cache
+def _blas() -> Any:
+    from threadpoolctl import ThreadpoolController
+
+    return ThreadpoolController().select(user_api="blas")
+
+
+@contextmanager
+def one_blas_thread() -> Iterator[None]:
+    """Keep BLAS to one thread: its own would fight ours, and round differently by their number.
+
+    The limit holds for the whole process, until the last of the calls that overlap has ended.
+    """
+    with _blas_lock:
+        _blas_limits.append(_blas_limits[0] if _blas_limits else _blas().limit(limits=1))
+    try:
+        yield
+    finally:
+        with _blas_lock:
+            limit = _blas_limits.pop()
+            if not _blas_limits:
+                limit.restore_original_limits()

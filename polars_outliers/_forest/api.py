@@ -15,6 +15,7 @@ from polars_outliers._forest.model import OutForestModel, OutForestResult
 from polars_outliers._forest.parameters import (
     MAX_TRAIN_ROWS,
     MIN_NODE_SIZE,
+    MIN_PROBABILITY,
     N_FOLDS,
     N_TREES,
     THRESHOLD,
@@ -23,6 +24,7 @@ from polars_outliers._forest.parameters import (
     Impute,
     Method,
     Replace,
+    replacement_mode,
 )
 from polars_outliers._frames import Columns, Frame, FrameT, schema_of, thread_count
 
@@ -39,7 +41,8 @@ def outforest(
     threshold: float = THRESHOLD,
     max_n_outliers: int | None = None,
     max_prop_outliers: float | None = None,
-    replace: Replace = "pmm",
+    replace: Replace | None = None,
+    min_probability: float = MIN_PROBABILITY,
     pmm_k: int = 3,
     impute: Impute | None = None,
     n_folds: int = N_FOLDS,
@@ -81,8 +84,12 @@ def outforest(
     max_n_outliers, max_prop_outliers
         Flag only the worst cells: at most this many, or this share of the non-null checked cells.
     replace
-        What `cleaned` holds in a flagged cell: the value of a row with a similar prediction
-        ("pmm"), the prediction, null, or ("no") the value as it was.
+        What `cleaned` holds in a flagged cell. "auto", the robust default, repairs only the cells
+        that are probably wrong, and undoes slips exactly. The others treat every flagged cell
+        alike: the value of a row with a similar prediction ("pmm", the classic default), the
+        prediction, null, or ("no") the value as it was.
+    min_probability
+        "auto" repairs a cell if the probability that it is wrong, not just rare, is above this.
     pmm_k
         How many of the most similar rows "pmm" draws from.
     impute
@@ -129,7 +136,15 @@ def outforest(
         FitParameters(
             method, impute, n_folds, n_trees, min_node_size, max_train_rows, xgb_params, seed
         ),
-        FlagParameters(threshold, max_n_outliers, max_prop_outliers, replace, pmm_k, seed),
+        FlagParameters(
+            threshold,
+            max_n_outliers,
+            max_prop_outliers,
+            replacement_mode(replace, method),
+            pmm_k,
+            seed,
+            min_probability,
+        ),
         thread_count(n_threads),
         progress,
     )

@@ -17,7 +17,12 @@ from polars_outliers._forest.check.run import check_batch, check_limits
 from polars_outliers._forest.check.verdict import Verdict
 from polars_outliers._forest.frames.detector import Detector
 from polars_outliers._forest.frames.lazy import defer
-from polars_outliers._forest.parameters import FlagParameters, Replace
+from polars_outliers._forest.parameters import (
+    MIN_PROBABILITY,
+    FlagParameters,
+    Replace,
+    replacement_mode,
+)
 from polars_outliers._forest.result import Result
 from polars_outliers._frames import Frame, FrameT, listed, schema_of, thread_count
 from polars_outliers._storage import container
@@ -57,7 +62,8 @@ class OutForestModel:
         threshold: float | None = None,
         max_n_outliers: int | None = None,
         max_prop_outliers: float | None = None,
-        replace: Replace = "pmm",
+        replace: Replace | None = None,
+        min_probability: float = MIN_PROBABILITY,
         pmm_k: int = 3,
         seed: int = 0,
         n_threads: int | None = None,
@@ -69,7 +75,15 @@ class OutForestModel:
         with `order_by`, it is held in memory when collected.
         """
         threshold = self.threshold if threshold is None else threshold
-        options = FlagParameters(threshold, max_n_outliers, max_prop_outliers, replace, pmm_k, seed)
+        options = FlagParameters(
+            threshold,
+            max_n_outliers,
+            max_prop_outliers,
+            replacement_mode(replace, self.method),
+            pmm_k,
+            seed,
+            min_probability,
+        )
         result = _predict(self._detector, new, options, thread_count(n_threads))
         result._model = self
         return result
@@ -108,7 +122,8 @@ class OutForestModel:
         threshold: float | None = None,
         max_n_outliers: int | None = None,
         max_prop_outliers: float | None = None,
-        replace: Replace = "pmm",
+        replace: Replace | None = None,
+        min_probability: float = MIN_PROBABILITY,
         pmm_k: int = 3,
         seed: int = 0,
         n_threads: int | None = None,
@@ -144,7 +159,15 @@ class OutForestModel:
             frame above.
         """
         threshold = self.threshold if threshold is None else threshold
-        options = FlagParameters(threshold, max_n_outliers, max_prop_outliers, replace, pmm_k, seed)
+        options = FlagParameters(
+            threshold,
+            max_n_outliers,
+            max_prop_outliers,
+            replacement_mode(replace, self.method),
+            pmm_k,
+            seed,
+            min_probability,
+        )
         thread_count(n_threads)
         check_choice("check", check, (True, False))
         if limits is not None and not check:
@@ -163,7 +186,7 @@ class OutForestModel:
 
     def save(self, path: PathLike) -> None:
         """Write the model to one file, which `polars_outliers.load` reads."""
-        scorer = self._detector.scorer.for_new_rows()
+        scorer = self._detector.scorer.without_spare_folds()
         container.write(OutForestModel(dataclasses.replace(self._detector, scorer=scorer)), path)
 
     def __repr__(self) -> str:

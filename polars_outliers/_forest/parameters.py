@@ -16,10 +16,11 @@ from polars_outliers._arguments import (
 
 Method = Literal["robust", "classic"]
 Impute = Literal["linear", "forest", "sample"]
-Replace = Literal["pmm", "predictions", "null", "no"]
+Replace = Literal["auto", "pmm", "predictions", "null", "no"]
 
 MIN_ROWS = 10
 THRESHOLD = 3.0
+MIN_PROBABILITY = 0.5
 N_FOLDS = 3
 N_TREES = 10
 MIN_NODE_SIZE = 10
@@ -79,6 +80,7 @@ class FlagParameters:
     replace: Replace
     pmm_k: int
     seed: int
+    min_probability: float = MIN_PROBABILITY
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "threshold", check_positive("threshold", self.threshold))
@@ -88,8 +90,17 @@ class FlagParameters:
             check_share("max_prop_outliers", self.max_prop_outliers)
         check_choice("replace", self.replace, get_args(Replace))
         _set_integer(self, "pmm_k", 1)
+        check_share("min_probability", self.min_probability)
         _set_integer(self, "seed", 0, _MAX_SEED)
 
     @property
     def capped(self) -> bool:
         return self.max_n_outliers is not None or self.max_prop_outliers is not None
+
+
+def replacement_mode(replace: Replace | None, method: str) -> Replace:
+    """Return `replace`, or the method's own choice."""
+    if replace == "auto" and method == "classic":
+        allowed = 'another mode, since the classic method has no probabilities for "auto"'
+        raise ValueError(refusal("replace", allowed, replace))
+    return ("pmm" if method == "classic" else "auto") if replace is None else replace

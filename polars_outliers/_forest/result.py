@@ -48,7 +48,7 @@ class Result(Generic[FrameT]):
 
     @property
     def cleaned(self) -> FrameT:
-        """The input, unchanged except in the flagged cells."""
+        """The input, unchanged except in the repaired cells."""
         return cast(FrameT, self._frames.cleaned)
 
     @property
@@ -74,16 +74,16 @@ class Result(Generic[FrameT]):
     def summary(self) -> pl.DataFrame:
         """Return a row per checked column: `n_outliers`, `share`, `rmse`, `r2` and `mean`.
 
+        Then come `n_repaired`, and `total_change`: the relative change of the column's sum.
         Under the robust method, `rmse` and `r2` leave out the flagged cells.
         """
-        detector, found = self._run()
-        return summarise(found, robust=detector.scorer.method == "robust")
+        return summarise(self._run()[1])
 
-    def explain(self, n: int = 20) -> pl.DataFrame:
-        """Return the worst `n` flags with the range expected, its drivers and a likely slip."""
-        n = check_integer("n", n, 0)
+    def explain(self, n: int | None = 20) -> pl.DataFrame:
+        """Return the worst `n` flags, or all, with the range expected, its drivers and a slip."""
+        n = None if n is None else check_integer("n", n, 0)
         detector, found = self._run()
-        return explain(found, detector.scorer, detector.encoding, n)
+        return explain(found, detector.encoding, n)
 
     def plot(self, what: Plot = "counts") -> alt.TopLevelMixin:
         """Return an Altair chart. Needs the `plot` extra.
@@ -102,9 +102,9 @@ class Result(Generic[FrameT]):
     def __repr__(self) -> str:
         if callable(self._outcome):
             return display.NOT_RUN
-        return display.as_text(self._outcome[1], self._fitted().scorer.method, self.skipped)
+        return display.as_text(self._outcome[1], self.skipped)
 
     def _repr_html_(self) -> str:
         if callable(self._outcome):
             return f"<p>{display.NOT_RUN}</p>"
-        return display.as_html(self._outcome[1], self._fitted().scorer.method, self.skipped)
+        return display.as_html(self._outcome[1], self.skipped)

@@ -41,6 +41,8 @@ def _from_version_1(name: str, old: dict[str, Any]) -> Record:
     """Version 1 used the Python names of classes and fields."""
     tag = _VERSION_1_TAGS.get(name) or re.sub("(?<=.)(?=[A-Z])", "_", name).lower()
     fields = {_VERSION_1_KEYS.get(key, key.lstrip("_")): value for key, value in old.items()}
+    if tag == "column_model":
+        fields |= {"scale_power": 1, "extrapolation_error": 0.35}
     if tag == "scorer" and fields["robust"]:
         tag = "robust_scorer"
     if tag == "key":
@@ -50,6 +52,8 @@ def _from_version_1(name: str, old: dict[str, Any]) -> Record:
         options = fields["options"].fields
         fields |= {"ks": _version_1_ks(fields), "widen": options["duplicates"] == "widen"}
     if tag == "out_forest_model":
+        scorer = fields["scorer"].fields
+        scorer["calibration"] = _assumed_calibration(scorer, fields["donors"])
         fields["ordering"] = fields["reference"] = None
         return Record("outforest_model", {"detector": Record("detector", fields)})
     return Record(tag, fields)
@@ -63,3 +67,26 @@ def _version_1_ks(model: dict[str, Any]) -> Any:
     if k is None:
         return np.minimum(sizes // 2, 20)
     return np.where(sizes > k, min(k, n_values), sizes // 2)
+
+
+def _assumed_calibration(scorer: dict[str, Any], donors: list[Record]) -> Record:
+    """Assume a cautious error model, as version 1 kept only a factor and a floor for each tail."""
+    n, tails = len(donors), scorer["tails"]
+    shares = (np.arange(256) + 0.5) / 256
+    values = (donor.fields["observed"] for donor in donors)
+    # The wider a tail was found, the more weight goes to few degrees of freedom.
+    shapes = np.exp(-2 * np.log(np.array([1, 1.5, 2, 3, 4, 6, 9]) * tails[..., None] ** 2 / 3) ** 2)
+    fields = {
+        "quantiles": np.array(
+            [np.quantile(v if len(v) else [0.0], shares, method="nearest") for v in values]
+        ),
+        "floors": scorer["floors"],
+        "reach": 1.07 * tails,
+        "tail_mass": 0.08 * tails,
+        "tail_shape": shapes / shapes.sum(axis=-1, keepdims=True),
+        "negative": np.ones(n),
+        "piles": np.zeros((n, 2, 2)),
+        "rates": np.tile([1e-3, 2e-3, 1e-3, 2e-4, 2e-4], (n, 1)),
+        "placeholder_rates": np.tile([1e-5, 1e-4], (n, 1)),
+    }
+    return Record("calibration", fields)

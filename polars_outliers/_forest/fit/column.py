@@ -18,7 +18,6 @@ from polars_outliers._forest.regression.column_model import (
 )
 from polars_outliers._forest.regression.linear import Linear, fit_linear, fit_means
 from polars_outliers._forest.regression.trees import ForestBuilder, ForestParameters
-from polars_outliers._forest.score.calibrated import MIN_RESIDUAL_STD
 
 _PROBE_ROWS = 128
 _SCALE_ROWS = 20_000
@@ -27,6 +26,8 @@ _MAX_FOREST_WEIGHT = 1.2  # above 1, since averaging trees shrinks what they fin
 # Tight at first, or a batch of errors would widen the limit enough to let itself in.
 _TRIMS = (2.5, 2.5, 3.5, 4)
 MIN_RMSE = 1e-9
+_SCALE_POWER = 2
+_MAX_EXTRAPOLATION_ERROR = 0.35
 
 
 @dataclass(frozen=True)
@@ -99,7 +100,9 @@ def _fit_stages(
     """Fit each fold's first stage, and a forest on its errors."""
     n_numbers, n_categories = len(data.numbers), len(data.codes)
     unmeasured = Sensitivity(np.zeros(n_numbers), np.zeros(n_numbers), np.zeros(n_categories), 0)
-    model = ColumnModel(data.predictors, [], 1, 1.0, unmeasured, 1.0, None)
+    model = ColumnModel(
+        data.predictors, [], 1, 1.0, unmeasured, 1.0, None, _SCALE_POWER, _MAX_EXTRAPOLATION_ERROR
+    )
     inputs = model.prepare(data.numbers.copy(), data.codes)
     folds, builder, known = [], None, ~np.isnan(data.target)
     for index in range(1 if data.folds is None else data.folds.max() + 1):
@@ -169,8 +172,9 @@ def _fit_scale(
         sizes = errors * scale / np.sqrt(scale**2 + added[known])
         scale = max(_robust_scale(sizes), scale / 2)
     if builder and parameters:
-        limit = np.where(data.sample_weight[known] > 0, 8, 3) * max(scale, MIN_RESIDUAL_STD)
-        labels = np.minimum(sizes, limit) + MIN_RMSE
+        trusted = data.sample_weight[known] > 0
+        limits = np.quantile(sizes[trusted] if trusted.any() else sizes, [0.95, 0.995])
+        labels = (np.minimum(sizes, limits.take(trusted)) + MIN_RMSE) ** (1 / _SCALE_POWER)
         rows = thinned(np.arange(len(known)), _SCALE_ROWS)
         # Large leaves, since this forest sees every row: a wrong cell must not excuse itself.
         shape = ForestParameters(
@@ -181,7 +185,12 @@ def _fit_scale(
             model, scale_forest=builder.grow(features, labels[rows] / labels.mean() - 1, shape)
         )
     local = model.local_scale(inputs, predicted)
-    model = replace(model, scale=_robust_scale(sizes / local[known]))
+    # A relation that is tight where it is known is trusted further.
+    drift = min(
+        2 * scale / _robust_scale(np.abs(predicted - np.median(predicted))),
+        _MAX_EXTRAPOLATION_ERROR,
+    )
+    model = replace(model, scale=_robust_scale(sizes / local[known]), extrapolation_error=drift)
     return Fit(model, predicted, np.sqrt((model.scale * local) ** 2 + added))
 
 

@@ -9,7 +9,7 @@ import numpy as np
 from polars_outliers._arrays import Floats, Indices, Mask
 from polars_outliers._forest.fit.column import fit_forests
 from polars_outliers._forest.fit.training_data import FitPlan, TrainingData
-from polars_outliers._forest.preprocess.matrix import Matrix
+from polars_outliers._forest.preprocess.matrix import UNSEEN, Matrix
 from polars_outliers._forest.preprocess.selection import MAX_NUMBERS, PredictorSet
 from polars_outliers._threads import run_all
 
@@ -22,7 +22,7 @@ def impute(
     """Return the features with the predictors' gaps filled, learning from the sampled rows."""
     standardized, codes = standardized.copy(), codes.copy()
     missing = np.isnan(standardized)
-    unknown = codes == np.array(plan.n_levels, np.intp)[:, None]
+    unknown = (codes == np.array(plan.n_levels, np.intp)[:, None]) | (codes == UNSEEN)
     numbers = np.flatnonzero(may_predict & missing.any(axis=1) & ~missing[:, sample].all(axis=1))
     categories = np.flatnonzero(unknown.any(axis=1))
     if plan.options.imputation == "sample":
@@ -66,9 +66,8 @@ class _Round:
             unknown,
         )
         self.sample, self.plan, self.may_predict = sample, plan, may_predict
-        matrix = Matrix.of(
-            standardized[:, sample], missing[:, sample], codes[:, sample], None, plan.transform
-        )
+        values = np.where(missing[:, sample], np.nan, 0)
+        matrix = Matrix.of(values, standardized[:, sample], codes[:, sample], None, plan.transform)
         self.training = TrainingData(matrix, np.zeros_like(matrix.missing), plan, {False})
 
     def _guess(self, choice: PredictorSet, target: Floats, rows: Indices) -> Floats:

@@ -7,9 +7,9 @@ from dataclasses import replace
 import numpy as np
 
 from polars_outliers._arrays import Floats
-from polars_outliers._forest.fit.calibration import with_floors, with_tails
+from polars_outliers._forest.fit.calibration import calibrate
 from polars_outliers._forest.fit.column import MIN_RMSE, Fit, fit_boosted, fit_forests
-from polars_outliers._forest.fit.screening import assemble, screen
+from polars_outliers._forest.fit.screening import out_of_fold, screen
 from polars_outliers._forest.fit.training_data import FitPlan, TrainingData
 from polars_outliers._forest.preprocess.matrix import Matrix
 from polars_outliers._forest.score.scorer import Estimates, Scorer
@@ -31,8 +31,8 @@ def fit_classic(matrix: Matrix, plan: FitPlan, advance: Advance) -> tuple[Scorer
         return _with_rmse(fitted, data.target)
 
     fits = run_all(fit, range(plan.n_checked), plan.n_threads)
-    predicted, rmse = np.array([(fit.predicted, fit.residual_std) for fit in fits]).swapaxes(0, 1)
-    return Scorer(plan.transform, [fit.model for fit in fits]), Estimates(predicted, rmse, nothing)
+    scorer = Scorer(plan.transform, [fit.model for fit in fits], plan.calibration)
+    return scorer, scorer.estimates(matrix, [(f.predicted, f.residual_std) for f in fits], nothing)
 
 
 def fit_robust(matrix: Matrix, plan: FitPlan, advance: Advance) -> tuple[Scorer, Estimates]:
@@ -49,8 +49,12 @@ def fit_robust(matrix: Matrix, plan: FitPlan, advance: Advance) -> tuple[Scorer,
         return fitted
 
     fits = run_all(fit, range(plan.n_checked), plan.n_threads)
-    scorer, estimates = assemble(fits, matrix, masked, plan)
-    return with_floors(with_tails(scorer, matrix, estimates), matrix, estimates), estimates
+    scorer, estimates = out_of_fold(fits, matrix, masked, plan)
+    scorer = calibrate(scorer, matrix, estimates)
+    rescaled = scorer.estimates(
+        matrix, list(zip(estimates.mean, estimates.residual_std, strict=True)), estimates.masked
+    )
+    return scorer, replace(rescaled, share=estimates.share)
 
 
 def _with_rmse(fit: Fit, observed: Floats) -> Fit:

@@ -7,6 +7,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from polars_outliers._arrays import Floats, Indices, Mask
+from polars_outliers._forest.fit.calibration import default_calibration
+from polars_outliers._forest.fit.folds import shuffle_rows
 from polars_outliers._forest.fit.imputation import impute
 from polars_outliers._forest.fit.methods import fit_classic, fit_robust
 from polars_outliers._forest.fit.training_data import FitPlan
@@ -18,6 +20,7 @@ from polars_outliers._forest.preprocess.transform import fit_transform
 from polars_outliers._forest.score.cells import Cells, score_rows
 from polars_outliers._forest.score.scorer import Scorer
 from polars_outliers._progress import Advance
+from polars_outliers._threads import one_blas_thread
 
 _METHODS = {"classic": fit_classic, "robust": fit_robust}
 
@@ -42,34 +45,65 @@ def _plan(features: Features, sample: Indices, options: FitParameters, n_threads
     numbers, codes = features.numbers[:, sample], features.codes[:, sample]
     transform = fit_transform(numbers)
     standardized = transform.standardized(numbers)
-    transform, admitted = admit_clusters(standardized, codes, features.may_predict, transform)
+    placeholders = transform.is_placeholder(numbers, standardized)
+    transform, admitted = admit_clusters(
+        standardized, placeholders, codes, features.may_predict, transform
+    )
     in_range = np.where(transform.is_out_of_range(standardized), np.nan, standardized)
-    transformed = Matrix.of(in_range, np.isnan(in_range), codes, None, transform).transformed
+    transformed = Matrix.of(numbers, in_range, codes, None, transform).transformed
     targets = np.arange(features.n_checked if options.imputation == "linear" else len(numbers))
     choices = choose_predictors(transformed, codes, features.may_predict, targets)
     return FitPlan(
-        transform, admitted, features.n_checked, features.n_levels, choices, options, n_threads
+        transform,
+        admitted,
+        features.n_checked,
+        features.n_levels,
+        choices,
+        options,
+        default_calibration(numbers[: features.n_checked]),
+        n_threads,
     )
 
 
 @np.errstate(all="ignore")
 def fit_cells(
-    features: Features, sample: Indices, options: FitParameters, n_threads: int, advance: Advance
-) -> tuple[Scorer, Cells]:
-    """Fit on the sampled rows, which are scored out of fold, and score the rest as new rows."""
-    plan = _plan(features, sample, options, n_threads)
-    standardized, codes = plan.transform.standardized(features.numbers), features.codes
-    if options.imputation != "linear":
-        standardized, codes = impute(standardized, codes, features.may_predict, sample, plan)
-    folds = np.full(standardized.shape[1], NO_FOLD, np.int8)
-    folds[sample] = np.random.default_rng(options.seed).permutation(len(sample)) % options.n_folds
-    cells = Cells.blank(features.numbers, standardized, codes, folds, features.n_checked)
-    rest = np.flatnonzero(folds == NO_FOLD)
-    share = 1 / (1 + len(rest) / len(sample) / 4)  # scoring a row takes a quarter of learning it
-    matrix = cells.matrix(sample, plan.transform)
-    scorer, estimates = _METHODS[options.method](matrix, plan, lambda done: advance(done * share))
-    cells.record(sample, matrix, estimates, scorer)
+    features: Features,
+    sample: Indices,
+    options: FitParameters,
+    threshold: float,
+    n_threads: int,
+    advance: Advance,
+) -> tuple[Scorer, Cells, Indices]:
+    """Fit on the sampled rows, which are scored out of fold, and score the rest as new rows.
+
+    Also return the rows that were learnt from, in an order that does not depend on the frame's.
+    """
+    shuffle = shuffle_rows(
+        features.numbers[:, sample], features.codes[:, sample], options.n_folds, options.seed
+    )
+    learnt = sample[shuffle.rows]
+    with one_blas_thread():
+        plan = _plan(features, learnt, options, n_threads)
+        standardized, codes = plan.transform.standardized(features.numbers), features.codes
+        if options.imputation != "linear":
+            standardized, codes = impute(standardized, codes, features.may_predict, learnt, plan)
+        folds = np.full(standardized.shape[1], NO_FOLD, np.int8)
+        folds[learnt] = shuffle.folds
+        cells = Cells.blank(
+            features.numbers, standardized, codes, folds, features.n_checked, threshold
+        )
+        rest = np.delete(np.arange(len(folds)), sample)
+        share = 1 / (
+            1 + len(rest) / len(sample) / 4
+        )  # scoring a row takes a quarter of learning it
+        matrix = cells.matrix(learnt, plan.transform)
+        scorer, estimates = _METHODS[options.method](
+            matrix, plan, lambda done: advance(done * share)
+        )
+    cells.record(learnt, matrix, estimates, scorer)
+    copies = np.flatnonzero(shuffle.equals != np.arange(len(sample)))
+    cells.copy_rows(sample[shuffle.equals[copies]], sample[copies])
     score_rows(
         cells, rest, scorer.for_own_table(), n_threads, lambda done: advance(done * (1 - share))
     )
-    return scorer, cells
+    return scorer.for_new_data(), cells, learnt

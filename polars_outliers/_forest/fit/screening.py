@@ -5,13 +5,13 @@ from __future__ import annotations
 import numpy as np
 
 from polars_outliers._arrays import Floats, Indices, Mask
-from polars_outliers._forest.fit.calibration import with_floors
+from polars_outliers._forest.fit.calibration import with_piles
 from polars_outliers._forest.fit.column import Fit, fit_boosted
 from polars_outliers._forest.fit.training_data import FitPlan, TrainingData
 from polars_outliers._forest.preprocess.matrix import Matrix
 from polars_outliers._forest.preprocess.transform import Transform
-from polars_outliers._forest.score.blame import RobustScorer, blame
-from polars_outliers._forest.score.calibrated import MIN_RESIDUAL_STD
+from polars_outliers._forest.score.blame import blame
+from polars_outliers._forest.score.robust import RobustScorer
 from polars_outliers._forest.score.scorer import Estimates
 from polars_outliers._threads import run_all
 
@@ -37,13 +37,17 @@ def screen(matrix: Matrix, plan: FitPlan) -> tuple[Floats, list[bool], Floats]:
         return fits[_suits_logarithm(matrix, column, rows, fits, transform)]
 
     fits = run_all(fit, range(plan.n_checked), plan.n_threads)
-    scorer, estimates = assemble(fits, matrix, out_of_range, plan)
-    is_wrong = np.abs(scorer.all_scores(matrix, estimates)) > _SURELY_WRONG
+    scorer, estimates = out_of_fold(fits, matrix, out_of_range, plan)
+    is_wrong = estimates.abs_scores(matrix) > _SURELY_WRONG
     masked = np.vstack(
         [estimates.masked[: plan.n_checked] & is_wrong, out_of_range[plan.n_checked :]]
     )
-    masked = (masked & ~plan.admitted) | transform.is_extreme(matrix.standardized)
-    variance = estimates.residual_std**2 + MIN_RESIDUAL_STD**2
+    masked = (
+        (masked & ~plan.admitted)
+        | scorer.absurd(matrix)
+        | transform.is_extreme(matrix.standardized)
+    )
+    variance = estimates.residual_std**2 + (0.03 * scorer.errors.marginals.spread[:, None]) ** 2
     weights = np.minimum(np.median(variance, axis=1, keepdims=True) / variance, 4)
     return masked, [fit.model.predictors.transformed for fit in fits], weights
 
@@ -69,29 +73,24 @@ def _suits_logarithm(
     return bool(gain > _MIN_LOG_GAIN or (gain > -0.1 and likelier > _MIN_LOG_LIKELIHOOD_GAIN))
 
 
-def assemble(
+def out_of_fold(
     fits: list[Fit], matrix: Matrix, masked: Mask, plan: FitPlan
 ) -> tuple[RobustScorer, Estimates]:
-    """Join the columns' models. Score the cells that fitting did without as new data would be."""
-    models = [fit.model for fit in fits]
-    scorer = RobustScorer(
-        plan.transform,
-        models,
-        np.ones((len(fits), 2)),
-        np.zeros((len(fits), 2)),
+    """Join the columns' models, and score the cells that they did without like new data."""
+    scorer = RobustScorer(plan.transform, [fit.model for fit in fits], plan.calibration)
+    absurd = scorer.absurd(matrix)
+    changed, everything = masked != absurd, np.arange(len(matrix))
+
+    def restore(column: int) -> tuple[Floats, Floats]:
+        fit = fits[column]
+        mean = scorer.bounded(matrix, column, everything, masked, fit.predicted).copy()
+        residual_std = fit.residual_std.copy()
+        rows = np.flatnonzero(changed[fit.model.predictors.numbers].any(axis=0))
+        mean[rows], residual_std[rows] = scorer.predict(matrix, column, rows, absurd)
+        return mean, residual_std
+
+    predictions = run_all(restore, scorer.columns, plan.n_threads)
+    scorer = with_piles(scorer, matrix, scorer.estimates(matrix, predictions, absurd))
+    return scorer, blame(
+        scorer, matrix, scorer.estimates(matrix, predictions, absurd), plan.n_threads
     )
-    predicted = np.array([fit.predicted for fit in fits])
-    residual_std = np.array([fit.residual_std for fit in fits])
-    extreme = plan.transform.is_extreme(matrix.standardized)
-    changed = masked != extreme
-
-    def restore(column: int) -> None:
-        rows = np.flatnonzero(changed[models[column].predictors.numbers].any(axis=0))
-        predicted[column, rows], residual_std[column, rows] = scorer.predict(
-            matrix, column, rows, extreme
-        )
-
-    run_all(restore, scorer.columns, plan.n_threads)
-    estimates = Estimates(predicted, residual_std, extreme)
-    scorer = with_floors(scorer, matrix, estimates)
-    return scorer, blame(scorer, matrix, estimates, plan.n_threads)

@@ -16,6 +16,7 @@ from polars_outliers._forest.preprocess.transform import Transform
 from polars_outliers._forest.regression.column_model import Predictors
 from polars_outliers._forest.regression.imputer import GaussianImputer
 from polars_outliers._forest.regression.trees import ForestParameters
+from polars_outliers._forest.score.error_model import Calibration
 
 _MAX_DEPTH = 8
 
@@ -30,6 +31,7 @@ class FitPlan:
     n_levels: list[int]
     choices: dict[int, PredictorSet]
     options: FitParameters
+    calibration: Calibration
     n_threads: int
 
     def forest_parameters(self, job: int) -> ForestParameters:

@@ -50,5 +50,7 @@ class Detector:
     def find(self, frame: pl.DataFrame, options: FlagParameters, n_threads: int) -> Findings:
         """Score new rows."""
         self.require_columns(frame)
-        cells = score_cells(*self.encoding.encode(frame), self.scorer, n_threads)
-        return Findings(frame, self.encoding.checked, cells, self.donors, options)
+        cells = score_cells(*self.encoding.encode(frame), self.scorer, options.threshold, n_threads)
+        return Findings(
+            frame.clone(), self.encoding.checked, cells, self.scorer, self.donors, options
+        )

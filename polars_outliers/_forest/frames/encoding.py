@@ -10,6 +10,7 @@ import polars as pl
 
 from polars_outliers._arrays import Floats, Indices
 from polars_outliers._forest.frames.roles import Roles
+from polars_outliers._forest.preprocess.matrix import UNSEEN
 from polars_outliers._frames import series_of
 from polars_outliers._storage.records import record
 from polars_outliers._types import NUMBERS, TEXT, kind_of, to_floats
@@ -47,12 +48,14 @@ class CategoryFeature:
         return pl.Enum(self.levels)
 
     def encode(self, frame: pl.DataFrame) -> Floats:
-        """Return each value's level, or one past the last for null and unseen values."""
+        """Return each value's level, one past the last for null, and `UNSEEN` for a new one."""
         series, unknown = series_of(frame, self.name), len(self.levels)
         if series.null_count() == len(series):
             return np.full(len(series), unknown)
         codes = series.cast(pl.String).cast(self._enum, strict=False).to_physical()
-        levels: Indices = np.nan_to_num(codes.to_numpy(), nan=unknown)
+        levels: Indices = np.nan_to_num(codes.to_numpy(), nan=UNSEEN).astype(np.intp)
+        if series.has_nulls():
+            levels[series.is_null().to_numpy()] = unknown
         return levels
 
 

@@ -3,22 +3,37 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
+from decimal import Decimal
 from functools import cached_property
 
 import numpy as np
 import polars as pl
 
-from polars_outliers._arrays import Floats
+from polars_outliers._arrays import Floats, Indices, Mask
+from polars_outliers._forest.frames.decimals import as_decimals, as_typed
 from polars_outliers._forest.parameters import FlagParameters
 from polars_outliers._forest.repair.donors import Donors
-from polars_outliers._forest.repair.flagging import flag, replacements
+from polars_outliers._forest.repair.flagging import flag
+from polars_outliers._forest.repair.suggestions import suggest
+from polars_outliers._forest.score.blame import TOSS_UP
 from polars_outliers._forest.score.cells import Cells
+from polars_outliers._forest.score.scorer import Scorer
+from polars_outliers._forest.score.slips import SWAP, slip_label
 from polars_outliers._frames import series_of, with_series
-from polars_outliers._types import from_floats, nullable, to_floats
+from polars_outliers._types import nullable, to_floats
 
-_MEASURES = ("observed", "predicted", "rmse", "score", "threshold", "replacement")
 OUTLIERS_SCHEMA = pl.Schema(
-    {"row": pl.Int64(), "col": pl.String(), **dict.fromkeys(_MEASURES, pl.Float64())}
+    {
+        "row": pl.Int64(),
+        "col": pl.String(),
+        **dict.fromkeys(
+            ["observed", "predicted", "rmse", "score", "threshold", "replacement", "probability"],
+            pl.Float64(),
+        ),
+        "slip": pl.String(),
+        "suggested": pl.Float64(),
+        "repaired": pl.Boolean(),
+    }
 )
 
 
@@ -29,6 +44,7 @@ class Findings:
     frame: pl.DataFrame
     names: list[str]
     cells: Cells
+    scorer: Scorer
     donors: list[Donors]
     options: FlagParameters
 
@@ -38,42 +54,86 @@ class Findings:
         return flag(self.cells.scores, self.options)
 
     @cached_property
+    def repaired(self) -> Mask:
+        """Which of the flagged cells `cleaned` changes."""
+        if self.options.replace != "auto":
+            return np.full(len(self.flagged[0]), self.options.replace != "no")
+        is_likely = self.cells.probability[self.flagged] > self.options.min_probability
+        return is_likely & (self.cells.share[self.flagged] >= TOSS_UP)  # type: ignore[no-any-return]
+
+    @cached_property
+    def is_bad(self) -> Mask:
+        """Which rows are likelier wrong than not; under the classic method, which are flagged."""
+        is_cleared = self.cells.row_probability(*self.flagged) <= self.options.min_probability
+        bad = np.zeros(self.frame.height, bool)
+        bad[self.flagged[1][~is_cleared]] = True
+        return bad
+
+    def written(self, column: int, rows: Indices) -> list[Decimal]:
+        """Return some cells of a checked column as the decimals that they stand for."""
+        return (
+            as_decimals(series_of(self.frame, self.names[column]).gather(rows)) if len(rows) else []
+        )
+
+    @cached_property
     @np.errstate(all="ignore")
-    def _replaced(self) -> tuple[pl.DataFrame, Floats]:
+    def _repairs(self) -> tuple[pl.DataFrame, Floats]:
+        """The cleaned frame, and each flagged cell's suggestion as its column would hold it."""
         columns, rows = self.flagged
-        stored, changed = self.cells.observed[columns, rows], {}
-        for column in np.unique(columns).tolist() if self.options.replace != "no" else ():
-            own = np.flatnonzero(columns == column)
-            own = own[np.argsort(rows[own])]
-            predicted = self.cells.predicted[column, rows[own]]
-            series = series_of(self.frame, self.names[column])
-            values = replacements(stored[own], predicted, self.donors[column], self.options)
-            typed = from_floats(values, series.dtype)
-            changed[self.names[column]], stored[own] = (
-                series.scatter(rows[own], typed),
-                to_floats(typed),
+        suggested, changed = np.empty(len(rows)), {}
+        order = np.lexsort((rows, columns))
+        for own in (
+            np.split(order, np.flatnonzero(np.diff(columns[order])) + 1) if len(order) else ()
+        ):
+            column = int(columns[own[0]])
+            series, made = series_of(self.frame, self.names[column]), self.repaired[own]
+            values = suggest(
+                self.cells,
+                column,
+                rows[own],
+                self.donors[column],
+                self.scorer,
+                self.options,
+                self.written,
             )
-        return with_series(self.frame, changed), stored
+            typed = as_typed(values, series.dtype)
+            suggested[own] = to_floats(typed)
+            if made.any():
+                changed[self.names[column]] = series.scatter(rows[own[made]], typed.filter(made))
+        return with_series(self.frame, changed), suggested
+
+    def _slips(self) -> pl.Series:
+        slips, partners = self.cells.slip[self.flagged], self.cells.partner[self.flagged]
+        keys = slips.astype(np.intp) * len(self.names) + partners * (slips >= SWAP)
+        distinct, which = np.unique(keys, return_inverse=True)
+        labels = [
+            slip_label(key // len(self.names), self.names[key % len(self.names)])
+            for key in distinct.tolist()
+        ]
+        return pl.Series(labels, dtype=pl.String).gather(which)
 
     @cached_property
     def outliers(self) -> pl.DataFrame:
-        cells, (columns, rows) = self.cells, self.flagged
-        measures = (
-            m[columns, rows] for m in (cells.observed, cells.predicted, cells.rmse, cells.scores)
-        )
-        threshold = np.full(len(rows), self.options.threshold)
+        cells, (columns, rows), suggested = self.cells, self.flagged, self._repairs[1]
         parts = [
             rows,
             pl.Series(self.names)[columns],
-            *measures,
-            threshold,
-            nullable(self._replaced[1]),
+            *(
+                m[columns, rows]
+                for m in (cells.observed, cells.predicted, cells.rmse, cells.scores)
+            ),
+            np.full(len(rows), self.options.threshold),
+            nullable(np.where(self.repaired, suggested, cells.observed[columns, rows])),
+            nullable(cells.probability[columns, rows]),
+            self._slips(),
+            nullable(suggested),
+            self.repaired,
         ]
         return pl.DataFrame(dict(zip(OUTLIERS_SCHEMA, parts, strict=True)), OUTLIERS_SCHEMA)
 
     @property
     def cleaned(self) -> pl.DataFrame:
-        return self._replaced[0]
+        return self._repairs[0]
 
     @cached_property
     def scores(self) -> pl.DataFrame:

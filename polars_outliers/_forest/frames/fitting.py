@@ -76,13 +76,14 @@ class FitJob:
             np.isin([number.name for number in encoding.numbers], roles.predictors),
         )
         with progress_bar("outforest", self.progress) as advance:
-            scorer, cells = fit_cells(features, sample, self.fit, self.n_threads, advance)
-        by_column = zip(cells.predicted, cells.observed, cells.scores, strict=True)
-        threshold = self.flags.threshold
-        donors = [Donors.of(p[sample], o[sample], s[sample], threshold) for p, o, s in by_column]
+            threshold = self.flags.threshold
+            scorer, cells, learnt = fit_cells(
+                features, sample, self.fit, threshold, self.n_threads, advance
+            )
+        donors = [Donors.of(cells, column, learnt) for column in scorer.columns]
         skipped = [[name, reason] for name, reason in roles.skipped.items()]
         reference = Reference.of(
             frame, self._expected, sample, hashes, encoding, roles.drifting, cells
         )
         detector = Detector(threshold, encoding, scorer, donors, skipped, self.ordering, reference)
-        return detector, Findings(frame, roles.checked, cells, donors, self.flags)
+        return detector, Findings(frame.clone(), roles.checked, cells, scorer, donors, self.flags)

@@ -17,6 +17,7 @@ import polars as pl
 from polars_outliers._arrays import Floats, Indices, Mask, slices, thinned
 from polars_outliers._forest.frames.encoding import Encoding
 from polars_outliers._forest.frames.profile import Profile
+from polars_outliers._forest.preprocess.matrix import UNSEEN
 from polars_outliers._forest.preprocess.ranks import centred_ranks, commonest, correlation
 from polars_outliers._forest.score.cells import Cells
 from polars_outliers._frames import series_of
@@ -260,7 +261,9 @@ def is_missing(series: pl.Series) -> Mask:
 def feature_values(numbers: Floats, codes: Indices, encoding: Encoding) -> Floats:
     """Stack the numbers and the category codes, with NaN for a null or unseen category."""
     n_levels = np.array([len(category.levels) for category in encoding.categories])
-    return np.concatenate([numbers, np.where(codes < n_levels[:, None], codes, np.nan)])
+    return np.concatenate(
+        [numbers, np.where((codes != UNSEEN) & (codes < n_levels[:, None]), codes, np.nan)]
+    )
 
 
 def magnitude(values: Floats) -> Floats:
@@ -278,7 +281,7 @@ def size_deciles(magnitudes: Floats) -> Floats:
 
 def surprise(scores: Floats) -> Floats:
     """Return a loss that a few huge scores do not dominate: Cauchy's, with a cap."""
-    return np.log1p(np.minimum(scores**2, 1e4))
+    return np.log1p(np.minimum(scores**2, 1e4))  # type: ignore[no-any-return]
 
 
 def is_wrong(cells: Cells, columns: slice, rows: Indices | slice) -> Mask:

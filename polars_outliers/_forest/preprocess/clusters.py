@@ -17,7 +17,11 @@ _MIN_SHARE = 0.7  # of the rows like them in the other column
 
 
 def admit_clusters(
-    standardized: Floats, codes: Indices, may_predict: Mask, transform: Transform
+    standardized: Floats,
+    placeholders: Mask,
+    codes: Indices,
+    may_predict: Mask,
+    transform: Transform,
 ) -> tuple[Transform, Floats]:
     """Return the scaling with such clusters in its fitted ranges, and a mask of their cells."""
     out_of_range, admitted = (
@@ -34,14 +38,8 @@ def admit_clusters(
                 continue
             values = standardized[feature, rows]
             # A placeholder in several columns at once is no evidence for itself.
-            is_one_value = 2 * np.count_nonzero(values == np.sort(values)[len(rows) // 2]) > len(
-                rows
-            )
-            witnesses = np.where(
-                out_of_range[np.ix_(others, rows)] & is_one_value,
-                np.nan,
-                standardized[np.ix_(others, rows)],
-            )
+            cells = np.ix_(others, rows)
+            witnesses = np.where(placeholders[cells], np.nan, standardized[cells])
             explained = _by_level(codes, rows) | _by_range(witnesses, ordered, others)
             if explained.sum() >= _MIN_ROWS:
                 # The cluster ends a little past its bulk, so that its own errors stay out.

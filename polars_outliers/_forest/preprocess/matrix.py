@@ -10,17 +10,20 @@ from polars_outliers._arrays import Floats, Indices, Mask
 from polars_outliers._forest.preprocess.transform import Transform
 
 NO_FOLD = -1  # a row that no forest saw
+UNSEEN = -1  # the code of a level that the reference data lacks; null comes after the last level
 
 
 @dataclass(frozen=True)
 class Matrix:
     """Rows as the models read them. The checked columns are the first numeric features.
 
-    `standardized`, `transformed` and `missing` are of shape (n_numbers, n_rows); `missing` marks
-    the numbers that were absent, even if they have been imputed since. `codes` is of shape
-    (n_categories, n_rows). `folds`, of shape (n_rows,), is None if no forest saw any of the rows.
+    `values` (in their own units), `standardized`, `transformed` and `missing` are of shape
+    (n_numbers, n_rows); `missing` marks the numbers that were absent, even if they have been
+    imputed since. `codes` is of shape (n_categories, n_rows). `folds`, of shape (n_rows,), is None
+    if no forest saw any of the rows.
     """
 
+    values: Floats
     standardized: Floats
     transformed: Floats
     missing: Mask
@@ -30,8 +33,8 @@ class Matrix:
     @classmethod
     def of(
         cls,
+        values: Floats,
         standardized: Floats,
-        missing: Mask,
         codes: Indices,
         folds: Indices | None,
         transform: Transform,
@@ -40,7 +43,7 @@ class Matrix:
         transformed = standardized.copy()
         for feature in np.flatnonzero(transform.curvature).tolist():
             transformed[feature] = transform.transformed(standardized[feature], feature)
-        return cls(standardized, transformed, missing, codes, folds)
+        return cls(values, standardized, transformed, ~np.isfinite(values), codes, folds)
 
     def __len__(self) -> int:
         return int(self.standardized.shape[1])

@@ -5,11 +5,13 @@ Box and Cox (1964), "An analysis of transformations", Journal of the Royal Stati
 
 from __future__ import annotations
 
+import math
 from dataclasses import dataclass
 
 import numpy as np
 
-from polars_outliers._arrays import Floats, Mask
+from polars_outliers._arrays import Floats, Indices, Mask
+from polars_outliers._forest.preprocess.placeholders import looks_like_code
 from polars_outliers._storage.records import record
 
 _TAIL = 0.125  # quantiles this far in withstand a tenth of wrong cells on one side
@@ -18,11 +20,11 @@ _BANDS = ((0.105, 0.2), (0.35, 0.65), (0.8, 0.895))
 _SYMMETRIC = 0.78  # the short side over the long one
 _MAX_CURVATURE, _MAX_CURVATURE_AT_PILE = 20, 2
 _MAX_PAST_ORIGIN = 0.05
-_FAR_PAST_THE_REST = 50
 _KNEE = 0.15
 _GROSS, _WIDE_GAP = 6, 2  # in widths of the transformed column
 EXTREME = 3  # times as far as the data runs
 _FARTHEST = 1e12
+_LOG_FARTHEST = math.log(_FARTHEST)
 
 
 @record("transform", "centre spread curvature knee low high extreme")
@@ -54,15 +56,21 @@ class Transform:
         standardized[np.isinf(values)] = np.nan
         return standardized
 
-    def original(self, standardized: Floats, scale: Floats, feature: int) -> tuple[Floats, Floats]:
-        """Return values and their scales in the column's own unit."""
-        centre, spread, limits = self.centre[feature], self.spread[feature], np.finfo(float)
+    def original(self, standardized: Floats, scale: Floats) -> tuple[Floats, Floats]:
+        """Return values and their scales in the features' own units."""
+        centre, spread, limits = self.centre, self.spread, np.finfo(float)
         values = (0.5 * centre + 0.5 * spread * standardized) * 2
         return values.clip(limits.min, limits.max), (scale * spread).clip(5e-324, limits.max)
 
     def is_out_of_range(self, standardized: Floats) -> Mask:
         """Mark the values outside the fitted range."""
         return (standardized < self.low) | (standardized > self.high)
+
+    def is_placeholder(self, values: Floats, standardized: Floats) -> Mask:
+        """Mark the codes outside the fitted range; both are of shape (n_numbers, n_rows)."""
+        marked = self.is_out_of_range(standardized)
+        marked[marked] = looks_like_code(values[marked])
+        return marked
 
     def is_extreme(self, standardized: Floats) -> Mask:
         """Mark the values so far out that nothing should be predicted from them."""
@@ -76,43 +84,57 @@ class Transform:
                 pair[:] = self.transformed(pair, feature)
         return ends[:, :1].copy(), ends[:, 1:].copy()
 
-    def transformed(self, standardized: Floats, feature: int) -> Floats:
-        """Turn standardized units into transformed ones."""
-        return _shifted_log(standardized, self.curvature[feature, 0], self.knee[feature, 0])
+    def transformed(self, standardized: Floats, features: Indices | int) -> Floats:
+        """Turn standardized units into transformed ones. `features` broadcasts with the values."""
+        return _shifted_log(standardized, self.curvature[features, 0], self.knee[features, 0])
 
-    def stretch(self, standardized: Floats, feature: int) -> Floats:
+    def stretch(self, standardized: Floats, features: Indices | int) -> Floats:
         """Return the standardized units in one transformed unit, at these values."""
-        stretch: Floats = np.maximum(1 + self.curvature[feature] * standardized, self.knee[feature])
-        return stretch
+        ratio = 1 + self.curvature[features, 0] * standardized
+        return np.maximum(ratio, self.knee[features, 0])  # type: ignore[no-any-return]
 
-    def untransformed(self, transformed: Floats, feature: int) -> Floats:
+    def untransformed(self, transformed: Floats, features: Indices | int) -> Floats:
         """Undo `transformed`."""
-        curvature, knee = self.curvature[feature, 0], self.knee[feature, 0]
-        if not curvature:
+        curvature, knee = self.curvature[features, 0], self.knee[features, 0]
+        if not curvature.any():
             return transformed
-        logarithm = np.minimum(curvature * transformed, np.log(_FARTHEST))
+        logarithm = np.minimum(curvature * transformed, _LOG_FARTHEST)
         below = np.minimum(logarithm - np.log(knee), 0)
-        standardized: Floats = (np.exp(logarithm - below) + knee * below - 1) / curvature
-        return standardized
+        standardized = (np.exp(logarithm - below) + knee * below - 1) / _nonzero(curvature)
+        return standardized if curvature.all() else np.where(curvature, standardized, transformed)
 
 
-def _shifted_log(standardized: Floats, curvature: float, knee: float) -> Floats:
-    if not curvature:
+def _nonzero(curvature: Floats) -> Floats:
+    return curvature + (curvature == 0)  # type: ignore[no-any-return]
+
+
+def _shifted_log(standardized: Floats, curvature: Floats, knee: Floats) -> Floats:
+    if not curvature.any():
         return standardized
     ratio = 1 + curvature * standardized
     above = np.maximum(ratio, knee)
-    transformed: Floats = (np.log(above) + (ratio - above) / knee) / curvature
-    return transformed
+    transformed = (np.log(above) + (ratio - above) / knee) / _nonzero(curvature)
+    return transformed if curvature.all() else np.where(curvature, transformed, standardized)
 
 
 def fit_transform(values: Floats) -> Transform:
     """Measure each row of `values`, ignoring NaN and infinity."""
-    measures = np.array([_measure(np.sort(row[np.isfinite(row)])) for row in values])
+    measures = np.array([_measure_less_codes(np.sort(row[np.isfinite(row)])) for row in values])
     return Transform(*measures.reshape(-1, 7).T[:, :, None])
 
 
 def _quantile(ordered: Floats, share: float) -> float:
     return float(ordered[round(share * (len(ordered) - 1))])
+
+
+def _measure_less_codes(ordered: Floats) -> tuple[float, ...]:
+    """Measure a feature without the codes for "no answer" that lie far from its other values."""
+    is_code = looks_like_code(ordered) & (ordered != 0)
+    rest = ordered[~is_code]
+    if is_code.sum() > 0.01 * len(ordered) and np.count_nonzero(np.diff(rest)) > 1:
+        centre, spread, *_, extreme = _measure(rest)
+        ordered = ordered[~is_code | (np.abs(ordered - centre) <= extreme * spread)]
+    return _measure(ordered)
 
 
 def _measure(ordered: Floats) -> tuple[float, ...]:
@@ -123,9 +145,6 @@ def _measure(ordered: Floats) -> tuple[float, ...]:
     if not len(departures):  # constant, so any other value is far out
         return centre, 1e-9 * (max(abs(centre), 1e-290) if centre else 1), 0, 1, 0, 0, 0
     share = len(departures) / len(ordered)
-    if share < 0.5 and len(distinct := np.unique(departures)) > 2:
-        # In a column of mostly zeros, a placeholder may outnumber the real departures.
-        departures = departures[departures / _FAR_PAST_THE_REST <= distinct[-2]]
     half_spread = max(
         (0.5 * _quantile(halves, 1 - _TAIL) - 0.5 * _quantile(halves, _TAIL)) / _NORMAL_QUANTILE,
         # Where one value fills most of a column, the others show what a usual departure is.
@@ -134,7 +153,7 @@ def _measure(ordered: Floats) -> tuple[float, ...]:
     half_spread = min(max(half_spread, 1e-320), 8e307)
     standardized = (halves / half_spread).clip(-_FARTHEST, _FARTHEST)
     curvature, knee = _skew(standardized)
-    transformed = _shifted_log(standardized, curvature, knee)
+    transformed = _shifted_log(standardized, np.array(curvature), np.array(knee))
     width = max(
         (_quantile(transformed, 1 - _TAIL) - _quantile(transformed, _TAIL))
         / (2 * _NORMAL_QUANTILE),

@@ -15,7 +15,6 @@ from polars_outliers._forest.regression.trees import Forest
 from polars_outliers._storage.records import record
 
 _GAP_MARGIN = 1.3  # errors from missing predictors have heavier tails than a normal
-_EXTRAPOLATION_ERROR = 0.35  # per unit that a prediction moves past the known range
 _MIN_LOCAL_SCALE = 0.15
 
 
@@ -90,12 +89,18 @@ class Sensitivity:
     most: float
 
 
-@record("column_model", "predictors folds n_serving forest_weight sensitivity scale scale_forest")
+@record(
+    "column_model",
+    "predictors folds n_serving forest_weight sensitivity scale scale_forest scale_power "
+    "extrapolation_error",
+)
 @dataclass(frozen=True)
 class ColumnModel:
     """A model per fold, and the scale of their errors. All of it is in standard units.
 
-    New rows get the mean of the first `n_serving` folds.
+    New rows get the mean of the first `n_serving` folds. `scale_forest` predicts a root of the
+    error's size, and `scale_power` undoes that. `extrapolation_error` is added for each unit that
+    predictors past their fitted range move the prediction.
     """
 
     predictors: Predictors
@@ -105,6 +110,8 @@ class ColumnModel:
     sensitivity: Sensitivity
     scale: float
     scale_forest: Forest | None
+    scale_power: int
+    extrapolation_error: float
 
     def prepare(self, numbers: Floats, codes: Indices) -> Inputs:
         """Fill the gaps of `numbers`, in place."""
@@ -142,7 +149,7 @@ class ColumnModel:
         variance = _GAP_MARGIN * np.minimum(variance, self.sensitivity.most)
         if (excess := inputs.numbers - inputs.in_range).any():
             moved = weighted_sum(np.abs(self.sensitivity.slopes), np.abs(excess))
-            variance += (_EXTRAPOLATION_ERROR * moved) ** 2
+            variance += (self.extrapolation_error * moved) ** 2
         return variance
 
     def local_scale(self, inputs: Inputs, predicted: Floats) -> Floats:
@@ -150,7 +157,7 @@ class ColumnModel:
         if self.scale_forest is None:
             return np.ones(len(predicted))
         departure = self.scale_forest.predict(self.folds[0].features(inputs, predicted))
-        return 1 + (1 - _MIN_LOCAL_SCALE) * np.maximum(departure, -1)
+        return (1 + (1 - _MIN_LOCAL_SCALE) * np.maximum(departure, -1)) ** self.scale_power
 
     def predict(self, inputs: Inputs, folds: Indices | None) -> tuple[Floats, Floats]:
         """Return each row's prediction and the standard deviation of its error."""

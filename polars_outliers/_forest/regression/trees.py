@@ -23,7 +23,8 @@ if TYPE_CHECKING:
     import xgboost
 
 # Together these make one boosting round a random forest of means.
-_FOREST = {"eta": 1, "reg_lambda": 0, "base_score": 0, "nthread": 1, "verbosity": 0}
+_FOREST = {"eta": 1, "reg_lambda": 0, "base_score": 0, "nthread": 1}
+_ALIASES = {"lambda": "reg_lambda", "alpha": "reg_alpha", "min_split_loss": "gamma"}
 _TUNABLE = (
     *("max_depth", "max_leaves", "grow_policy", "max_bin", "min_child_weight", "max_delta_step"),
     *("subsample", "colsample_bytree", "colsample_bylevel", "colsample_bynode"),
@@ -53,7 +54,7 @@ class Forest:
     def _booster(self) -> xgboost.Booster:
         import xgboost
 
-        return xgboost.Booster({"nthread": 1, "verbosity": 0}, model_file=bytearray(self.ubjson))
+        return xgboost.Booster({"nthread": 1}, model_file=bytearray(self.ubjson))
 
     def __reduce__(self) -> tuple[type[Forest], tuple[bytes]]:
         return Forest, (self.ubjson,)
@@ -94,7 +95,10 @@ class ForestParameters:
             "colsample_bynode": min(1.0, max(_FEATURE_SHARE, 2.01 / n_features)),
             "max_bin": _BINS,
             "seed": self.seed % 2**31,
-            **self.overrides,
+            **{
+                _ALIASES.get(k, k): v.item() if isinstance(v, np.generic) else v
+                for k, v in self.overrides.items()
+            },
         }
 
 
@@ -139,6 +143,8 @@ def check_parameters(overrides: Mapping[str, Any]) -> None:
     for name, value in overrides.items():
         if name not in _TUNABLE:
             raise ValueError(refusal("xgb_params", f"a dict with keys among {_TUNABLE}", name))
+        if _ALIASES.get(name) in overrides:
+            raise ValueError(f"`xgb_params` has both {name!r} and its alias {_ALIASES[name]!r}")
         example, parameters = np.arange(4.0)[None], ForestParameters(1, 1, 1, 0, {name: value})
         try:
             ForestBuilder(example, parameters).grow(example, example[0], parameters)

@@ -10,8 +10,12 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from polars_outliers._arrays import Floats, Indices, bisect
+from polars_outliers._arrays import Floats, Indices, scramble
+from polars_outliers._forest.score.cells import Cells
+from polars_outliers._forest.score.slips import PLACEHOLDER
 from polars_outliers._storage.records import record
+
+_SPARE_DONORS = 8
 
 
 @record("donors", "predicted observed")
@@ -23,33 +27,44 @@ class Donors:
     observed: Floats
 
     @classmethod
-    def of(cls, predicted: Floats, observed: Floats, scores: Floats, threshold: float) -> Donors:
-        """Keep the cells that score within the threshold."""
-        rows = np.flatnonzero(np.abs(scores) <= threshold)
-        rows = rows[np.argsort(predicted[rows], kind="stable")]
-        return cls(predicted[rows], observed[rows])
+    def of(cls, cells: Cells, column: int, rows: Indices) -> Donors:
+        """Keep those of the rows whose cell scores within the threshold."""
+        rows = rows[np.abs(cells.scores[column, rows]) <= cells.threshold]
+        rows = rows[cells.slip[column, rows] != PLACEHOLDER]
+        rows = rows[np.argsort(cells.predicted[column, rows], kind="stable")]
+        return cls(cells.predicted[column, rows], cells.observed[column, rows])
 
-    def match(self, predicted: Floats, observed: Floats, k: int, seed: int) -> Floats:
-        """Draw from the `k` donors with the nearest predictions: predictive mean matching."""
-        if not (k := min(k, len(self.predicted))):
+    def nearest(self, predicted: Floats, reach: Floats, k: int) -> Floats:
+        """Return the values of the `k` nearest donors, of shape (n_cells, k), in the donors' order.
+
+        Rows with one prediction can differ widely in spread, so a donor whose value is not within
+        `reach` of the prediction gives way to the next.
+        """
+        n_donors, ranks = len(self.predicted), self.predicted.searchsorted(predicted)[:, None]
+        width = min(2 * (k + _SPARE_DONORS), n_donors)
+        window = (ranks - width // 2).clip(0, n_donors - width) + np.arange(width)
+        is_far = np.abs(self.observed[window] - predicted[:, None]) > reach[:, None]
+        distances = np.abs(self.predicted[window] - predicted[:, None])
+        best = np.lexsort((np.abs(window + 0.5 - ranks), distances, is_far))[:, :k]
+        # Too few within reach: those that are stand in for the rest.
+        n_near = (~is_far).sum(axis=1, keepdims=True)
+        best = np.take_along_axis(best, np.arange(best.shape[1]) % np.where(n_near, n_near, k), 1)
+        return self.observed[window[:, :1] + np.sort(best)]  # type: ignore[no-any-return]
+
+    def draw(self, predicted: Floats, reach: Floats, observed: Floats, k: int, seed: int) -> Floats:
+        """Draw from the nearest donors. A cell's value seeds its draw, so batches do not matter."""
+        if not len(self.predicted):
             return predicted
-        rank = self.predicted.searchsorted(predicted)
-        first = bisect(
-            np.maximum(rank - k, 0),
-            np.minimum(rank, len(self.predicted) - k),
-            lambda i: (
-                predicted - self.predicted.take(i, mode="clip")
-                > self.predicted.take(i + k, mode="clip") - predicted
-            ),
+        values = self.nearest(predicted, reach, k)
+        draws = scramble(
+            scramble(observed.view(np.uint64) + np.uint64(seed)) + predicted.view(np.uint64)
         )
-        # The cell's own content seeds its draw, so batches and row order do not matter.
-        draw = _mix(_mix(observed.view(np.uint64) + np.uint64(seed)) + predicted.view(np.uint64))
-        return self.observed.take(first + (draw % k).astype(np.intp))
+        return values[np.arange(len(values)), draws % values.shape[1]]  # type: ignore[no-any-return]
 
-
-def _mix(bits: Indices) -> Floats:
-    """Scramble 64-bit integers, with the constants of SplitMix64."""
-    bits = (bits ^ (bits >> 30)) * np.uint64(0xBF58476D1CE4E5B9)
-    bits = (bits ^ (bits >> 27)) * np.uint64(0x94D049BB133111EB)
-    mixed: Floats = bits ^ (bits >> 31)
-    return mixed
+    def best(self, predicted: Floats, reach: Floats, k: int) -> Floats:
+        """Take of the nearest donors the value closest to the prediction; NaN if none is near."""
+        if not len(self.predicted):
+            return np.full(len(predicted), np.nan)
+        values = self.nearest(predicted, reach, k)
+        closest = values[np.arange(len(values)), np.abs(values - predicted[:, None]).argmin(axis=1)]
+        return np.where(np.abs(closest - predicted) <= reach, closest, np.nan)

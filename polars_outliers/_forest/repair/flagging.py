@@ -1,4 +1,4 @@
-"""From scores to flagged cells, and values to put in their place."""
+"""From scores to flagged cells."""
 
 from __future__ import annotations
 
@@ -8,7 +8,6 @@ import numpy as np
 
 from polars_outliers._arrays import Floats
 from polars_outliers._forest.parameters import FlagParameters
-from polars_outliers._forest.repair.donors import Donors
 
 
 def flag(scores: Floats, options: FlagParameters) -> tuple[Floats, Floats]:
@@ -19,12 +18,3 @@ def flag(scores: Floats, options: FlagParameters) -> tuple[Floats, Floats]:
         allowed = options.max_prop_outliers * np.count_nonzero(~np.isnan(scores))
         order = order[: math.floor(round(allowed, 6))]  # 0.29 * 100 is 28.999...
     return columns[order], rows[order]
-
-
-def replacements(
-    observed: Floats, predicted: Floats, donors: Donors, options: FlagParameters
-) -> Floats:
-    """Return new values for one column's flagged cells; NaN stands for null."""
-    if options.replace == "pmm":
-        return donors.match(predicted, observed, options.pmm_k, options.seed)
-    return predicted if options.replace == "predictions" else np.full(len(observed), np.nan)

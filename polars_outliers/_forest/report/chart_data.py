@@ -11,6 +11,8 @@ import polars as pl
 from polars_outliers._arrays import Floats, Mask
 from polars_outliers._forest.frames.findings import Findings
 
+REPAIRED, KEPT = "repaired", "kept"
+
 _MAX_BARS = 60
 _MAX_STRIPS = 30
 _MAX_PANELS = 12
@@ -31,20 +33,30 @@ def columns_shown(found: Findings, most: int) -> list[int]:
 
 
 def counts(found: Findings) -> pl.DataFrame:
-    """Return `col`, `outliers` and `share`."""
+    """Return `col`, `outliers`, `repaired` and `share`."""
     shown = columns_shown(found, _MAX_BARS)
     present = np.maximum([np.count_nonzero(~np.isnan(found.cells.scores[c])) for c in shown], 1)
     flagged = _counts(found)[shown]
     return pl.DataFrame(
-        {"col": [found.names[c] for c in shown], "outliers": flagged, "share": flagged / present}
+        {
+            "col": [found.names[c] for c in shown],
+            "outliers": flagged,
+            "repaired": np.bincount(found.flagged[0][found.repaired], minlength=len(found.names))[
+                shown
+            ],
+            "share": flagged / present,
+        }
     )
 
 
 def _worst(found: Findings, shown: list[int]) -> pl.DataFrame:
-    """Return each column's worst outliers, with `drawn`: the score, made finite."""
+    """Return each column's worst outliers, with their `outcome` and `drawn`, a finite score."""
     wanted = found.outliers.filter(pl.col("col").is_in([found.names[c] for c in shown]))
     worst = wanted.filter(pl.int_range(pl.len()).over("col") < _MAX_POINTS // len(shown))
-    return worst.with_columns(drawn=pl.col("score").clip(-_LARGEST_SCORE, _LARGEST_SCORE))
+    return worst.with_columns(
+        outcome=pl.when("repaired").then(pl.lit(REPAIRED)).otherwise(pl.lit(KEPT)),
+        drawn=pl.col("score").clip(-_LARGEST_SCORE, _LARGEST_SCORE),
+    )
 
 
 def _not_among(found: Findings, column: int, worst: pl.DataFrame) -> Mask:
@@ -106,8 +118,9 @@ def cells(found: Findings) -> tuple[list[int], list[str], pl.DataFrame]:
     in_rows = np.isin(flagged_rows, rows)
     hits = np.bincount(flagged_columns[in_rows], minlength=len(found.names))
     shown = np.sort(np.argsort(-hits, kind="stable")[:_MAX_STRIPS])
-    is_flagged = set(
-        zip(flagged_columns[in_rows].tolist(), flagged_rows[in_rows].tolist(), strict=True)
+    flags = zip(flagged_columns[in_rows].tolist(), flagged_rows[in_rows].tolist(), strict=True)
+    outcomes = dict(
+        zip(flags, np.where(found.repaired[in_rows], REPAIRED, KEPT).tolist(), strict=True)
     )
     column, row = (index.ravel() for index in np.meshgrid(shown, rows))
     frame = pl.DataFrame(
@@ -117,9 +130,9 @@ def cells(found: Findings) -> tuple[list[int], list[str], pl.DataFrame]:
             "observed": found.cells.observed[column, row],
             "predicted": found.cells.predicted[column, row],
             "score": found.cells.scores[column, row],
-            "flagged": pl.Series(
-                [c in is_flagged for c in zip(column.tolist(), row.tolist(), strict=True)],
-                dtype=pl.Boolean,
+            "outcome": pl.Series(
+                [outcomes.get(c, "") for c in zip(column.tolist(), row.tolist(), strict=True)],
+                dtype=pl.String,
             ),
         }
     )

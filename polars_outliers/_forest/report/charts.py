@@ -11,7 +11,9 @@ from polars_outliers._forest.frames.findings import Findings
 from polars_outliers._forest.report import chart_data
 from polars_outliers._forest.report.display import number
 
-_CELL_TIPS = ["row:Q", "col:N", "observed:Q", "predicted:Q", "score:Q"]
+_CELL_TIPS = ["row:Q", "col:N", "observed:Q", "predicted:Q", "score:Q", "outcome:N"]
+_OUTCOMES = alt.Scale(domain=[chart_data.REPAIRED, chart_data.KEPT], range=[OUTLIER, "#e69f00"])
+_BY_OUTCOME = alt.Color("outcome:N", title="Flagged and", scale=_OUTCOMES)
 _SCORE_TICKS = sorted(
     {0, *(sign * size for sign in (-1, 1) for size in (1, 3, 10, 30, 100, 1e3, 1e4, 1e6))}
 )
@@ -34,11 +36,17 @@ def _counts(found: Findings) -> alt.TopLevelMixin:
     base = start_chart(counts).encode(
         alt.X("outliers:Q", title="Outliers", axis=alt.Axis(tickMinStep=1, format=",d")),
         alt.Y("col:N", title=None, sort=None),
-        tooltip=["col:N", "outliers:Q", alt.Tooltip("share:Q", format=".2%")],
+        tooltip=["col:N", "outliers:Q", "repaired:Q", alt.Tooltip("share:Q", format=".2%")],
     )
     labels = base.mark_text(align="left", dx=3).encode(alt.Text("outliers:Q", format=",d"))
     title = _title("Outliers per column", counts.height, found)
-    return alt.layer(base.mark_bar(color=ORDINARY), labels, title=title, width=WIDTH)
+    kept, repaired = (
+        base.mark_bar()
+        .encode(alt.X(f"{field}:Q", title="Outliers"), _BY_OUTCOME)
+        .transform_calculate(outcome=repr(outcome))
+        for field, outcome in (("outliers", chart_data.KEPT), ("repaired", chart_data.REPAIRED))
+    )
+    return alt.layer(kept, repaired, labels, title=title, width=WIDTH)
 
 
 def _scores(found: Findings) -> alt.TopLevelMixin:
@@ -70,12 +78,14 @@ def _scores(found: Findings) -> alt.TopLevelMixin:
     )
     outliers = (
         start_chart(worst)
-        .mark_point(color=OUTLIER, size=25, strokeWidth=1)
-        .encode(alt.X("drawn:Q", **axis), column, tooltip=_CELL_TIPS)
+        .mark_point(size=25, strokeWidth=1)
+        .encode(alt.X("drawn:Q", **axis), column, _BY_OUTCOME, tooltip=_CELL_TIPS)
     )
     limits = start_chart(pl.DataFrame({"limit": [-threshold, threshold]}))
     guides = limits.mark_rule(color=GUIDE, strokeDash=[4, 3]).encode(alt.X("limit:Q", **axis))
-    title = _title("Scores: the worst outliers in red, all other cells in blue", len(names), found)
+    title = _title(
+        "Scores: the worst outliers as circles, all other cells in blue", len(names), found
+    )
     return alt.layer(ordinary, outliers, guides, title=title, width=WIDTH, height=alt.Step(24))
 
 
@@ -101,8 +111,8 @@ def _fit(found: Findings) -> alt.TopLevelMixin:
         )
         outliers = (
             start_chart(worst)
-            .mark_point(color=OUTLIER, size=25, strokeWidth=1)
-            .encode(*axes, tooltip=_CELL_TIPS)
+            .mark_point(size=25, strokeWidth=1)
+            .encode(*axes, _BY_OUTCOME, tooltip=_CELL_TIPS)
         )
         ends = clusters.select(
             predicted=pl.col("predicted").min().append(pl.col("predicted").max())
@@ -115,7 +125,7 @@ def _fit(found: Findings) -> alt.TopLevelMixin:
         charts.append(
             alt.layer(ordinary, diagonal, outliers, title=safe_text(name), width=190, height=170)
         )
-    title = _title("Observed against predicted: the worst outliers in red", len(charts), found)
+    title = _title("Observed against predicted: the worst outliers as circles", len(charts), found)
     grid: alt.TopLevelMixin = alt.concat(*charts, columns=4, title=title).resolve_scale(
         opacity="independent"
     )
@@ -145,11 +155,18 @@ def _cells(found: Findings) -> alt.TopLevelMixin:
     tiles = base.mark_rect(stroke="white").encode(alt.Color("drawn:Q", title="Score", scale=shades))
     text = base.mark_text(fontSize=10, limit=60)
     flagged = text.mark_text(fontSize=10, limit=60, fontWeight="bold").transform_filter(
-        "datum.flagged"
+        "datum.outcome"
     )
-    others = text.transform_filter("!datum.flagged").encode(color=alt.value(GUIDE))
-    heading = "The worst rows: flagged cells in bold" if rows else "No cell is flagged"
-    layers = (tiles, others.encode(text="label:N"), flagged.encode(text="label:N"))
+    others = text.transform_filter("!datum.outcome").encode(color=alt.value(GUIDE))
+    heading = (
+        "The worst rows: flagged cells in bold, repaired ones framed"
+        if rows
+        else "No cell is flagged"
+    )
+    frames = base.mark_rect(fill=None, stroke="black", strokeWidth=1.5).transform_filter(
+        alt.datum.outcome == chart_data.REPAIRED
+    )
+    layers = (tiles, frames, others.encode(text="label:N"), flagged.encode(text="label:N"))
     return alt.layer(
         *layers, title=_title(heading, len(names), found), width=alt.Step(64), height=alt.Step(18)
     )

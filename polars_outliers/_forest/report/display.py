@@ -35,12 +35,13 @@ def _some(items: list[str]) -> str:
     return ", ".join(items[:_NAMES_SHOWN]) + more
 
 
-def _headlines(found: Findings, method: str, skipped: pl.DataFrame) -> list[str]:
+def _headlines(found: Findings, skipped: pl.DataFrame) -> list[str]:
     columns, rows = found.flagged
     n_cells = int(np.count_nonzero(~np.isnan(found.cells.scores)))
     lines = [
-        f"OutForestResult ({method}): {len(rows):,} of {n_cells:,} cells flagged "
-        f"({len(rows) / max(n_cells, 1):.2%}) at threshold {found.options.threshold:g}"
+        f"OutForestResult ({found.scorer.method}): {len(rows):,} of {n_cells:,} cells flagged "
+        f"({len(rows) / max(n_cells, 1):.2%}) at threshold {found.options.threshold:g}; "
+        f"{found.repaired.sum():,} repaired, {(~found.repaired).sum():,} kept"
     ]
     counts = np.bincount(columns, minlength=len(found.names))
     by_count = [
@@ -56,34 +57,36 @@ def _headlines(found: Findings, method: str, skipped: pl.DataFrame) -> list[str]
 
 def _worst(found: Findings) -> list[list[str]]:
     """Return the header and the worst outliers, or nothing."""
-    worst = found.outliers.head(_ROWS_SHOWN).select(
-        "row", "col", "observed", "predicted", "score", "replacement"
-    )
-    lines = [
-        [
-            str(row),
-            printable(name),
-            number(observed, 15),
-            number(predicted, 4),
-            number(score, 3),
-            number(new, 15),
-        ]
-        for row, name, observed, predicted, score, new in worst.rows()
-    ]
-    return [worst.columns, *lines] if lines else []
+    lines = [["row", "col", "observed", "predicted", "score", "probability", "replacement"]]
+    for cell, column in zip(
+        found.outliers.head(_ROWS_SHOWN).rows(named=True), found.flagged[0], strict=False
+    ):
+        digits = 7 if found.frame.schema[found.names[column]] == pl.Float32 else 15
+        lines.append(
+            [
+                str(cell["row"]),
+                printable(cell["col"]),
+                number(cell["observed"], digits),
+                number(cell["predicted"], 4),
+                number(cell["score"], 3),
+                "" if cell["probability"] is None else f"{cell['probability']:.2f}",
+                number(cell["replacement"], digits) if cell["repaired"] else "(kept)",
+            ]
+        )
+    return lines if lines[1:] else []
 
 
-def as_text(found: Findings, method: str, skipped: pl.DataFrame) -> str:
+def as_text(found: Findings, skipped: pl.DataFrame) -> str:
     """Return a short summary and the worst outliers."""
     table = _worst(found)
     widths = [max(map(len, cells)) for cells in zip(*table, strict=True)]
     lines = ["  ".join(map(str.rjust, line, widths)) for line in table]
-    return "\n".join([*_headlines(found, method, skipped), *lines])
+    return "\n".join([*_headlines(found, skipped), *lines])
 
 
-def as_html(found: Findings, method: str, skipped: pl.DataFrame) -> str:
+def as_html(found: Findings, skipped: pl.DataFrame) -> str:
     """Return the same for notebooks."""
-    title, *notes = map(escape, _headlines(found, method, skipped))
+    title, *notes = map(escape, _headlines(found, skipped))
     rows = []
     for index, line in enumerate(_worst(found)):
         tag = "td" if index else "th"

@@ -1,9 +1,14 @@
-"""Why a cell was flagged: the range expected, the columns behind it, and a likely slip."""
+"""Why a cell was flagged: the range expected, the columns behind it, and a likely slip.
+
+The forests' part in a prediction is split among columns as in Lundberg and Lee (2017), "A unified
+approach to interpreting model predictions", NeurIPS 30.
+"""
 
 from __future__ import annotations
 
 import math
 from collections.abc import Iterator
+from decimal import Decimal
 
 import numpy as np
 import polars as pl
@@ -14,8 +19,8 @@ from polars_outliers._forest.frames.findings import Findings
 from polars_outliers._forest.preprocess.matrix import Matrix
 from polars_outliers._forest.regression.column_model import ColumnModel, Fold, Inputs
 from polars_outliers._forest.report.display import number, printable
-from polars_outliers._forest.report.slips import Slip, SlipFinder
 from polars_outliers._forest.score.scorer import Scorer
+from polars_outliers._forest.score.slips import COPY, PLACEHOLDER, SIGN, SWAP, undo
 from polars_outliers._frames import series_of
 
 _SCHEMA = {
@@ -25,61 +30,72 @@ _SCHEMA = {
     "drivers": pl.List(pl.String()),
     "slip": pl.String(),
     "sentence": pl.String(),
+    **dict.fromkeys(["score", "probability", "replacement"], pl.Float64()),
 }
 _THIRD_DRIVER = 0.2  # named only if it moves the prediction this much of what the first does
 _ANY_DRIVER = 0.01
 
 
 @np.errstate(all="ignore")
-def explain(found: Findings, scorer: Scorer, encoding: Encoding, n: int) -> pl.DataFrame:
+def explain(found: Findings, encoding: Encoding, n: int | None) -> pl.DataFrame:
     """Return the frame of `OutForestResult.explain`."""
+    scorer = found.scorer
     columns, rows = (indices[:n] for indices in found.flagged)
     if not len(rows):
         return pl.DataFrame(schema=_SCHEMA)
     matrix, masked = found.cells.matrix(rows, scorer.transform), found.cells.masked[:, rows]
     # A flagged cell that is not masked was predicted from its rival, which is.
     masked = np.ascontiguousarray(masked & masked[columns, np.arange(len(rows))])
-    low, high = _expected_ranges(found, scorer, matrix, masked, rows)
-    slips = SlipFinder(found, rows, low, high)
+    ends = np.empty((2, len(rows)))
     drivers: dict[int, list[str]] = {}
+    written: dict[int, Decimal] = {}
     for column in np.unique(columns).tolist():
         own = np.flatnonzero(columns == column)
+        ends[:, own] = _expected_range(found, matrix, masked, column, own, rows[own])
         drivers.update(
             zip(own.tolist(), _drivers(scorer, encoding, matrix, masked, column, own), strict=True)
         )
-    lines = []
-    for index, (column, row) in enumerate(zip(columns.tolist(), rows.tolist(), strict=True)):
-        name, observed = found.names[column], float(found.cells.observed[column, row])
-        ends = float(low[column, index]), float(high[column, index])
-        named = {d: series_of(found.frame, d)[row : row + 1] for d in drivers[index]}
-        named = {d: value for d, value in named.items() if not value.has_nulls()}
-        slip = slips.find(column, index)
-        sentence = _sentence(name, observed, ends, named, slip)
-        lines.append((row, name, observed, *ends, list(named), slip and slip.label, sentence))
-    return pl.DataFrame(lines, _SCHEMA, orient="row")
-
-
-def _expected_ranges(
-    found: Findings, scorer: Scorer, matrix: Matrix, masked: Mask, rows: Indices
-) -> tuple[Floats, Floats]:
-    """Return the values at which each cell of these rows would just be flagged."""
-    cells = found.cells
-    predicted, rmse = cells.predicted[:, rows], cells.rmse[:, rows]
-    above_over_below = np.ones_like(rmse)
-    for column in scorer.columns:
-        both = scorer.predict(matrix, column, np.arange(len(rows)), masked)
-        below, above = (
-            scorer.in_standard_units(column, *both, np.full(len(rows), side))[1]
-            for side in (-np.inf, np.inf)
-        )
-        above_over_below[column] = above / below
-    # `rmse` is the scale on the observed side; the other side has a scale of its own.
-    is_above = cells.observed[:, rows] >= predicted
-    below, above = (
-        np.where(is_above, rmse / above_over_below, rmse),
-        np.where(is_above, rmse, rmse * above_over_below),
+        written.update(zip(own.tolist(), found.written(column, rows[own]), strict=True))
+    shown = {
+        name: _texts(series_of(found.frame, name).gather(rows))
+        for name in set().union(*drivers.values())
+    }
+    outliers, lines = found.outliers.head(len(rows)), []
+    for index, (name, slip) in enumerate(outliers.select("col", "slip").rows()):
+        named = {d: text for d in drivers[index] if (text := shown[d][index]) is not None}
+        sentence = _sentence(name, float(written[index]), ends[0, index], ends[1, index], named)
+        code = int(found.cells.slip[columns[index], rows[index]])
+        lines.append((list(named), sentence + _slip_sentence(code, slip, written[index])))
+    described = pl.DataFrame(
+        lines, {name: _SCHEMA[name] for name in ("drivers", "sentence")}, orient="row"
     )
-    return predicted - found.options.threshold * below, predicted + found.options.threshold * above
+    return outliers.with_columns(*described, low=ends[0], high=ends[1]).select(list(_SCHEMA))
+
+
+def _expected_range(
+    found: Findings, matrix: Matrix, masked: Mask, column: int, own: Indices, rows: Indices
+) -> Floats:
+    """Return the possible values at which some cells of a column would just be flagged."""
+    scorer, observed = found.scorer, matrix.values[column, own]
+    both = scorer.predict(matrix, column, own, masked)
+    at_observed = scorer.scale(column, observed, matrix.standardized[column, own], *both)[1]
+    # `rmse` is the scale on the observed side; the other side has a scale of its own.
+    predicted, rmse = found.cells.predicted[column, rows], found.cells.rmse[column, rows]
+    low, high = (
+        predicted
+        + side
+        * found.options.threshold
+        * rmse
+        / at_observed
+        * scorer.scale(column, np.ones(len(own)), np.full(len(own), side * np.inf), *both)[1]
+        for side in (-1, 1)
+    )
+    # A row past the reference data's limits shows that they were none.
+    lowest, highest = scorer.errors.limits(column)
+    floor = np.where(high > lowest, np.where(predicted >= lowest, lowest, min(lowest, 0)), -np.inf)
+    return np.array(
+        [np.maximum(low, floor), np.where(predicted <= highest, np.minimum(high, highest), high)]
+    )
 
 
 def _drivers(
@@ -125,27 +141,32 @@ def _contributions(model: ColumnModel, fold: Fold, inputs: Inputs) -> Floats:
     return shares + trees[:-1] + trees[-1] * parts  # type: ignore[no-any-return]
 
 
-def _sentence(
-    name: str,
-    observed: float,
-    ends: tuple[float, float],
-    drivers: dict[str, pl.Series],
-    slip: Slip | None,
-) -> str:
-    low, high = ends
+def _sentence(name: str, observed: float, low: float, high: float, drivers: dict[str, str]) -> str:
     # Enough digits to show the range's width, and that the value lies outside it.
     gap = min((high - low) / 5, max(low - observed, observed - high))
     size = max(abs(low), abs(high)) / gap if gap > 0 else 1
     digits = min(max(math.ceil(math.log10(size)) + 1, 2), 15) if 0 < size < math.inf else 3
     expected = f"{number(low, digits)} to {number(high, digits)}"
     text = f"{printable(name)} is {number(observed, 12)}, but {expected} was expected"
-    if clauses := [f"{printable(driver)} = {_value(series)}" for driver, series in drivers.items()]:
+    if clauses := [f"{printable(driver)} = {value}" for driver, value in drivers.items()]:
         text += " from " + " and ".join(filter(None, [", ".join(clauses[:-1]), clauses[-1]]))
-    return f"{text}. {slip.sentence}" if slip else f"{text}."
+    return f"{text}."
 
 
-def _value(cell: pl.Series) -> str:
-    if cell.dtype.is_float():
-        return number(cell.item())
-    text = cell.dt.to_string("polars") if cell.dtype == pl.Duration else cell.cast(pl.String)
-    return printable(text.item())
+def _slip_sentence(slip: int, label: str | None, value: Decimal) -> str:
+    if label is None:
+        return ""
+    if slip == PLACEHOLDER:
+        return f" {number(float(value), 12)} may stand for a missing value."
+    if slip in (SWAP, COPY):
+        return f" It may be {printable(label)}."
+    cause = "the sign flipped" if slip == SIGN else f"the decimal point moved ({label})"
+    return f" It may be {number(float(undo(slip, value)), 12)} with {cause}."
+
+
+def _texts(values: pl.Series) -> list[str | None]:
+    """Write each value for people, or None for null."""
+    if values.dtype.is_float():
+        return [None if value is None else number(value) for value in values]
+    texts = values.dt.to_string("polars") if values.dtype == pl.Duration else values.cast(pl.String)
+    return [text and printable(text) for text in texts]

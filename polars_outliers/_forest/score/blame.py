@@ -2,172 +2,185 @@
 
 A wrong value also ruins the predictions of the good cells beside it. So each suspect is masked in
 turn and the row predicted again, and the one whose absence leaves the row most likely stays masked.
+The row's likelihood is the product of its cells', each given the others: Besag (1975), "Statistical
+analysis of non-lattice data", The Statistician 24(3).
 """
 
 from __future__ import annotations
 
-from dataclasses import dataclass
-from typing import ClassVar
+from typing import NamedTuple
 
 import numpy as np
 
-from polars_outliers._arrays import Floats, Indices, Mask
+from polars_outliers._arrays import Floats, Indices, ranges
 from polars_outliers._forest.preprocess.matrix import Matrix
-from polars_outliers._forest.score.calibrated import SUSPECT, CalibratedScorer
+from polars_outliers._forest.score.error_model import SUSPECT, Sample
 from polars_outliers._forest.score.scorer import Estimates, Scorer
-from polars_outliers._storage.records import record
 from polars_outliers._threads import run_all
+
+TOSS_UP = 0.85  # a cell with less of its row's blame than this has a serious rival
 
 _ROUNDS = 5
 _SUSPECTS_PER_ROUND = 3  # or an eighth of the columns
 _LESSER_SUSPECT = 2.5
-_FAR_OUT = 4  # in transformed units
-# Rivals this close in log-likelihood, and this far out, are both reported.
-_TOO_CLOSE, _WORTH_REPORTING = 1.75, 4.5
+_TEMPERATURE = 1
+_MIN_INFLUENCE = 0.05
+
+
+class _Contest(NamedTuple):
+    """Suspects that lost to another of their row; all of shape (n_losers,) but `state`."""
+
+    rows: Indices
+    winners: Indices
+    losers: Indices
+    odds: Floats
+    state: Floats
 
 
 class _Search:
+    """`state`, of shape (4, n_checked, n_rows), holds the first four fields of `Estimates`."""
+
     def __init__(
-        self, scorer: CalibratedScorer, matrix: Matrix, estimates: Estimates, n_threads: int
+        self, scorer: Scorer, matrix: Matrix, estimates: Estimates, n_threads: int
     ) -> None:
         self.scorer, self.matrix, self.n_threads = scorer, matrix, n_threads
-        self.columns = range(len(scorer.models))
-        self.masked = estimates.masked.copy()
-        judged = [
-            scorer.evaluate(
-                matrix, c, slice(None), estimates.predicted[c], estimates.residual_std[c]
-            )
-            for c in self.columns
-        ]
         self.state = np.stack(
-            [estimates.predicted, estimates.residual_std, *np.array(judged).transpose(1, 0, 2)]
+            [estimates.mean, estimates.residual_std, estimates.predicted, estimates.scale]
         )
-        self.predicted, self.residual_std, self.abs_score, self.neg_log_likelihood = self.state
-        self.undecided: list[tuple[Floats, Floats, Floats]] = []
+        self.now = Estimates(
+            *self.state, share=estimates.share.copy(), masked=estimates.masked.copy()
+        )  # type: ignore[misc]
+        self.errors = scorer.for_new_data().errors
+        self.contests: list[_Contest] = []
 
-    def _again(self, column: int, rows: Indices, also: Indices | None = None) -> Floats:
-        both = self.scorer.predict(self.matrix, column, rows, self.masked, also)
-        return np.array([*both, *self.scorer.evaluate(self.matrix, column, rows, *both)])
-
-    def mask_jointly(self) -> None:
-        """Hide a row's out-of-range values together, where that explains all that is odd in it.
-
-        Zeros in three related columns vouch for each other, so hiding one alone gains nothing.
-        """
-        out_of_range = self.scorer.transform.is_out_of_range(self.matrix.standardized)
-        out_of_range |= out_of_range.any(axis=0) & (np.abs(self.matrix.transformed) > _FAR_OUT)
-        out_of_range &= ~self.masked
-        ordinary = ~(out_of_range | self.masked)[: len(self.columns)]
-        is_odd = ((self.abs_score > SUSPECT) & ordinary).any(axis=0)
-        rows = np.flatnonzero(is_odd & (out_of_range.sum(axis=0) > 1))
-        if not len(rows):
-            return
-        self.masked[:, rows] |= out_of_range[:, rows]
-        trial = np.stack(
-            run_all(lambda c: self._again(c, rows), self.columns, self.n_threads), axis=1
-        )
-        fails = ((trial[2] > SUSPECT) & ordinary[:, rows]).any(axis=0)
-        self.masked[:, rows[fails]] &= ~out_of_range[:, rows[fails]]
-        self.state[:, :, rows[~fails]] = trial[:, :, ~fails]
-
-    def suspects(self, rows: Indices) -> tuple[Floats, Floats]:
+    def suspects(self, rows: Indices) -> tuple[Indices, Indices]:
         """Return the columns and rows of the worst few cells of each suspicious row."""
-        abs_score = self.abs_score[:, rows] * ~self.masked[: len(self.columns), rows]
-        suspicious = abs_score.max(axis=0) > SUSPECT
-        rows, abs_score = rows[suspicious], abs_score[:, suspicious]
-        worst = np.argsort(-abs_score, axis=0, kind="stable")[
-            : max(_SUSPECTS_PER_ROUND, len(abs_score) // 8)
+        sizes = (
+            self.now.abs_scores(self.matrix, rows)
+            * ~self.now.masked[: len(self.scorer.models), rows]
+        )
+        suspicious = sizes.max(axis=0) > SUSPECT
+        rows, sizes = rows[suspicious], sizes[:, suspicious]
+        worst = np.argsort(-sizes, axis=0, kind="stable")[
+            : max(_SUSPECTS_PER_ROUND, len(sizes) // 8)
         ]
-        rank, index = np.nonzero(np.take_along_axis(abs_score, worst, axis=0) > _LESSER_SUSPECT)
+        index, rank = np.nonzero(np.take_along_axis(sizes, worst, axis=0).T > _LESSER_SUSPECT)
         return worst[rank, index], rows[index]
 
+    def _predict(self, columns: Indices, rows: Indices, also: Indices | None = None) -> Floats:
+        """Return the state of some cells, sorted by column, without `also` one feature each."""
+        edges = columns.searchsorted(np.arange(len(self.scorer.models) + 1))
+
+        def predict(column: int) -> tuple[Floats, Floats]:
+            own = slice(edges[column], edges[column + 1])
+            return self.scorer.predict(
+                self.matrix, column, rows[own], self.now.masked, None if also is None else also[own]
+            )
+
+        parts = run_all(predict, np.flatnonzero(np.diff(edges)).tolist(), self.n_threads)
+        mean, residual_std = np.hstack([np.empty((2, 0)), *parts])
+        observed = self.matrix.values[columns, rows], self.matrix.standardized[columns, rows]
+        return np.array(
+            [mean, residual_std, *self.scorer.scale(columns, *observed, mean, residual_std)]
+        )
+
+    def _affected(self, own: Sample, rows: Indices) -> tuple[Indices, Indices]:
+        """Pair the columns, in order, with the suspects whose masking could move them."""
+        starts, users, slopes = self.scorer.users
+        counts = starts[own.columns + 1] - starts[own.columns]
+        trials, links = np.repeat(np.arange(len(rows)), counts), ranges(starts[own.columns], counts)
+        errors = np.maximum(
+            np.abs(own.standardized - self.now.predicted[own.columns, rows]),
+            np.abs(self.matrix.transformed[own.columns, rows]),
+        )
+        moves = (
+            slopes[links] * np.maximum(errors, 1)[trials]
+            > _MIN_INFLUENCE * self.now.residual_std[users[links], rows[trials]]
+        )
+        order = np.flatnonzero(moves)[np.argsort(users[links[moves]], kind="stable")]
+        return users[links[order]], trials[order]
+
     def settle(self, suspects: Indices, rows: Indices) -> None:
-        """Try hiding each suspect, and keep the best of those that bear on each other."""
-        uses = self.scorer.uses
-        affected = [np.flatnonzero(uses[column, suspects]) for column in self.columns]
-        outcomes = run_all(
-            lambda c: self._again(c, rows[affected[c]], suspects[affected[c]]),
-            self.columns,
-            self.n_threads,
+        """Try masking each suspect, and keep the best of those that bear on each other."""
+        own = self.now.sample(self.matrix, suspects, rows)
+        columns, trials = self._affected(own, rows)
+        outcomes = self._predict(columns, rows[trials], suspects[trials])
+        before = self.now.sample(self.matrix, columns, rows[trials])
+        after = before._replace(mean=outcomes[0], residual_std=outcomes[1])
+        relief = np.log(self.errors.true_density(after) / self.errors.true_density(before))
+        relief[
+            self.now.masked[columns, rows[trials]] | self.matrix.missing[columns, rows[trials]]
+        ] = 0
+        gain = np.log(self.errors.wrong_densities(own).sum(axis=0)) - np.log(
+            self.errors.true_density(own)
         )
-        gain = self.neg_log_likelihood[suspects, rows].copy()
-        for column, trials, outcome in zip(self.columns, affected, outcomes, strict=True):
-            own = rows[trials]
-            gain[trials] += (self.neg_log_likelihood[column, own] - outcome[3]) * ~self.masked[
-                column, own
-            ]
-        chosen = _best_of_rivals(suspects, rows, gain, uses | uses.T)
-        self.masked[suspects[chosen], rows[chosen]] = True
-        close = ~chosen & _best_of_rivals(suspects, rows, gain, uses | uses.T, _TOO_CLOSE)
-        close &= self.abs_score[suspects, rows] > _WORTH_REPORTING
-        self.undecided.append(
-            (suspects[close], rows[close], self.state[:, suspects[close], rows[close]])
+        gain += 1 * np.bincount(trials, relief, len(rows))
+
+        n_checked = len(self.scorer.models)
+        winners = _best_rivals(
+            rows * n_checked + suspects, gain, rows[trials] * n_checked + columns, trials
         )
-
-        def keep(column: int) -> None:
-            kept = chosen[affected[column]]
-            own = rows[affected[column][kept]]
-            self.state[:, column, own] = outcomes[column][:, kept]
-            own.sort()
-            if len(twice := np.unique(own[1:][own[1:] == own[:-1]])):
-                self.state[:, column, twice] = self._again(column, twice)
-
-        several_in_a_row = len(np.unique(rows[chosen])) < chosen.sum()
-        run_all(keep, self.columns, self.n_threads if several_in_a_row else 1)
-
-
-def _best_of_rivals(
-    suspects: Indices, rows: Indices, gain: Floats, linked: Mask, margin: float = 0
-) -> Floats:
-    """Mark each suspect that no linked suspect of its row beats by `margin`."""
-    order = np.lexsort((-gain, rows))
-    suspects, rows, gain = suspects[order], rows[order], gain[order]
-    unbeaten = np.ones(len(order), bool)
-    for lag in range(1, len(order)):
-        same_row = rows[lag:] == rows[:-lag]
-        if not same_row.any():
-            break
-        unbeaten[lag:] &= ~(
-            same_row
-            & linked[suspects[lag:], suspects[:-lag]]
-            & (gain[:-lag] >= gain[lag:] + margin)
+        chosen = winners == np.arange(len(rows))
+        lost = np.flatnonzero(~chosen & chosen[winners])
+        odds = np.exp((gain[lost] - gain[winners[lost]]) / _TEMPERATURE)
+        self.contests.append(
+            _Contest(
+                rows[lost],
+                suspects[winners[lost]],
+                suspects[lost],
+                odds,
+                self.state[:, suspects[lost], rows[lost]],
+            )
         )
-    chosen = np.empty_like(unbeaten)
-    chosen[order] = unbeaten
-    return chosen
+        self.now.masked[suspects[chosen], rows[chosen]] = True
+
+        kept = chosen[trials]
+        columns, rows = columns[kept], rows[trials[kept]]
+        self.state[:, columns, rows] = outcomes[:, kept]
+        twice = np.flatnonzero((columns[1:] == columns[:-1]) & (rows[1:] == rows[:-1]))
+        if len(twice):
+            self.state[:, columns[twice], rows[twice]] = self._predict(columns[twice], rows[twice])
+
+    def share_out(self) -> None:
+        """Share a masked cell's blame with the rivals that it cleared; report the serious ones."""
+        for rows, winners, losers, odds, state in self.contests:
+            odds = odds * ~self.now.masked[losers, rows]
+            _, group = np.unique(rows * len(self.scorer.models) + winners, return_inverse=True)
+            total = 1 + np.bincount(group, odds)[group]
+            self.now.share[winners, rows] = 1 / total
+            size = np.abs(self.matrix.standardized[losers, rows] - state[2]) / state[3]
+            serious = (odds / total > 1 - TOSS_UP) & (size > 4.5)
+            self.now.share[losers[serious], rows[serious]] = (odds / total)[serious]
+            self.state[:, losers[serious], rows[serious]] = state[:, serious]
 
 
-def blame(
-    scorer: CalibratedScorer, matrix: Matrix, estimates: Estimates, n_threads: int
-) -> Estimates:
+def _best_rivals(cells: Indices, gain: Floats, moved: Indices, trials: Indices) -> Indices:
+    """Return for each suspect the best among itself and those that it moves or that move it.
+
+    `cells` numbers the suspects' cells, and suspect `trials[i]` moves cell `moved[i]`.
+    """
+    order = np.argsort(cells)
+    others = order.take(cells[order].searchsorted(moved), mode="clip")
+    is_suspect = cells[others] == moved
+    pairs = np.array([trials[is_suspect], others[is_suspect]])
+    ranking = np.argsort(-gain, kind="stable")
+    ranks = np.argsort(ranking)
+    best = ranks.copy()
+    np.minimum.at(best, pairs.ravel(), ranks[pairs[::-1].ravel()])
+    return ranking[best]
+
+
+def blame(scorer: Scorer, matrix: Matrix, estimates: Estimates, n_threads: int) -> Estimates:
     """Return the estimates made without the cells that spoil their rows."""
+    rows = np.flatnonzero((estimates.abs_scores(matrix) > SUSPECT).any(axis=0))
+    if not len(rows):
+        return estimates
     search = _Search(scorer, matrix, estimates, n_threads)
-    search.mask_jointly()
-    rows = np.arange(matrix.standardized.shape[1])
     for _ in range(_ROUNDS):
         suspects, rows = search.suspects(rows)
         if not len(rows):
             break
         search.settle(suspects, rows)
         rows = np.unique(rows)
-    for columns, rows, state in search.undecided:
-        cleared = ~search.masked[columns, rows]
-        search.state[:, columns[cleared], rows[cleared]] = state[:, cleared]
-    return Estimates(search.predicted, search.residual_std, search.masked)
-
-
-@record("robust_scorer", "transform models tails floors")
-@dataclass(frozen=True)
-class RobustScorer(CalibratedScorer):
-    """The scorer of the robust method."""
-
-    method: ClassVar[str] = "robust"
-
-    def for_own_table(self) -> Scorer:
-        """Return itself, since all rows are scored alike."""
-        return self
-
-    def score(self, matrix: Matrix, n_threads: int) -> Estimates:
-        """Predict without absurd values, and then without the cells that take the blame."""
-        extreme = self.transform.is_extreme(matrix.standardized)
-        return blame(self, matrix, self.estimate(matrix, extreme, n_threads), n_threads)
+    search.share_out()
+    return search.now

@@ -1,7 +1,8 @@
-"""From matrices to a prediction, a scale and a score for every checked cell."""
+"""From matrices to a prediction, a score and a diagnosis for every checked cell."""
 
 from __future__ import annotations
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 import numpy as np
@@ -9,7 +10,9 @@ import numpy as np
 from polars_outliers._arrays import Floats, Indices, Mask, slices
 from polars_outliers._forest.preprocess.matrix import NO_FOLD, Matrix
 from polars_outliers._forest.preprocess.transform import Transform
+from polars_outliers._forest.score.error_model import SUSPECT
 from polars_outliers._forest.score.scorer import Estimates, Scorer
+from polars_outliers._forest.score.slips import SWAP
 from polars_outliers._progress import Advance
 from polars_outliers._threads import run_all
 
@@ -22,11 +25,13 @@ _ROWS_WORTH_THREADS = 512
 class Cells:
     """Rows and their scores.
 
-    `observed`, `predicted`, `rmse` and `scores` are of shape (n_checked, n_rows). The rest is what
-    the models read, as in `Matrix`, kept to explain a prediction.
+    The first five fields are what the models read, as in `Matrix`, kept to explain a prediction.
+    The rest are of shape (n_checked, n_rows), in the columns' own units. `probability`, `slip` and
+    `partner` are as in `Diagnosis`, and `share` as in `Estimates`; these
+    four are filled in only for suspects and for cells that score above `threshold`.
     """
 
-    observed: Floats
+    values: Floats
     standardized: Floats
     codes: Indices
     folds: Indices | None
@@ -34,57 +39,116 @@ class Cells:
     predicted: Floats
     rmse: Floats
     scores: Floats
+    probability: Floats
+    slip: Indices
+    partner: Indices
+    share: Floats
+    threshold: float
 
     @classmethod
     def blank(
         cls,
-        numbers: Floats,
+        values: Floats,
         standardized: Floats,
         codes: Indices,
         folds: Indices | None,
         n_checked: int,
+        threshold: float,
     ) -> Cells:
         """Make room for the scores."""
-        outputs = (np.empty((n_checked, standardized.shape[1])) for _ in range(3))
+        shape = n_checked, values.shape[1]
+        predicted, rmse, scores, probability = (np.zeros(shape) for _ in range(4))
+        slip, partner, share = (np.zeros(shape, dtype) for dtype in (np.int8, np.int16, np.float32))
         return cls(
-            numbers[:n_checked],
+            values,
             standardized,
             codes,
             folds,
-            np.empty(standardized.shape, bool),
-            *outputs,
+            np.empty(values.shape, bool),
+            predicted,
+            rmse,
+            scores,
+            probability,
+            slip,
+            partner,
+            share,
+            threshold,
         )
+
+    @property
+    def observed(self) -> Floats:
+        return self.values[: len(self.scores)]
 
     def matrix(self, rows: Indices, transform: Transform) -> Matrix:
         """Return some rows as the models read them."""
-        standardized = self.standardized.take(rows, axis=1)
-        missing = np.isnan(standardized)
-        missing[: len(self.observed)] = ~np.isfinite(self.observed.take(rows, axis=1))
         folds = (
             None if self.folds is None or self.folds[rows].max() == NO_FOLD else self.folds[rows]
         )
-        return Matrix.of(standardized, missing, self.codes.take(rows, axis=1), folds, transform)
+        values, standardized, codes = (
+            part.take(rows, axis=1) for part in (self.values, self.standardized, self.codes)
+        )
+        return Matrix.of(values, standardized, codes, folds, transform)
 
     def record(self, rows: Indices, matrix: Matrix, estimates: Estimates, scorer: Scorer) -> None:
-        """Enter the estimates for some rows, in each column's own unit."""
-        where = slice(rows[0], rows[-1] + 1) if rows[-1] - rows[0] < len(rows) else rows
+        """Enter the estimates for some rows, and diagnose their surprising cells."""
+        where = slice(rows[0], rows[-1] + 1) if (np.diff(rows) == 1).all() else rows
         self.masked[:, where] = estimates.masked
-        for column in scorer.columns:
-            observed, residual_std = self.observed[column, where], estimates.residual_std[column]
-            side = np.where(np.isinf(observed), observed, matrix.standardized[column])
-            standardized = scorer.in_standard_units(
-                column, estimates.predicted[column], residual_std, side
+        observed = matrix.values[: len(self.scores)]
+        predicted, rmse = scorer.errors.units.original(estimates.predicted, estimates.scale)
+        scores = (observed - predicted) / rmse
+        self.predicted[:, where], self.rmse[:, where], self.scores[:, where] = (
+            predicted,
+            rmse,
+            scores,
+        )
+
+        own, columns = np.nonzero((np.abs(scores) > min(self.threshold, SUSPECT)).T)
+        self.probability[columns, rows[own]] = scorer.certainty
+        self.share[columns, rows[own]] = 1
+        is_finite = np.isfinite(observed[columns, own])
+        own, columns = own[is_finite], columns[is_finite]
+        for part in _whole_rows(own, _CHUNK_CELLS // len(observed)):
+            cells, found = (
+                (columns[part], rows[own[part]]),
+                scorer.diagnose(matrix, estimates, columns[part], own[part]),
             )
-            predicted, rmse = scorer.transform.original(*standardized, column)
-            self.predicted[column, where], self.rmse[column, where] = predicted, rmse
-            self.scores[column, where] = (observed - predicted) / rmse
+            self.probability[cells], self.slip[cells], self.partner[cells] = found
+            self.share[cells] = np.where(
+                found.slip == SWAP, 1, estimates.share[columns[part], own[part]]
+            )
+
+    def row_probability(self, columns: Indices, rows: Indices) -> Floats:
+        """Return the probability that each cell is wrong, or else one that it contradicts."""
+        return self.probability[columns, rows] / self.share[columns, rows]
+
+    def copy_rows(self, sources: Indices, targets: Indices) -> None:
+        """Give rows the results of other rows that hold the same values."""
+        for part in (
+            self.folds,
+            self.masked,
+            self.predicted,
+            self.rmse,
+            self.scores,
+            self.probability,
+            self.slip,
+            self.partner,
+            self.share,
+        ):
+            if part is not None:
+                part[..., targets] = part[..., sources]
+
+
+def _whole_rows(rows: Indices, most: int) -> Iterator[slice]:
+    """Cut sorted row numbers into parts of about `most`, between rows."""
+    edges = np.unique([*rows.searchsorted(rows[:: max(most, 1)]), len(rows)]).tolist()
+    return map(slice, edges, edges[1:])
 
 
 def score_rows(
     cells: Cells, rows: Indices, scorer: Scorer, n_threads: int, advance: Advance
 ) -> None:
     """Score rows that no forest saw. Each row's result depends on that row alone."""
-    most = max(_MIN_CHUNK_ROWS, _CHUNK_CELLS // len(cells.standardized))
+    most = max(_MIN_CHUNK_ROWS, _CHUNK_CELLS // len(cells.values))
     by_rows = len(rows) >= n_threads * _MIN_CHUNK_ROWS
     if by_rows:
         most = -(-len(rows) // (n_threads * -(-len(rows) // (n_threads * most))))
@@ -92,18 +156,19 @@ def score_rows(
 
     def score(part: slice) -> None:
         matrix = cells.matrix(rows[part], scorer.transform)
-        estimates = scorer.score(matrix, inner)
-        cells.record(rows[part], matrix, estimates, scorer)
+        cells.record(rows[part], matrix, scorer.score(matrix, inner), scorer)
         advance(len(matrix) / len(rows))
 
     run_all(score, slices(len(rows), most), n_threads if by_rows else 1)
 
 
 @np.errstate(all="ignore")
-def score_cells(numbers: Floats, codes: Indices, scorer: Scorer, n_threads: int) -> Cells:
+def score_cells(
+    numbers: Floats, codes: Indices, scorer: Scorer, threshold: float, n_threads: int
+) -> Cells:
     """Score new rows."""
     cells = Cells.blank(
-        numbers, scorer.transform.standardized(numbers), codes, None, len(scorer.columns)
+        numbers, scorer.transform.standardized(numbers), codes, None, len(scorer.columns), threshold
     )
     score_rows(cells, np.arange(numbers.shape[1]), scorer, n_threads, lambda _: None)
     return cells

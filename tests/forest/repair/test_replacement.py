@@ -10,7 +10,7 @@ DIRTY = related().outliers.generate(0.02, seed=0)
 
 @pytest.mark.parametrize("k", [1, 3])
 def test_mean_matching_draws_from_the_nearest_donors_that_are_no_outliers(k):
-    result = DIRTY.outliers.outforest(pmm_k=k)
+    result = DIRTY.outliers.outforest(replace="pmm", pmm_k=k)
     ranks = set()
     for name, predicted, replacement in result.outliers.select(
         "col", "predicted", "replacement"

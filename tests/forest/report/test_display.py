@@ -33,6 +33,8 @@ def test_summary():
         "rmse": 0.12,
         "r2": 0.985,
         "mean": frame["b"].mean(),
+        "n_repaired": 1,
+        "total_change": (result.cleaned["b"].sum() - frame["b"].sum()) / abs(frame["b"].sum()),
     }
     assert row == pytest.approx(expected, abs=0.01)
 

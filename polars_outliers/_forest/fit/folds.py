@@ -1,0 +1,51 @@
+"""An order and a fold for each training row that depend on the rows' values alone."""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+import numpy as np
+
+from polars_outliers._arrays import Floats, Indices, scramble
+
+_COPIES_PER_FOLD = 5
+_MUCH_REPEATED = 0.05  # of the rows
+
+
+class Shuffle(NamedTuple):
+    """`rows` to learn from, their `folds`, and for each given row the first that it `equals`."""
+
+    rows: Indices
+    folds: Indices
+    equals: Indices
+
+
+def shuffle_rows(numbers: Floats, codes: Indices, n_folds: int, seed: int) -> Shuffle:
+    """Shuffle rows by a hash of their ranks, which no change of unit alters.
+
+    A row's first few copies share a fold, so that they cannot vouch for each other. Further copies
+    are a pattern, which every fold should know.
+    """
+    n_rows = numbers.shape[1]
+    keys, chance = np.full(n_rows, seed, np.uint64), np.full(n_rows, float(n_rows))
+    for feature in (*np.where(np.isinf(numbers), np.nan, numbers), *codes):
+        _, inverse, counts = np.unique(feature, return_inverse=True, return_counts=True)
+        keys = scramble(keys + np.cumsum(counts, dtype=np.uint64)[inverse])
+        chance *= counts[inverse] / n_rows
+    infinities = np.zeros(n_rows, np.uint64)  # they count as missing, but are not scored so
+    for feature in numbers[np.isinf(numbers).any(axis=1)]:
+        infinities = scramble(
+            infinities + (feature == np.inf) + np.uint64(2) * (feature == -np.inf)
+        )
+    order = np.lexsort((infinities, keys)) if infinities.any() else np.argsort(keys)
+    is_first = np.append(True, (np.diff(keys[order]) | np.diff(infinities[order])) != 0)
+    group = np.cumsum(is_first) - 1
+    firsts = np.flatnonzero(is_first)
+    copy = np.arange(n_rows) - firsts[group]
+    equals = np.empty(n_rows, np.intp)
+    equals[order] = order[firsts[group]]
+    # One row that fills a table, far beyond chance, would make every other row look odd.
+    kept = copy < np.maximum(
+        _MUCH_REPEATED * len(firsts), np.maximum(chance[order], n_folds * _COPIES_PER_FOLD)
+    )
+    return Shuffle(order[kept], ((group + copy // _COPIES_PER_FOLD) % n_folds)[kept], equals)

@@ -1,0 +1,120 @@
+"""Whether a surprising cell is wrong or only rare, and which slip made it so."""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+import numpy as np
+
+from polars_outliers._arrays import Floats, Indices, Mask, ranges
+from polars_outliers._forest.score.error_model import KIND_OF_CAUSE, ErrorModel, Sample, student_t
+from polars_outliers._forest.score.marginals import has_decimals
+from polars_outliers._forest.score.slips import COPY, FACTORS, NO_SLIP, PLACEHOLDER, SWAP
+
+_UNFAMILIAR_ROWS = T(
+    "UNF", 1e-3
+)  # the share of rows that follow rules of their own, with no sign of it
+_UNFAMILIAR_CELLS = 0.25  # the share of such a row's cells that are unlike their prediction
+_SWAPS = 1e-4  # the share of rows in which two given cells are exchanged
+_MIN_COPIED_DIGITS = 3  # fewer are often equal by chance
+
+
+class Diagnosis(NamedTuple):
+    """For each cell: the probability that it is wrong, its slip, and that slip's other column."""
+
+    probability: Floats
+    slip: Indices
+    partner: Indices
+
+
+def diagnose(
+    errors: ErrorModel,
+    cells: Sample,
+    rows: Indices,
+    is_blamed: Mask,
+    is_unfamiliar: Mask,
+    values: Floats,
+) -> Diagnosis:
+    """Weigh the explanations of some cells, which are sorted by row.
+
+    `rows`, `is_blamed` and `is_unfamiliar`, which marks a row that is visibly unlike the reference
+    data, are of shape (n_cells,). `values`, of shape (n_checked, n_cells), has each cell's row.
+    """
+    causes, true = errors.wrong_densities(cells), errors.true_density(cells)
+    source = _copy_sources(cells, values)
+    wrong = causes.sum(axis=0)
+    strange = _unfamiliar_density(errors, cells, true)
+
+    # Several surprises in a row are likelier one unfamiliar row than as many errors.
+    evidence = np.log((strange + wrong) / (true + wrong))
+    of_others = np.bincount(rows, evidence * is_blamed)[rows] - evidence * is_blamed
+    odds = np.exp(np.minimum(of_others, 100)) * np.where(is_unfamiliar, 1, _UNFAMILIAR_ROWS)
+    total = wrong + (true + odds * strange) / (1 + odds)
+
+    slips = causes[KIND_OF_CAUSE.size - len(FACTORS) :]
+    slip = np.where(slips.max(axis=0) > total / 2, slips.argmax(axis=0) + 1, NO_SLIP)
+    probability = wrong / total
+    is_copy = (source >= 0) & (probability > 0.5) & (slip != PLACEHOLDER)
+    found = Diagnosis(probability, np.where(is_copy, COPY, slip), source)
+    return _with_swaps(found, errors, cells, rows, is_blamed, total)
+
+
+def _unfamiliar_density(errors: ErrorModel, cells: Sample, true: Floats) -> Floats:
+    """Return the density of true values in a row to which the fitted relations may not apply."""
+    width = np.hypot(errors.marginals.spread[cells.columns], cells.residual_std)
+    distance = (errors.units.transformed(cells.standardized, cells.columns) - cells.mean) / width
+    loose = (
+        3
+        / 8
+        * student_t(distance, 4)
+        / width
+        / errors.units.stretch(cells.standardized, cells.columns)
+    )
+    loose *= errors.rarity(cells.columns, cells.values)
+    return (1 - _UNFAMILIAR_CELLS) * true + _UNFAMILIAR_CELLS * loose
+
+
+def _copy_sources(cells: Sample, values: Floats) -> Indices:
+    """Return another column of each cell's row that holds the very same value, or -1."""
+    same = values == cells.values
+    same[cells.columns, np.arange(len(cells.columns))] = False
+    magnitude = np.floor(np.log10(np.abs(cells.values)))
+    is_telling = (cells.values != 0) & ~has_decimals(
+        cells.values, _MIN_COPIED_DIGITS - 2 - magnitude
+    )
+    return np.where(same.any(axis=0) & is_telling, same.argmax(axis=0), -1)
+
+
+def _with_swaps(
+    found: Diagnosis,
+    errors: ErrorModel,
+    cells: Sample,
+    rows: Indices,
+    is_blamed: Mask,
+    total: Floats,
+) -> Diagnosis:
+    """Find pairs of blamed cells of which each fits the other's place."""
+    blamed = np.flatnonzero(is_blamed)
+    starts, stops = (
+        rows[blamed].searchsorted(rows[blamed]),
+        rows[blamed].searchsorted(rows[blamed], "right"),
+    )
+    own, other = np.repeat(blamed, stops - starts), blamed[ranges(starts, stops - starts)]
+    differ = cells.values[own] != cells.values[other]
+    own, other = own[differ], other[differ]
+    if not len(own):
+        return found
+    # The change of units between the two columns cancels in the product.
+    there, back = (
+        errors.smooth_density(errors.with_values(cells.take(a), cells.values[b])) / total[a]
+        for a, b in ((own, other), (other, own))
+    )
+    odds = _SWAPS * (there * back)
+    best = np.zeros(len(rows))
+    np.maximum.at(best, own, odds)
+    swapped = (odds > 1) & (odds == best[own]) & (odds == best[other])
+    probability, slip, partner = found.probability.copy(), found.slip.copy(), found.partner.copy()
+    own, other = own[swapped], other[swapped]
+    probability[own] = 1 - (1 - probability[own]) / (1 + odds[swapped])
+    slip[own], partner[own] = SWAP, cells.columns[other]
+    return Diagnosis(probability, slip, partner)

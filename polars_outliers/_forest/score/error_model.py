@@ -1,0 +1,250 @@
+"""How likely a cell's value is if it is true, and if it is wrong.
+
+Scores, blame, probabilities and slips all come from these densities, which are per standardized
+unit. A true value's error is normal near its prediction, with a Student-t tail on each side. A
+wrong value is another row's, or anything at all, or the true one after a slip, or a placeholder.
+"""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass, replace
+from typing import NamedTuple
+
+import numpy as np
+
+from polars_outliers._arrays import Floats, Indices, Mask
+from polars_outliers._forest.preprocess.placeholders import looks_like_code
+from polars_outliers._forest.preprocess.transform import Transform
+from polars_outliers._forest.score.marginals import Marginals, has_decimals
+from polars_outliers._forest.score.slips import FACTORS, POWERS
+from polars_outliers._storage.records import record
+
+SUSPECT = 3.0  # fixed, so that scores do not depend on the caller's threshold
+TAIL_START = 1.5
+DEGREES_OF_FREEDOM = np.array([1, 1.5, 2, 3, 4, 6, 9])
+# The kinds of wrong value that have a rate. The last three are shared out among `FACTORS`.
+KINDS = OTHER_ROW, ANYTHING, ONE_PLACE, MORE_PLACES, FLIPPED_SIGN = range(5)
+KIND_OF_CAUSE = np.array(
+    [OTHER_ROW, ANYTHING, *np.where(np.abs(POWERS) == 1, ONE_PLACE, MORE_PLACES), FLIPPED_SIGN]
+)
+
+_SHARE_OF_KIND = 1 / np.bincount(KIND_OF_CAUSE)[KIND_OF_CAUSE]
+_MIN_RESIDUAL_STD = 0.015  # in spreads of the column
+_TIGHT = 0.3
+_ANYTHING_WIDTH = 4  # standard deviations
+_TINY = 1e-300
+
+
+def student_t(scores: Floats, degrees: Floats | float) -> Floats:
+    """Return the density of Student's t, up to its constant."""
+    return (1 + scores**2 / degrees) ** (-(degrees + 1) / 2)  # type: ignore[no-any-return]
+
+
+TAIL_GRID = np.geomspace(TAIL_START, 1e5, 400)
+_TAIL_AREAS = np.trapezoid(student_t(TAIL_GRID, DEGREES_OF_FREEDOM[:, None]), TAIL_GRID)
+_CORE_AREA = math.sqrt(2 * math.pi) * math.erf(TAIL_START / math.sqrt(2))
+
+
+def tail_densities(sizes: Floats) -> Floats:
+    """Return each shape's density past `TAIL_START`, along a new last axis."""
+    return student_t(sizes[..., None], DEGREES_OF_FREEDOM) / _TAIL_AREAS  # type: ignore[no-any-return]
+
+
+@record(
+    "calibration",
+    "quantiles floors reach tail_mass tail_shape negative piles rates placeholder_rates",
+)
+@dataclass(frozen=True)
+class Calibration:
+    """What was learnt of each checked column's errors. The first axis is always n_checked.
+
+    Attributes
+    ----------
+    quantiles : of shape (n_checked, N_QUANTILES), in the columns' own units
+    floors : of shape (n_checked, 2)
+        The least error to expect below and above the prediction, in standardized units.
+    reach : of shape (n_checked, 2)
+        How much further than a normal tail each tail runs before it is as thin.
+    tail_mass, tail_shape : of shape (n_checked, 2) and (n_checked, 2, len(DEGREES_OF_FREEDOM))
+        The share of true values in each tail, and the weight of each shape in it.
+    negative : of shape (n_checked,)
+        How often true values are below zero, as a share of how often the tails would put them
+        there.
+    piles : of shape (n_checked, 2, 2)
+        For the commonest value and for zero: the value, and the density that it has in any row.
+    rates : of shape (n_checked, len(KINDS))
+        The share of cells that are wrong in each way.
+    placeholder_rates : of shape (n_checked, 2)
+        The share of cells that hold a code for "no answer": zero, and any other.
+    """
+
+    quantiles: Floats
+    floors: Floats
+    reach: Floats
+    tail_mass: Floats
+    tail_shape: Floats
+    negative: Floats
+    piles: Floats
+    rates: Floats
+    placeholder_rates: Floats
+
+
+class Sample(NamedTuple):
+    """Some cells, and what their rows predict. All are of shape (n_cells,).
+
+    `mean` and `residual_std` are in the units of the column's model.
+    """
+
+    columns: Indices
+    values: Floats
+    standardized: Floats
+    mean: Floats
+    residual_std: Floats
+
+    def take(self, cells: Indices) -> Sample:
+        """Keep some cells."""
+        return Sample(*(part[cells] for part in self))
+
+
+@dataclass(frozen=True)
+class ErrorModel:
+    """The densities of all checked columns, whose models work in `units`."""
+
+    units: Transform
+    marginals: Marginals
+    calibration: Calibration
+
+    def _width(
+        self, columns: Indices | int, predicted: Floats, residual_std: Floats, is_above: Mask
+    ) -> tuple[Floats, Floats]:
+        """Return the scale of a true value's error and its floor, in the model's units."""
+        floor = self.calibration.floors[columns, is_above.astype(np.intp)] / self.units.stretch(
+            predicted, columns
+        )
+        least = _MIN_RESIDUAL_STD * self.marginals.spread[columns]
+        return np.sqrt(residual_std**2 + least**2), floor
+
+    def limits(self, column: int) -> tuple[float, float]:
+        """Return the ends of what is possible: zero if no true value is below it, or a pile."""
+        quantiles = self.calibration.quantiles[column]
+        never_negative = quantiles[0] >= 0 or self.calibration.negative[column] < 0.5
+        low = quantiles[0] if quantiles[0] == quantiles[2] else 0.0 if never_negative else -math.inf
+        return low, quantiles[-1] if quantiles[-1] == quantiles[-3] else math.inf
+
+    def rarity(self, columns: Indices | int, values: Floats) -> Floats:
+        """Return the factor on the density of a true value for its sign."""
+        return np.where(values < 0, self.calibration.negative[columns], 1)
+
+    def scale(
+        self,
+        columns: Indices | int,
+        values: Floats,
+        standardized: Floats,
+        mean: Floats,
+        residual_std: Floats,
+    ) -> tuple[Floats, Floats]:
+        """Return predictions and the unit of their scores, both in standardized units.
+
+        A score is `SUSPECT` where a true value's density has fallen to a fixed level. A tail falls
+        about as the fourth power, so a narrow or a rare error must go further or less far to get
+        there.
+        """
+        predicted = self.units.untransformed(mean, columns)
+        is_above = standardized >= predicted
+        width, floor = self._width(columns, predicted, residual_std, is_above)
+        width *= np.maximum(1, (_TIGHT * self.marginals.spread[columns] / width) ** 0.25)
+        width = np.maximum(width * self.calibration.reach[columns, is_above.astype(np.intp)], floor)
+        side = np.where(is_above, SUSPECT, -SUSPECT)
+        scale = (self.units.untransformed(mean + side * width, columns) - predicted) / side
+        if (values < 0).any():
+            scale *= self.rarity(columns, values) ** 0.25
+        return predicted, np.maximum(scale, 1e-9)
+
+    def residuals(self, cells: Sample) -> tuple[Floats, Floats]:
+        """Return each error in scales of a true one, and the standardized units in that scale."""
+        columns, predicted = cells.columns, self.units.untransformed(cells.mean, cells.columns)
+        width = np.hypot(
+            *self._width(columns, predicted, cells.residual_std, cells.standardized >= predicted)
+        )
+        errors = self.units.transformed(cells.standardized, columns) - cells.mean
+        return errors / width, width * self.units.stretch(cells.standardized, columns)
+
+    def pile_density(self, cells: Sample) -> Floats:
+        """Return what a column's commonest value, or zero, has on top of its smooth density."""
+        piles = self.calibration.piles[cells.columns]
+        return ((cells.values[..., None] == piles[..., 0]) * piles[..., 1]).sum(axis=-1)  # type: ignore[no-any-return]
+
+    def smooth_density(self, cells: Sample) -> Floats:
+        """Return the density of each value if it is true, piles aside."""
+        errors, unit = self.residuals(cells)
+        columns, side = np.broadcast_to(cells.columns, errors.shape), (errors >= 0).astype(np.intp)
+        mass, in_tail = self.calibration.tail_mass, np.abs(errors) > TAIL_START
+        density = np.exp(-(errors**2) / 2) * ((1 - mass.sum(axis=1)) / _CORE_AREA)[columns]
+        tails = columns[in_tail], side[in_tail]
+        shapes = tail_densities(errors[in_tail]) * self.calibration.tail_shape[tails]
+        density[in_tail] = mass[tails] * shapes.sum(axis=-1)
+        return density * self.rarity(columns, cells.values) / unit + _TINY  # type: ignore[no-any-return]
+
+    def true_density(self, cells: Sample) -> Floats:
+        """Return the density of each value if it is true."""
+        return self.smooth_density(cells) + self.pile_density(cells)
+
+    def with_values(self, cells: Sample, values: Floats) -> Sample:
+        """Return the cells as if they held other values."""
+        centre, spread = self.units.centre[cells.columns, 0], self.units.spread[cells.columns, 0]
+        standardized = ((0.5 * values - 0.5 * centre) / (0.5 * spread)).clip(-1e12, 1e12)
+        return cells._replace(values=values, standardized=standardized)
+
+    def cause_densities(self, cells: Sample) -> Floats:
+        """Return each value's density given each cause, times the cause's share of its kind.
+
+        The result is of shape (len(KIND_OF_CAUSE), n_cells).
+        """
+        columns, known = cells.columns, self.marginals
+        width = _ANYTHING_WIDTH * known.std[columns]
+        anything = student_t(cells.standardized / width, 2) / (math.sqrt(8) * width)
+        undone = self.with_values(cells, cells.values / FACTORS[:, None])
+        slips = self.smooth_density(undone) / np.abs(FACTORS[:, None])
+        slips *= (cells.values != 0) & (
+            np.abs(undone.standardized) <= 10 * self.units.extreme[columns, 0]
+        )
+        # A rounded value that was multiplied by ten ends in a zero.
+        grown = np.flatnonzero(FACTORS > 1)
+        fits = (
+            has_decimals(cells.values, known.decimals[columns] - POWERS[grown, None])
+            / known.round_share[columns]
+        )
+        slips[grown] *= np.where(np.isnan(known.decimals[columns]), 1, fits)
+        causes = np.vstack([known.density(cells.standardized, columns), anything, slips])
+        return causes * _SHARE_OF_KIND[:, None]  # type: ignore[no-any-return]
+
+    def placeholder_density(self, cells: Sample) -> Floats:
+        """Return the density of each value as a code for "no answer", times the rate of those."""
+        columns = cells.columns
+        is_outside = (cells.standardized < self.units.low[columns, 0]) | (
+            cells.standardized > self.units.high[columns, 0]
+        )
+        rates = self.calibration.placeholder_rates[columns, (cells.values != 0).astype(np.intp)]
+        return (is_outside & looks_like_code(cells.values)) * rates / self.marginals.step[columns]  # type: ignore[no-any-return]
+
+    def wrong_densities(self, cells: Sample) -> Floats:
+        """Return rate times density for each cause, and last for a placeholder."""
+        rates = self.calibration.rates[cells.columns][:, KIND_OF_CAUSE].T
+        return (  # type: ignore[no-any-return]
+            np.vstack([rates * self.cause_densities(cells), self.placeholder_density(cells)])
+            + _TINY
+        )
+
+
+_NEW_DATA_RATES = np.array([1e-3, 2e-3, 1e-3, 2e-4, 2e-4])
+_NEW_DATA_PLACEHOLDERS = 1e-4
+
+
+def with_new_data_rates(calibration: Calibration) -> Calibration:
+    """Raise the rates to those that unseen data is taken to have at least."""
+    return replace(
+        calibration,
+        rates=np.maximum(calibration.rates, _NEW_DATA_RATES),
+        placeholder_rates=np.maximum(calibration.placeholder_rates, _NEW_DATA_PLACEHOLDERS),
+    )

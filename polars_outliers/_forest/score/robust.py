@@ -1,0 +1,124 @@
+"""The robust method's scorer: its steps for a row, in order."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import ClassVar
+
+import numpy as np
+
+from polars_outliers._arrays import Floats, Indices, Mask
+from polars_outliers._forest.preprocess.matrix import UNSEEN, Matrix
+from polars_outliers._forest.preprocess.transform import EXTREME
+from polars_outliers._forest.score.blame import blame
+from polars_outliers._forest.score.diagnosis import Diagnosis, diagnose
+from polars_outliers._forest.score.scorer import Estimates, Scorer
+from polars_outliers._forest.score.slips import NO_SLIP, SWAP
+from polars_outliers._storage.records import record
+
+_MAX_OVERSHOOT = 1.5
+
+
+@record("robust_scorer", "transform models calibration")
+@dataclass(frozen=True)
+class RobustScorer(Scorer):
+    """Scores by the error model, with the blame for a row on the cells that spoil it."""
+
+    method: ClassVar[str] = "robust"
+    certainty: ClassVar[float] = 1.0
+
+    def score(self, matrix: Matrix, n_threads: int) -> Estimates:
+        """Predict without absurd values, and then without the cells that take the blame."""
+        return blame(self, matrix, self.estimate(matrix, self.absurd(matrix), n_threads), n_threads)
+
+    def absurd(self, matrix: Matrix) -> Mask:
+        """Mark what nothing should be predicted from: placeholders, and lone extreme values.
+
+        Extreme values that come together may be a trend that went on, so blame must judge them.
+        """
+        placeholders = self.transform.is_placeholder(matrix.values, matrix.standardized)
+        extreme = self.transform.is_extreme(matrix.standardized)
+        rows = np.flatnonzero(extreme.any(axis=0))
+        outside = (
+            self.transform.is_out_of_range(matrix.standardized[:, rows]) & ~placeholders[:, rows]
+        )
+        extreme[: len(self.models), rows] &= outside.sum(axis=0) < 2
+        return placeholders | extreme
+
+    def predict(
+        self, matrix: Matrix, column: int, rows: Indices, masked: Mask, also: Indices | None = None
+    ) -> tuple[Floats, Floats]:
+        """Return a column's mean and residual_std in some rows."""
+        mean, residual_std = super().predict(matrix, column, rows, masked, also)
+        return self.bounded(matrix, column, rows, masked, mean), residual_std
+
+    def bounded(
+        self, matrix: Matrix, column: int, rows: Indices, masked: Mask, mean: Floats
+    ) -> Floats:
+        """Let a prediction leave its column's range only as far as its predictors leave theirs."""
+        units, limits = self.errors.units, self._limits[column]
+        far = np.flatnonzero((mean < limits[0]) | (mean > limits[1]))
+        if not len(far):
+            return mean
+        cells = np.ix_(features := self.models[column].predictors.numbers, rows[far])
+        reach = EXTREME * np.abs(matrix.standardized[cells]) / self.transform.extreme[features]
+        limit = (
+            np.nan_to_num(reach * ~masked[cells]).max(axis=0, initial=1)
+            * _MAX_OVERSHOOT
+            * units.extreme[column]
+            / EXTREME
+        )
+        mean = mean.copy()
+        mean[far] = mean[far].clip(
+            units.transformed(-limit, column), units.transformed(limit, column)
+        )
+        return mean
+
+    @cached_property
+    def _limits(self) -> Floats:
+        units = self.errors.units
+        return units.transformed(
+            _MAX_OVERSHOOT / EXTREME * units.extreme * [-1, 1], np.arange(len(self.models))[:, None]
+        )
+
+    def scale(
+        self,
+        columns: Indices | int,
+        values: Floats,
+        standardized: Floats,
+        mean: Floats,
+        residual_std: Floats,
+    ) -> tuple[Floats, Floats]:
+        """Return predictions, and the unit of the score on the side of the observed values."""
+        return self.errors.scale(
+            columns, values, np.where(np.isinf(values), values, standardized), mean, residual_std
+        )
+
+    def diagnose(
+        self, matrix: Matrix, estimates: Estimates, columns: Indices, rows: Indices
+    ) -> Diagnosis:
+        """Return the probability and the slip of some finite cells, sorted by row."""
+        outside = (
+            self.transform.is_out_of_range(matrix.standardized[:, rows])
+            & ~estimates.masked[:, rows]
+        )
+        outside[columns, np.arange(len(rows))] = False
+        is_unfamiliar = outside.any(axis=0) | (matrix.codes[:, rows] == UNSEEN).any(axis=0)
+        cells, share = estimates.sample(matrix, columns, rows), estimates.share[columns, rows]
+        found = diagnose(
+            self.errors,
+            cells,
+            rows,
+            estimates.masked[columns, rows],
+            is_unfamiliar,
+            matrix.values[: len(self.models), rows],
+        )
+        probability = found.probability * np.where(found.slip == SWAP, 1, share)
+        return Diagnosis(
+            probability, np.where(probability > 0.5, found.slip, NO_SLIP), found.partner
+        )
+
+    def for_own_table(self) -> Scorer:
+        """Return itself, since all rows are scored alike."""
+        return self
