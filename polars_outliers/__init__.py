@@ -9,6 +9,7 @@ from polars_outliers._generate import generate_outliers
 from polars_outliers._load import load
 from polars_outliers._lof.frame import lof1d
 from polars_outliers._lof.model import Lof1dModel, fit_lof1d
+from polars_outliers._repairs import apply_repairs
 
 __all__ = [
     "BatchError",
@@ -17,6 +18,7 @@ __all__ = [
     "OutForestModel",
     "OutForestResult",
     "Verdict",
+    "apply_repairs",
     "fit_lof1d",
     "fit_outforest",
     "generate_outliers",

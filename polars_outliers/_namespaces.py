@@ -13,6 +13,7 @@ from polars_outliers._frames import Columns, Frame, expressions
 from polars_outliers._generate import generate_outliers
 from polars_outliers._lof.columns import Duplicates, LofOptions, score_expression, score_series
 from polars_outliers._lof.frame import lof1d
+from polars_outliers._repairs import apply_repairs
 
 
 def _method(function: Callable[..., Any]) -> Callable[..., Any]:
@@ -36,6 +37,7 @@ class FrameNamespace:
 
     lof1d = _method(lof1d)
     outforest = _method(outforest)
+    apply_repairs = _method(apply_repairs)
     generate = _method(generate_outliers)
 
 

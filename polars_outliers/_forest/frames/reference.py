@@ -276,7 +276,8 @@ def size_deciles(magnitudes: Floats) -> Floats:
     """Return the first and last decile of each feature's finite magnitudes."""
     finite = np.isfinite(magnitudes)
     ranks = ((finite.sum(axis=1, keepdims=True) - 1) * [0.1, 0.9]).round().astype(np.intp)
-    return np.take_along_axis(np.sort(np.where(finite, magnitudes, np.nan)), ranks, axis=1)
+    deciles: Floats = np.take_along_axis(np.sort(np.where(finite, magnitudes, np.nan)), ranks, 1)
+    return deciles
 
 
 def surprise(scores: Floats) -> Floats:
