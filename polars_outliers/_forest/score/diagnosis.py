@@ -11,9 +11,7 @@ from polars_outliers._forest.score.error_model import KIND_OF_CAUSE, ErrorModel,
 from polars_outliers._forest.score.marginals import has_decimals
 from polars_outliers._forest.score.slips import COPY, FACTORS, NO_SLIP, PLACEHOLDER, SWAP
 
-_UNFAMILIAR_ROWS = T(
-    "UNF", 1e-3
-)  # the share of rows that follow rules of their own, with no sign of it
+_UNFAMILIAR_ROWS = 1e-3  # the share of rows that follow rules of their own, with no sign of it
 _UNFAMILIAR_CELLS = 0.25  # the share of such a row's cells that are unlike their prediction
 _SWAPS = 1e-4  # the share of rows in which two given cells are exchanged
 _MIN_COPIED_DIGITS = 3  # fewer are often equal by chance
