@@ -8,6 +8,7 @@ from typing import Any
 import polars as pl
 
 from polars_outliers._forest.frames.context import Ordering
+from polars_outliers._forest.frames.findings import index_names
 from polars_outliers._forest.frames.fitting import FitJob
 from polars_outliers._forest.frames.lazy import defer
 from polars_outliers._forest.frames.roles import Request
@@ -34,6 +35,7 @@ def outforest(
     columns: Columns | None = None,
     *,
     skip: Columns | None = None,
+    index: Columns | None = None,
     predictors: Columns | None = None,
     order_by: str | pl.Expr | None = None,
     by: Columns | None = None,
@@ -69,6 +71,9 @@ def outforest(
         identifiers, dates and their parts, flags and constants.
     skip
         Names or selectors of columns to leave unchecked, even among `columns`. They still predict.
+    index
+        Names or selectors of key columns. They are never checked, and they name each row in
+        `outliers`, `explain()` and the charts. The model remembers them.
     predictors
         Names or selectors of the columns to predict from. By default all that can.
     order_by
@@ -130,8 +135,9 @@ def outforest(
     └─────┴─────┴──────────┴───────────┘
     """
     schema = schema_of(frame)
+    keys = index_names(index, schema)
     job = FitJob(
-        Request.of(schema, columns, predictors, skip),
+        Request.of(schema, columns, predictors, skip, keys),
         Ordering.of(schema, order_by, by),
         FitParameters(
             method, impute, n_folds, n_trees, min_node_size, max_train_rows, xgb_params, seed
@@ -144,6 +150,7 @@ def outforest(
             pmm_k,
             seed,
             min_probability,
+            keys,
         ),
         thread_count(n_threads),
         progress,
@@ -153,7 +160,9 @@ def outforest(
         return OutForestResult(outcome[1], schema, outcome)
     if not job.request.candidates:
         raise ValueError("nothing to check: the frame has no numeric column that is not a key")
-    deferred = defer(frame, lambda whole: job.run(whole)[1], job.request.candidates, streams=False)
+    deferred = defer(
+        frame, lambda whole: job.run(whole)[1], job.request.candidates, keys, streams=False
+    )
     return OutForestResult(deferred, schema, lambda: job.run(frame.collect()))
 
 
@@ -162,6 +171,7 @@ def fit_outforest(
     columns: Columns | None = None,
     *,
     skip: Columns | None = None,
+    index: Columns | None = None,
     predictors: Columns | None = None,
     order_by: str | pl.Expr | None = None,
     by: Columns | None = None,
@@ -184,13 +194,14 @@ def fit_outforest(
     columns and to draw `max_train_rows` from all rows, so it may be larger than memory.
     """
     schema = schema_of(frame)
+    keys = index_names(index, schema)
     job = FitJob(
-        Request.of(schema, columns, predictors, skip),
+        Request.of(schema, columns, predictors, skip, keys),
         Ordering.of(schema, order_by, by),
         FitParameters(
             method, impute, n_folds, n_trees, min_node_size, max_train_rows, xgb_params, seed
         ),
-        FlagParameters(threshold, None, None, "no", 1, seed),
+        FlagParameters(threshold, None, None, "no", 1, seed, index=keys),
         thread_count(n_threads),
         progress,
     )

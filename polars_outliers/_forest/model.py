@@ -10,12 +10,13 @@ from functools import partial
 
 import polars as pl
 
-from polars_outliers._arguments import check_choice
+from polars_outliers._arguments import check_choice, one_or_several
 from polars_outliers._forest.batch.files import clean_files
 from polars_outliers._forest.check.limits import LimitsArgument
 from polars_outliers._forest.check.run import check_batch, check_limits
 from polars_outliers._forest.check.verdict import Verdict
 from polars_outliers._forest.frames.detector import Detector
+from polars_outliers._forest.frames.findings import index_names
 from polars_outliers._forest.frames.lazy import defer
 from polars_outliers._forest.parameters import (
     MIN_PROBABILITY,
@@ -24,7 +25,7 @@ from polars_outliers._forest.parameters import (
     replacement_mode,
 )
 from polars_outliers._forest.result import Result
-from polars_outliers._frames import Frame, FrameT, listed, schema_of, thread_count
+from polars_outliers._frames import Columns, Frame, FrameT, listed, schema_of, thread_count
 from polars_outliers._storage import container
 from polars_outliers._storage.container import PathLike
 from polars_outliers._storage.records import record
@@ -51,6 +52,11 @@ class OutForestModel:
         return self._detector.encoding.checked
 
     @property
+    def index(self) -> list[str]:
+        """The names of the key columns: the default of `predict`."""
+        return list(self._detector.index)
+
+    @property
     def method(self) -> str:
         """Either "robust" or "classic"."""
         return self._detector.scorer.method
@@ -59,6 +65,7 @@ class OutForestModel:
         self,
         new: FrameT,
         *,
+        index: Columns | None = None,
         threshold: float | None = None,
         max_n_outliers: int | None = None,
         max_prop_outliers: float | None = None,
@@ -70,9 +77,9 @@ class OutForestModel:
     ) -> OutForestResult[FrameT]:
         """Find and repair wrong cells in new data.
 
-        The options are those of `outforest`; `threshold` defaults to the model's. Each row's
-        result depends on that row alone, and a LazyFrame streams. With a cap, or a model fitted
-        with `order_by`, it is held in memory when collected.
+        The options are those of `outforest`; `threshold` and `index` default to the model's. Each
+        row's result depends on that row alone, and a LazyFrame streams. With a cap, or a model
+        fitted with `order_by`, it is held in memory when collected.
         """
         threshold = self.threshold if threshold is None else threshold
         options = FlagParameters(
@@ -84,7 +91,7 @@ class OutForestModel:
             seed,
             min_probability,
         )
-        result = _predict(self._detector, new, options, thread_count(n_threads))
+        result = _predict(self._detector, new, index, options, thread_count(n_threads))
         result._model = self
         return result
 
@@ -119,6 +126,7 @@ class OutForestModel:
         check: bool = False,
         limits: LimitsArgument | None = None,
         executor: Executor | None = None,
+        index: Columns | None = None,
         threshold: float | None = None,
         max_n_outliers: int | None = None,
         max_prop_outliers: float | None = None,
@@ -174,10 +182,11 @@ class OutForestModel:
             raise ValueError("`limits` needs `check=True`")
         check_limits(self._detector, limits)
         limits = None if limits is None else dict(limits)  # a worker may have to unpickle it
+        index = None if index is None else one_or_several(index)  # each file reads it again
         return clean_files(
             paths,
             output_dir,
-            find=partial(_outliers, self._detector, options, n_threads),
+            find=partial(_outliers, self._detector, index, options, n_threads),
             check=partial(self.check, limits=limits, n_threads=n_threads) if check else None,
             text_columns=[feature.name for feature in self._detector.encoding.categories],
             executor=executor,
@@ -211,21 +220,27 @@ class OutForestResult(Result[FrameT]):
 
 
 def _predict(
-    detector: Detector, new: FrameT, options: FlagParameters, n_threads: int
+    detector: Detector, new: FrameT, index: Columns | None, options: FlagParameters, n_threads: int
 ) -> OutForestResult[FrameT]:
-    find = partial(detector.find, options=options, n_threads=n_threads)
     schema = schema_of(new, "new")
+    keys = index_names(detector.index if index is None else index, schema)
+    options = dataclasses.replace(options, index=keys)
+    find = partial(detector.find, options=options, n_threads=n_threads)
     if isinstance(new, pl.DataFrame):
         found = find(new)
         return OutForestResult(found, schema, (detector, found))
     detector.require_columns(new)
     streams = detector.rows_are_independent and not options.capped
-    deferred = defer(new, find, detector.encoding.checked, streams=streams)
+    deferred = defer(new, find, detector.encoding.checked, options.index, streams=streams)
     return OutForestResult(deferred, schema, lambda: (detector, find(new.collect())), detector)
 
 
 def _outliers(
-    detector: Detector, options: FlagParameters, n_threads: int | None, new: FrameT
+    detector: Detector,
+    index: Columns | None,
+    options: FlagParameters,
+    n_threads: int | None,
+    new: FrameT,
 ) -> FrameT:
     """Run in a worker, so the default number of threads is the worker's own."""
-    return _predict(detector, new, options, thread_count(n_threads)).outliers
+    return _predict(detector, new, index, options, thread_count(n_threads)).outliers

@@ -81,6 +81,7 @@ class FlagParameters:
     pmm_k: int
     seed: int
     min_probability: float = MIN_PROBABILITY
+    index: tuple[str, ...] = ()  # the key columns, which name a flagged cell's row
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "threshold", check_positive("threshold", self.threshold))

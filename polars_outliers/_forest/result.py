@@ -44,7 +44,7 @@ class Result(Generic[FrameT]):
     @property
     def outliers(self) -> FrameT:
         """A row per flagged cell, largest absolute score first."""
-        return cast(FrameT, self._frames.outliers)
+        return cast(FrameT, self._frames.keyed_outliers)
 
     @property
     def cleaned(self) -> FrameT:
@@ -60,6 +60,15 @@ class Result(Generic[FrameT]):
     def predictions(self) -> FrameT:
         """The prediction for every checked cell."""
         return cast(FrameT, self._frames.predictions)
+
+    def split(self) -> tuple[FrameT, FrameT]:
+        """Return the input's rows, unchanged and in order, as `good, bad`.
+
+        A bad row is likelier wrong than not: it has a cell above `min_probability`, a broken rule,
+        or cells that contradict each other. Under the classic method, every flagged row is bad.
+        """
+        good, bad = self._frames.split()
+        return cast(FrameT, good), cast(FrameT, bad)
 
     def _fitted(self) -> Detector:
         return self._detector or self._run()[0]

@@ -13,6 +13,7 @@ from polars_outliers._forest.check.limits import Measurement
 from polars_outliers._forest.check.tally import Tally
 from polars_outliers._forest.frames.encoding import CategoryFeature
 from polars_outliers._forest.frames.reference import Reference
+from polars_outliers._forest.preprocess.matrix import UNSEEN
 from polars_outliers._frames import listed, series_of
 
 _SHARE_ERRORS, _SPARE_CELLS = 2.5, 3.5
@@ -101,14 +102,14 @@ def new_categories(tally: Tally, categories: list[CategoryFeature], rare: Floats
     """Measure the share of values that the reference data lacks. New dates are no news."""
     names = [category.name for category in categories]
     n_missing = np.array([tally.n_missing.get(name, np.nan) for name in names])
-    n_unknown = np.array([tally.n_unknown.get(name, np.nan) for name in names])
+    n_unseen = np.array([tally.n_unseen.get(name, np.nan) for name in names])
     counts = tally.n_rows - n_missing
-    shares = (n_unknown - n_missing) / counts
+    shares = n_unseen / counts
     usual = np.where([all(map(_DATE_AS_TEXT.match, c.levels)) for c in categories], 1, rare)
 
     def cause(i: int) -> str:
-        unknown = categories[i].encode(tally.sample) == len(categories[i].levels)
-        values = series_of(tally.sample, names[i]).cast(pl.String).filter(unknown).drop_nulls()
+        unknown = categories[i].encode(tally.sample) == UNSEEN
+        values = series_of(tally.sample, names[i]).cast(pl.String).filter(unknown)
         examples = values.unique(maintain_order=True).head(_EXAMPLES_SHOWN).str.head(40).to_list()
         such_as = f", such as {listed(examples)}" if examples else ""
         return f"{names[i]!r} has unseen categories in {percent(shares[i])} of its values{such_as}"

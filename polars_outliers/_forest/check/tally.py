@@ -8,6 +8,7 @@ import polars as pl
 from polars_outliers._arrays import Floats, Indices
 from polars_outliers._forest.frames.encoding import CategoryFeature
 from polars_outliers._forest.frames.reference import is_missing, row_hashes
+from polars_outliers._forest.preprocess.matrix import UNSEEN
 from polars_outliers._frames import Frame, series_of
 
 _MAX_HASHES = 1 << 16
@@ -49,7 +50,7 @@ class Tally:
         self.names, self._categories, self._n_sampled = names, categories, n_sampled
         self.n_rows = 0
         self.n_missing = dict.fromkeys(names, 0)
-        self.n_unknown = {category.name: 0 for category in categories}  # null or unseen
+        self.n_unseen = {category.name: 0 for category in categories}
         self.repeats = Repeats()
         self.sample = pl.DataFrame()
         self._tickets: Floats = np.empty(0)
@@ -71,8 +72,7 @@ class Tally:
         for name, series in zip(self.names, columns, strict=True):
             self.n_missing[name] += int(is_missing(series).sum())
         for category in self._categories:
-            unknown = category.encode(chunk) == len(category.levels)
-            self.n_unknown[category.name] += int(unknown.sum())
+            self.n_unseen[category.name] += int((category.encode(chunk) == UNSEEN).sum())
         self.repeats.add(row_hashes(columns))
         self._draw(pl.DataFrame(dict(zip(self.names, columns, strict=True))))
 

@@ -19,7 +19,7 @@ from polars_outliers._storage.records import record
 from polars_outliers._types import require_kinds, shows_values
 
 
-@record("detector", "threshold encoding scorer donors skipped ordering reference")
+@record("detector", "threshold encoding scorer donors skipped ordering reference index")
 @dataclass(frozen=True, eq=False, repr=False)
 class Detector:
     """The content of an `OutForestModel`. `skipped` pairs column names with reasons."""
@@ -31,6 +31,7 @@ class Detector:
     skipped: list[list[str]]
     ordering: Ordering | None
     reference: Reference | None
+    index: list[str]
 
     @property
     def rows_are_independent(self) -> bool:
@@ -51,6 +52,8 @@ class Detector:
         """Score new rows."""
         self.require_columns(frame)
         cells = score_cells(*self.encoding.encode(frame), self.scorer, options.threshold, n_threads)
+        if keys := set(options.index):  # a column that the model checks may be this call's key
+            cells.scores[[name in keys for name in self.encoding.checked]] = float("nan")
         return Findings(
             frame.clone(), self.encoding.checked, cells, self.scorer, self.donors, options
         )

@@ -19,7 +19,7 @@ from polars_outliers._forest.score.blame import TOSS_UP
 from polars_outliers._forest.score.cells import Cells
 from polars_outliers._forest.score.scorer import Scorer
 from polars_outliers._forest.score.slips import SWAP, slip_label
-from polars_outliers._frames import series_of, with_series
+from polars_outliers._frames import Columns, listed, selected_names, series_of, with_series
 from polars_outliers._types import nullable, to_floats
 
 OUTLIERS_SCHEMA = pl.Schema(
@@ -35,6 +35,19 @@ OUTLIERS_SCHEMA = pl.Schema(
         "repaired": pl.Boolean(),
     }
 )
+
+_OUTPUT_NAMES = {*OUTLIERS_SCHEMA, "low", "high", "drivers", "sentence"}  # with those of `explain`
+
+
+def index_names(index: Columns | None, schema: pl.Schema) -> tuple[str, ...]:
+    """Check the `index` argument against the schema."""
+    names = () if index is None else tuple(selected_names("index", index, schema))
+    if taken := [name for name in names if name in _OUTPUT_NAMES]:
+        raise ValueError(f"`index` has {listed(taken)}, which the outputs use too; rename the key")
+    for name in names:
+        if schema[name].is_nested() or schema[name].is_object():
+            raise TypeError(f"`index` must hold plain values, but {name!r} is {schema[name]}")
+    return names
 
 
 @dataclass(frozen=True)
@@ -59,7 +72,7 @@ class Findings:
         if self.options.replace != "auto":
             return np.full(len(self.flagged[0]), self.options.replace != "no")
         is_likely = self.cells.probability[self.flagged] > self.options.min_probability
-        return is_likely & (self.cells.share[self.flagged] >= TOSS_UP)  # type: ignore[no-any-return]
+        return is_likely & (self.cells.share[self.flagged] >= TOSS_UP)
 
     @cached_property
     def is_bad(self) -> Mask:
@@ -130,6 +143,22 @@ class Findings:
             self.repaired,
         ]
         return pl.DataFrame(dict(zip(OUTLIERS_SCHEMA, parts, strict=True)), OUTLIERS_SCHEMA)
+
+    def keys(self, rows: Indices | pl.Series) -> dict[str, pl.Series]:
+        """Return the `index` columns in some rows."""
+        return {name: series_of(self.frame, name).gather(rows) for name in self.options.index}
+
+    def with_keys(self, table: pl.DataFrame) -> pl.DataFrame:
+        """Put the keys of each `row` before the columns of a table."""
+        return pl.DataFrame({**self.keys(table["row"]), **table.to_dict()})
+
+    @cached_property
+    def keyed_outliers(self) -> pl.DataFrame:
+        return self.with_keys(self.outliers) if self.options.index else self.outliers
+
+    def split(self) -> tuple[pl.DataFrame, pl.DataFrame]:
+        """Return the good rows and the bad ones."""
+        return self.frame[np.flatnonzero(~self.is_bad)], self.frame[np.flatnonzero(self.is_bad)]
 
     @property
     def cleaned(self) -> pl.DataFrame:

@@ -47,7 +47,7 @@ class FitJob:
     def _expected(self) -> list[str]:
         """The columns that a batch should have."""
         series = [self.ordering.order_by, *self.ordering.by] if self.ordering else []
-        return list(dict.fromkeys([*self.request.columns, *series]))
+        return list(dict.fromkeys([*self.request.columns, *series, *self.flags.index]))
 
     def run_on_sample(self, frame: Frame) -> Detector:
         """Fit to a sample, kept in the order of the rows, which the reference's stretches need."""
@@ -85,5 +85,14 @@ class FitJob:
         reference = Reference.of(
             frame, self._expected, sample, hashes, encoding, roles.drifting, cells
         )
-        detector = Detector(threshold, encoding, scorer, donors, skipped, self.ordering, reference)
+        detector = Detector(
+            threshold,
+            encoding,
+            scorer,
+            donors,
+            skipped,
+            self.ordering,
+            reference,
+            list(self.flags.index),
+        )
         return detector, Findings(frame.clone(), roles.checked, cells, scorer, donors, self.flags)

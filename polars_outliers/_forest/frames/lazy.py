@@ -1,4 +1,4 @@
-"""The four frames of a result as views of one lazy node, so that `collect_all` runs it once."""
+"""The frames of a result as views of one lazy node, so that `collect_all` runs it once."""
 
 from __future__ import annotations
 
@@ -15,16 +15,18 @@ from polars_outliers._frames import column, map_frame, unused_name
 class LazyFindings:
     """The lazy twins of the frames in `Findings`."""
 
-    outliers: pl.LazyFrame
+    keyed_outliers: pl.LazyFrame
     cleaned: pl.LazyFrame
     scores: pl.LazyFrame
     predictions: pl.LazyFrame
+    split: Callable[[], tuple[pl.LazyFrame, pl.LazyFrame]]
 
 
 def defer(
     frame: pl.LazyFrame,
     find: Callable[[pl.DataFrame], Findings],
     names: list[str],
+    index: tuple[str, ...],
     *,
     streams: bool,
 ) -> LazyFindings:
@@ -38,11 +40,13 @@ def defer(
     data = {f"data {i}": name for i, name in enumerate(schema)}
     scores = {f"score {i}": name for i, name in enumerate(names)}
     predictions = {f"prediction {i}": name for i, name in enumerate(names)}
+    inputs = {f"input {i}": name for i, name in enumerate(names)}  # as they were before repairs
     flag_fields = {name: dtype for name, dtype in OUTLIERS_SCHEMA.items() if name != "row"}
     node_schema = {
-        **{key: schema[name] for key, name in data.items()},
+        **{key: schema[name] for key, name in (data | inputs).items()},
         **dict.fromkeys([*scores, *predictions], pl.Float64()),
         "row": pl.Int64(),
+        "bad": pl.Boolean(),
         "flags": pl.List(pl.Struct(flag_fields)),
     }
 
@@ -50,24 +54,44 @@ def defer(
         rows = batch.drop_in_place(row).cast(pl.Int64)
         found = find(batch)
         unchecked = pl.Series(dtype=pl.Float64).extend_constant(None, len(rows))
-        outputs = ((found.cleaned, data), (found.scores, scores), (found.predictions, predictions))
+        outputs = (
+            (found.cleaned, data),
+            (batch, inputs),
+            (found.scores, scores),
+            (found.predictions, predictions),
+        )
         parts = {
             k: out.get_column(name, default=unchecked)
             for out, keys in outputs
             for k, name in keys.items()
         }
         return pl.DataFrame(
-            {**parts, "row": rows, "flags": _flags_by_row(found.outliers, len(rows))}
+            {
+                **parts,
+                "row": rows,
+                "bad": found.is_bad,
+                "flags": _flags_by_row(found.outliers, len(rows)),
+            }
         )
 
     node = map_frame(frame.with_row_index(row), run, node_schema, rows_are_independent=streams)
 
-    def view(keys: dict[str, str]) -> pl.LazyFrame:
-        return node.select(column(key).alias(name) for key, name in keys.items())
+    def view(rows: pl.LazyFrame, keys: dict[str, str]) -> pl.LazyFrame:
+        return rows.select(column(key).alias(name) for key, name in keys.items())
 
-    flags = node.select("row", "flags").drop_nulls("flags").explode("flags", empty_as_null=False)
-    outliers = flags.unnest("flags").sort(-pl.col("score").abs(), "row", maintain_order=True)
-    return LazyFindings(outliers, view(data), view(scores), view(predictions))
+    def split() -> tuple[pl.LazyFrame, pl.LazyFrame]:
+        sources = {name: key for key, name in (data | inputs).items()}
+        unchanged = {key: name for name, key in sources.items()}
+        return view(node.filter(~pl.col("bad")), unchanged), view(node.filter("bad"), unchanged)
+
+    key_of = {name: key for key, name in data.items()}
+    keys = {key_of[name]: name for name in index}
+    flags = node.select(*keys, "row", "flags").drop_nulls("flags")
+    flags = flags.explode("flags", empty_as_null=False).unnest("flags")
+    outliers = flags.sort(-pl.col("score").abs(), "row", maintain_order=True).rename(keys)
+    return LazyFindings(
+        outliers, view(node, data), view(node, scores), view(node, predictions), split
+    )
 
 
 def _flags_by_row(outliers: pl.DataFrame, height: int) -> pl.Series:

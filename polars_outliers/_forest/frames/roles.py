@@ -39,7 +39,8 @@ class Request:
     candidates: list[str]
     predictors: list[str]
     named: bool
-    skip: frozenset[str]
+    skip: frozenset[str]  # with the keys
+    index: tuple[str, ...]
 
     @classmethod
     def of(
@@ -48,9 +49,11 @@ class Request:
         columns: Columns | None,
         predictors: Columns | None,
         skip: Columns | None = None,
+        index: tuple[str, ...] = (),
     ) -> Request:
         """Check `columns`, `predictors` and `skip` against the schema."""
         skipped = frozenset(() if skip is None else selected_names("skip", skip, schema))
+        skipped = skipped.union(index)
         if columns is None:
             chosen = {n for n, t in schema.items() if t.is_numeric() and not _has_key_name(n, t)}
         elif not (chosen := set(selected_names("columns", columns, schema))):
@@ -58,7 +61,8 @@ class Request:
                 "nothing to check: " + refusal("columns", "at least one column", columns)
             )
         if chosen and chosen <= skipped:
-            raise ValueError(f"nothing to check: `skip` leaves out {listed(sorted(chosen))}")
+            cause = "`index`" if chosen <= {*index} else "`skip`"
+            raise ValueError(f"nothing to check: {cause} leaves out {listed(sorted(chosen))}")
         candidates = [name for name in schema if name in chosen and name not in skipped]
         for name in candidates:
             if not schema[name].is_numeric():
@@ -67,7 +71,7 @@ class Request:
             schema if predictors is None else selected_names("predictors", predictors, schema)
         )
         usable = [name for name, dtype in schema.items() if name in allowed and kind_of(dtype)]
-        request = cls(candidates, usable, columns is not None, skipped)
+        request = cls(candidates, usable, columns is not None, skipped, index)
         if not (count := len(request.columns)):
             raise ValueError("nothing to check: no column is a numeric measurement")
         if count > MAX_COLUMNS:
@@ -117,12 +121,16 @@ def assign_roles(sample: pl.DataFrame, profiles: Profiles, request: Request) -> 
             if dtype == pl.String and in_play and _warn_of_numbers(name, profiles[name]):
                 reason = "numbers stored as text"
         if name in request.skip:
-            reason = "in `skip`"
+            reason = "in `index`" if name in request.index else "in `skip`"
         if reason is None:
             roles.checked.append(name)
         else:
             roles.skipped[name] = reason
-        if name in roles.meanings or dtype.is_temporal():
+        if (
+            name in roles.meanings
+            or (name in request.index and dtype.is_numeric())
+            or dtype.is_temporal()
+        ):
             roles.drifting.add(name)
         if predicts and name in predictors:
             roles.predictors.append(name)

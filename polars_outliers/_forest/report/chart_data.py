@@ -8,8 +8,9 @@ from __future__ import annotations
 import numpy as np
 import polars as pl
 
-from polars_outliers._arrays import Floats, Mask
+from polars_outliers._arrays import Floats, Indices, Mask
 from polars_outliers._forest.frames.findings import Findings
+from polars_outliers._forest.report.display import row_labels
 
 REPAIRED, KEPT = "repaired", "kept"
 
@@ -21,6 +22,12 @@ _MAX_ROWS = 25
 _SCORE_BINS = 40
 _GRID = 48
 _LARGEST_SCORE = 1e6  # where an infinite score is drawn
+
+
+def _places(found: Findings, rows: Indices | pl.Series) -> pl.Series:
+    """Name rows by their keys, if any, and by their numbers, since keys may repeat."""
+    numbers = pl.Series(rows).cast(pl.String)
+    return row_labels(found, rows) + " (row " + numbers + ")" if found.options.index else numbers
 
 
 def _counts(found: Findings) -> Floats:
@@ -54,6 +61,7 @@ def _worst(found: Findings, shown: list[int]) -> pl.DataFrame:
     wanted = found.outliers.filter(pl.col("col").is_in([found.names[c] for c in shown]))
     worst = wanted.filter(pl.int_range(pl.len()).over("col") < _MAX_POINTS // len(shown))
     return worst.with_columns(
+        place=_places(found, worst["row"]),
         outcome=pl.when("repaired").then(pl.lit(REPAIRED)).otherwise(pl.lit(KEPT)),
         drawn=pl.col("score").clip(-_LARGEST_SCORE, _LARGEST_SCORE),
     )
@@ -111,7 +119,7 @@ def _grid_steps(values: Floats) -> Floats:
     return steps
 
 
-def cells(found: Findings) -> tuple[list[int], list[str], pl.DataFrame]:
+def cells(found: Findings) -> tuple[list[str], list[str], pl.DataFrame]:
     """Return the worst rows, the columns, and their cells."""
     flagged_columns, flagged_rows = found.flagged
     rows = pl.Series(flagged_rows).unique(maintain_order=True).head(_MAX_ROWS).to_numpy()
@@ -126,6 +134,7 @@ def cells(found: Findings) -> tuple[list[int], list[str], pl.DataFrame]:
     frame = pl.DataFrame(
         {
             "row": row,
+            "place": _places(found, row),
             "col": pl.Series(found.names)[column],
             "observed": found.cells.observed[column, row],
             "predicted": found.cells.predicted[column, row],
@@ -138,7 +147,7 @@ def cells(found: Findings) -> tuple[list[int], list[str], pl.DataFrame]:
     )
     drawn = pl.col("score").clip(-_LARGEST_SCORE, _LARGEST_SCORE)
     return (
-        rows.tolist(),
+        _places(found, rows).to_list(),
         [found.names[c] for c in shown],
         frame.filter(pl.col("score").is_not_nan()).with_columns(drawn=drawn),
     )

@@ -11,7 +11,14 @@ from polars_outliers._forest.frames.findings import Findings
 from polars_outliers._forest.report import chart_data
 from polars_outliers._forest.report.display import number
 
-_CELL_TIPS = ["row:Q", "col:N", "observed:Q", "predicted:Q", "score:Q", "outcome:N"]
+_CELL_TIPS: list[Any] = [
+    alt.Tooltip("place:N", title="row"),
+    "col:N",
+    "observed:Q",
+    "predicted:Q",
+    "score:Q",
+    "outcome:N",
+]
 _OUTCOMES = alt.Scale(domain=[chart_data.REPAIRED, chart_data.KEPT], range=[OUTLIER, "#e69f00"])
 _BY_OUTCOME = alt.Color("outcome:N", title="Flagged and", scale=_OUTCOMES)
 _SCORE_TICKS = sorted(
@@ -142,7 +149,9 @@ def _cells(found: Findings) -> alt.TopLevelMixin:
             scale=alt.Scale(domain=list(map(safe_text, names))),
             axis=alt.Axis(orient="top", labelAngle=-30),
         ),
-        alt.Y("row:O", title="Row", sort=rows),
+        alt.Y(
+            "place:N", title="Row", sort=list(map(safe_text, rows)), axis=alt.Axis(labelLimit=320)
+        ),
         tooltip=_CELL_TIPS,
     )
     limit = 3 * found.options.threshold

@@ -7,6 +7,7 @@ from html import escape
 import numpy as np
 import polars as pl
 
+from polars_outliers._arrays import Indices
 from polars_outliers._forest.frames.findings import Findings
 
 NOT_RUN = "OutForestResult (lazy): collect .outliers, .cleaned, .scores or .predictions to run it"
@@ -28,6 +29,32 @@ def number(value: float | None, digits: int = 6) -> str:
 def printable(text: str) -> str:
     """Keep a user's text on one line, and its control codes away from the terminal."""
     return text if text.isprintable() else repr(text)
+
+
+def texts(values: pl.Series) -> list[str | None]:
+    """Write each value for people, or None for null."""
+    if values.dtype.is_float():
+        return [None if value is None else number(value) for value in values]
+    if values.dtype == pl.Binary:
+        values = values.bin.encode("hex")
+    written = (
+        values.dt.to_string("polars") if values.dtype == pl.Duration else values.cast(pl.String)
+    )
+    return [text and printable(text) for text in written]
+
+
+def row_labels(found: Findings, rows: Indices | pl.Series) -> pl.Series:
+    """Name some rows by their keys, as in "shop = 7, day = 2024-05-01"."""
+    parts = [
+        [f"{printable(name)} = {'null' if text is None else text}" for text in key_texts(values)]
+        for name, values in found.keys(rows).items()
+    ]
+    return pl.Series([", ".join(keys) for keys in zip(*parts, strict=True)], dtype=pl.String)
+
+
+def key_texts(keys: pl.Series) -> list[str | None]:
+    """Write keys in full, since a rounded one names no row."""
+    return texts(keys.cast(pl.String) if keys.dtype.is_float() else keys)
 
 
 def _some(items: list[str]) -> str:
@@ -73,6 +100,9 @@ def _worst(found: Findings) -> list[list[str]]:
                 number(cell["replacement"], digits) if cell["repaired"] else "(kept)",
             ]
         )
+    for name, keys in reversed(found.keys(found.flagged[1][:_ROWS_SHOWN]).items()):
+        for line, text in zip(lines, [printable(name), *key_texts(keys)], strict=True):
+            line.insert(0, "null" if text is None else text)
     return lines if lines[1:] else []
 
 

@@ -18,7 +18,7 @@ from polars_outliers._forest.frames.encoding import Encoding
 from polars_outliers._forest.frames.findings import Findings
 from polars_outliers._forest.preprocess.matrix import Matrix
 from polars_outliers._forest.regression.column_model import ColumnModel, Fold, Inputs
-from polars_outliers._forest.report.display import number, printable
+from polars_outliers._forest.report.display import number, printable, row_labels, texts
 from polars_outliers._forest.score.scorer import Scorer
 from polars_outliers._forest.score.slips import COPY, PLACEHOLDER, SIGN, SWAP, undo
 from polars_outliers._frames import series_of
@@ -42,7 +42,7 @@ def explain(found: Findings, encoding: Encoding, n: int | None) -> pl.DataFrame:
     scorer = found.scorer
     columns, rows = (indices[:n] for indices in found.flagged)
     if not len(rows):
-        return pl.DataFrame(schema=_SCHEMA)
+        return found.with_keys(pl.DataFrame(schema=_SCHEMA))
     matrix, masked = found.cells.matrix(rows, scorer.transform), found.cells.masked[:, rows]
     # A flagged cell that is not masked was predicted from its rival, which is.
     masked = np.ascontiguousarray(masked & masked[columns, np.arange(len(rows))])
@@ -57,7 +57,7 @@ def explain(found: Findings, encoding: Encoding, n: int | None) -> pl.DataFrame:
         )
         written.update(zip(own.tolist(), found.written(column, rows[own]), strict=True))
     shown = {
-        name: _texts(series_of(found.frame, name).gather(rows))
+        name: texts(series_of(found.frame, name).gather(rows))
         for name in set().union(*drivers.values())
     }
     outliers, lines = found.outliers.head(len(rows)), []
@@ -69,7 +69,10 @@ def explain(found: Findings, encoding: Encoding, n: int | None) -> pl.DataFrame:
     described = pl.DataFrame(
         lines, {name: _SCHEMA[name] for name in ("drivers", "sentence")}, orient="row"
     )
-    return outliers.with_columns(*described, low=ends[0], high=ends[1]).select(list(_SCHEMA))
+    table = outliers.with_columns(*described, low=ends[0], high=ends[1]).select(list(_SCHEMA))
+    if found.options.index:
+        table = table.with_columns(sentence=row_labels(found, rows) + ": " + table["sentence"])
+    return found.with_keys(table)
 
 
 def _expected_range(
@@ -162,11 +165,3 @@ def _slip_sentence(slip: int, label: str | None, value: Decimal) -> str:
         return f" It may be {printable(label)}."
     cause = "the sign flipped" if slip == SIGN else f"the decimal point moved ({label})"
     return f" It may be {number(float(undo(slip, value)), 12)} with {cause}."
-
-
-def _texts(values: pl.Series) -> list[str | None]:
-    """Write each value for people, or None for null."""
-    if values.dtype.is_float():
-        return [None if value is None else number(value) for value in values]
-    texts = values.dt.to_string("polars") if values.dtype == pl.Duration else values.cast(pl.String)
-    return [text and printable(text) for text in texts]
