@@ -8,8 +8,10 @@ from typing import overload
 import numpy as np
 import polars as pl
 
-from polars_outliers._arguments import check_integer, check_positive, check_share, refusal
+from polars_outliers._arguments import check_integer, check_positive, check_share, refusal, warn
 from polars_outliers._arrays import Array, deviation
+from polars_outliers._forest.frames.roles import measurements
+from polars_outliers._forest.parameters import MIN_ROWS
 from polars_outliers._frames import map_frame, require_columns, series_of, with_series
 from polars_outliers._types import float_limits, from_floats, to_floats
 
@@ -34,7 +36,7 @@ def generate_outliers(
     sd_factor: float = 5.0,
     seed: int | None = None,
 ) -> pl.DataFrame | pl.LazyFrame | pl.Series:
-    """Shift a random share of each numeric column's values.
+    """Shift a random share of the values of each column that `outforest` would check.
 
     Types and row order are kept, and each chosen cell really changes. Nulls, NaNs and infinite
     values are neither counted nor chosen. A LazyFrame is read whole when it is collected.
@@ -44,7 +46,8 @@ def generate_outliers(
     data
         A DataFrame, LazyFrame or Series.
     p
-        The share of values to shift, or a share for each of some column names.
+        The share of values to shift, or a share for each of some column names. Any numeric column
+        can be named, and a Series is shifted whatever it holds.
     sd_factor
         Shifts are normal, with this many times the column's standard deviation.
     seed
@@ -62,13 +65,16 @@ def generate_outliers(
     if isinstance(data, pl.Series):
         shares = p if isinstance(p, Mapping) else {data.name: p}
         return generate_outliers(data.to_frame(), shares, sd_factor, seed).to_series()
-    shares = _shares(p, data.collect_schema())
+    p = _checked(p, data.collect_schema())
     sd_factor = check_positive("sd_factor", sd_factor)
     # Drawn now, so that a LazyFrame gives the same result each time it is collected.
     seeds = np.random.SeedSequence(None if seed is None else check_integer("seed", seed, 0))
 
     def plant(frame: pl.DataFrame) -> pl.DataFrame:
         rng = np.random.default_rng(seeds)
+        shares = p if isinstance(p, Mapping) else dict.fromkeys(measurements(frame), p)
+        if not (shares or isinstance(p, Mapping)) and frame.height >= MIN_ROWS:
+            warn("nothing was shifted: no column is a numeric measurement; name columns in `p`")
         shifted = {n: _shift(series_of(frame, n), s, sd_factor, rng) for n, s in shares.items()}
         return with_series(frame, shifted)
 
@@ -77,10 +83,9 @@ def generate_outliers(
     return map_frame(data, plant, data.collect_schema(), rows_are_independent=False)
 
 
-def _shares(p: Shares, schema: pl.Schema) -> dict[str, float]:
+def _checked(p: Shares, schema: pl.Schema) -> Shares:
     if not isinstance(p, Mapping):
-        share = check_share("p", p)
-        return {name: share for name, dtype in schema.items() if dtype.is_numeric()}
+        return check_share("p", p)
     require_columns(schema, p, "`p`")
     for name in p:
         if not schema[name].is_numeric():

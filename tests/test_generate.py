@@ -44,3 +44,17 @@ def test_an_unseeded_lazy_frame_is_the_same_each_time():
     lazy = related(100).lazy().outliers.generate()
     assert_frame_equal(lazy.collect(), lazy.collect())
     assert not lazy.collect().equals(related(100).outliers.generate())
+
+
+def test_only_measurements_are_damaged_unless_others_are_named(engine):
+    index = pl.int_range(pl.len())
+    frame = related(100).with_columns(order_no=index * index, month=index % 12 + 1, paid=index % 2)
+    shifted = engine.collect(engine.frame(frame).outliers.generate(0.1, seed=0))
+    assert (shifted != frame).sum().row(0) == (10, 10, 10, 10, 0, 0, 0, 0)
+    assert (frame.outliers.generate({"month": 0.1}) != frame)["month"].sum() == 10
+
+
+def test_a_frame_without_measurements_draws_a_warning():
+    frame = pl.DataFrame({"id": range(100)})
+    with pytest.warns(UserWarning, match="nothing was shifted"):
+        assert_frame_equal(frame.outliers.generate(), frame)

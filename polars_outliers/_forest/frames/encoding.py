@@ -4,11 +4,13 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 from functools import cached_property
+from typing import ClassVar
 
 import numpy as np
 import polars as pl
 
 from polars_outliers._arrays import Floats, Indices
+from polars_outliers._forest.frames.calendar import CalendarFeature, calendar_of
 from polars_outliers._forest.frames.roles import Roles
 from polars_outliers._forest.preprocess.matrix import UNSEEN
 from polars_outliers._frames import series_of
@@ -42,6 +44,7 @@ class CategoryFeature:
 
     name: str
     levels: list[str]
+    kind: ClassVar[str] = TEXT
 
     @cached_property
     def _enum(self) -> pl.Enum:
@@ -65,7 +68,7 @@ class Encoding:
     """The features of a model. The first `n_checked` numbers are the checked columns."""
 
     numbers: list[NumberFeature]
-    categories: list[CategoryFeature]
+    categories: list[CategoryFeature | CalendarFeature]
     n_checked: int
 
     @classmethod
@@ -83,6 +86,7 @@ class Encoding:
                 values = to_floats(series)
                 low, high = float(np.nanmin(values)), float(np.nanmax(values))
                 known = [low - _DRIFT_MARGIN * (high - low), high + _DRIFT_MARGIN * (high - low)]
+                encoding.categories.extend(calendar_of(name, series, roles.meanings.get(name)))
             encoding.numbers.append(NumberFeature(name, kind, known))
         return encoding
 
@@ -93,10 +97,10 @@ class Encoding:
     @property
     def kinds(self) -> dict[str, str]:
         """What new data must hold, by column name."""
-        return {f.name: f.kind for f in self.numbers} | {f.name: TEXT for f in self.categories}
+        return {f.name: f.kind for f in self.numbers} | {f.name: f.kind for f in self.categories}
 
     def encode(self, frame: pl.DataFrame) -> tuple[Floats, Floats]:
-        """Return the numbers and the category codes, with of shape (n_features, n_rows)."""
+        """Return the numbers and the category codes, of shape (n_features, n_rows)."""
         numbers = np.empty((len(self.numbers), frame.height))
         codes = np.empty((len(self.categories), frame.height), np.intp)
         for row, number in zip(numbers, self.numbers, strict=True):

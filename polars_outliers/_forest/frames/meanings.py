@@ -15,6 +15,7 @@ import polars as pl
 from polars_outliers._arrays import Floats, Mask
 from polars_outliers._forest.frames.names import Name
 from polars_outliers._forest.frames.profile import Profile
+from polars_outliers._storage.records import record
 
 _NEARLY_ALL = 0.95
 _YEARS = (1500, 2200)
@@ -36,6 +37,7 @@ _RECENT_SECONDS, _DECADE = (1.2e9, 2e9), 3.2e8  # from 2008 to 2033
 _MIN_LONG_LABEL = 1e5
 
 
+@record("meaning", "kind form")
 @dataclass(frozen=True)
 class Meaning:
     """What a column's numbers stand for.
@@ -116,11 +118,14 @@ def _is_clock(profile: Profile) -> bool:
 def _as_part(name: Name, profile: Profile, is_whole: bool) -> Meaning | None:
     part = name.calendar_part
     if part == "year" or name.words[-1:] in [("years",), ("season",), ("time",), ("cohort",)]:
-        is_short = part == "year" and name.is_bare and is_whole and _lies_in(profile, 0, 99)
+        is_short = part == "year" and is_whole and not name.is_indexed
+        is_short &= _lies_in(profile, 0 if name.is_bare else 40, 99)
         if is_short or (_lies_in(profile, *_YEARS) and not name.is_measure):
             return Meaning("part", "year")
-    if part is None or part == "year" or not is_whole:
+    if part is None or part == "year" or not is_whole or name.is_indexed:
         return None
+    if part == "day" and not _lies_in(profile, 0, 31) and _is_flat(profile):
+        part = "day of the year"
     low, high = _CYCLES[part]
     if name.is_bare and name.words[0] not in ("hr", "mo", "hh", "second"):
         is_part = _lies_in(profile, 0, high)
@@ -133,11 +138,21 @@ def _as_part(name: Name, profile: Profile, is_whole: bool) -> Meaning | None:
 
 def _looks_like_labels(profile: Profile) -> bool:
     """Tell numbers that were handed out from amounts, which crowd around their usual size."""
-    low, lower, upper, high = profile.quantiles(0.025, 0.25, 0.75, 0.975)
+    low, high = profile.quantiles(0.025, 0.975)
     is_long = low >= _MIN_LONG_LABEL and high < 100 * low
-    is_flat = len(profile.values) >= 10 and upper - lower >= 0.45 * (high - low)
     is_balanced = profile.counts.min() == profile.counts.max() > 1
-    return low >= 0 and (is_long or is_flat or is_balanced)
+    are_round = profile.share(profile.values % 100 == 0) > 0.5
+    return low >= 0 and not are_round and (is_long or is_balanced or _is_flat(profile))
+
+
+def _is_flat(profile: Profile) -> bool:
+    """Tell whether many values spread evenly over their range."""
+    low, lower, median, upper, high = profile.quantiles(0.025, 0.25, 0.5, 0.75, 0.975)
+    # The middle half takes 53% of this range if it is even, and 34% under a bell curve.
+    is_even = (
+        upper - lower > 0.42 * (high - low) and abs(2 * median - low - high) < (high - low) / 2
+    )
+    return len(profile.values) >= 20 and is_even
 
 
 def _counts_rows(profile: Profile) -> bool:

@@ -12,20 +12,22 @@ def _words(text: str) -> frozenset[str]:
 
 # The last word of a name, or the first if it is "id".
 _KEYS = _words(
-    """id idx key code zip zipcode postcode postal plz fips pid uid uuid guid sku ean upc gtin isbn
-    barcode ssn iban imei msisdn identifier rowname rownames pk fk"""
+    """id idx key code cod zip zipcode postcode postal plz fips pid uid uuid guid sku ean upc gtin
+    isbn barcode ssn iban imei msisdn identifier rowname rownames pk fk"""
 )
 _NUMBERS = _words("no nr nbr num numb number # ref reference")
-# Things that are given numbers. Alone, such a name may as well be an amount of the thing.
-_NUMBERED = _words(
-    """account acct agent application article badge bank batch bill booking branch card case check
-    cheque claim client cluster company contract county cust customer dept device district doctor
-    document driver emp employee family fax firm flight hh hospital house household index individual
-    invoice item licence license loan lot machine member mobile order part participant passport
-    patient person phone plot po policy product receipt record ref reference registration respondent
-    room route routing row sample school seq sequence serial session shipment site station store
-    student subj subject supplier tel telephone ticket tracking tract transaction txn unit user vat
-    vendor village visit"""
+# Things that are given numbers. Alone, these are never an amount, but the next ones may be.
+_UNITS_OF_STUDY = _words(
+    """batch client cluster county customer dept district firm individual obs participant patient
+    plot psu respondent site station store stratum student subj subject supplier user vendor"""
+)
+_NUMBERED = _UNITS_OF_STUDY | _words(
+    """account acct agent application article badge bank bill booking branch card case check cheque
+    claim company contract cust device doc doctor document driver emp employee family fax flight geo
+    hh hospital house household index invoice item licence license loan lot machine member mobile
+    order part passport person phone po policy prod product receipt record ref reference
+    registration room route routing row sample sch school seq sequence serial session shipment
+    street tel telephone ticket tracking tract transaction txn unit vat village visit"""
 )
 # Any of these makes a name that of a count or an amount, whatever its other words.
 _QUANTIFIERS = _words(
@@ -68,6 +70,7 @@ class Name:
     """The words of a column's name, in lower case and without digits."""
 
     words: tuple[str, ...]
+    is_indexed: bool  # as in a wide table's "week12"
 
     @classmethod
     def of(cls, name: str) -> Name:
@@ -80,7 +83,7 @@ class Name:
         for word in spaced.split():
             parts = None if word in _PART_OF_WORD else _RUN_TOGETHER.fullmatch(word)
             words += filter(None, parts.groups()) if parts else [word]
-        return cls(tuple(words))
+        return cls(tuple(words), name[-1:].isdigit())
 
     @property
     def is_quantity(self) -> bool:
@@ -100,7 +103,9 @@ class Name:
             return False
         *first, last = self.words
         is_numbered = last in _NUMBERS and not _NUMBERED.isdisjoint(first[-1:])
-        return last in _KEYS or is_numbered or (first[:1] == ["id"] and not self.is_measure)
+        is_unit = last in _UNITS_OF_STUDY and not (first or self.is_indexed)
+        starts_with_id = first[:1] == ["id"] and not self.is_measure
+        return last in _KEYS or is_numbered or is_unit or starts_with_id
 
     @property
     def may_be_key(self) -> bool:
@@ -115,7 +120,9 @@ class Name:
     def calendar_part(self) -> str | None:
         """The part of a date that it names, such as "month" for "OrderMonth"."""
         parts = [_PART_OF_WORD[word] for word in self.words if word in _PART_OF_WORD]
-        return None if self.is_measure or not parts else parts[-1]
+        if self.is_measure or not parts:
+            return None
+        return parts[0] if "of" in self.words else parts[-1]  # "month_of_year", "birth_year_month"
 
     @property
     def is_bare(self) -> bool:

@@ -22,11 +22,11 @@ _MAX_STRAY_SHARE = 0.01
 _FLAGS = ({0, 1}, {1, 2}, {-1, 1})
 _NUMBER = r"[-+\u2212]?\p{Sc}?\s?[-+]?[.,]?\d[\d.,'\s]*([eE][-+]?\d+)?"
 _NUMBER_AS_TYPED = rf"^[(]?{_NUMBER}[%\p{{Sc}})]?$"
-_UNIT = r"[\p{L}°\"][\p{L}°/·^%.]{0,11}[23²³]?(\s\p{L}{1,6})?"
+_UNIT = r"[\p{L}°\"][\p{L}°/·^%.]{0,11}[23²³]?(\s[a-zCF]{1,6})?"
 _CURRENCY = r"[A-Z]{3}\s|USD|EUR|GBP|JPY|CHF|CAD|AUD|INR|CNY|[A-Z]{1,2}\$|(Rs|kr|Fr)\.?"
 _NUMBER_WITH_UNIT = rf"^({_NUMBER}{_UNIT}|({_CURRENCY})\s?{_NUMBER})$"
-_LABEL = r"(?i)\d(st|nd|rd|th)\b|\d\s?[ap]\.?m\.?$|^0\d|^\d+[a-f]$|^\d+\s?(or|and)\s"
-_MIN_AMOUNTS = 8  # fewer, such as "4 cyl" and "6 cyl", serve well as levels
+_LABEL = r"(?i)\d(st|nd|rd|th)\b|\d\s?[ap]\.?m\.?$|^0\d|^\d{4}\s?[qh]\d|\d\.\s?\pL|\d\s?(or|and)\s"
+_MAX_UNITS = 4  # more are the letters of seats, or the names of months
 _MISSING_AS_TYPED = (
     r"(?i)^(|#?n/?a|n\.a\.|nan|null|none|nil|missing|unknown|\\n|[-\u2013\u2014.?]+|#\S+[!?])$"
 )
@@ -192,8 +192,9 @@ def _warn_of_numbers(name: str, profile: Profile) -> bool:
     remedy = "Read it with `null_values=` or `decimal_comma=True`, or cast it"
     if not is_most(is_number):
         has_unit = matches(_NUMBER_WITH_UNIT) & ~matches(_LABEL)
-        units = typed.filter(has_unit).str.replace(_NUMBER, "").n_unique()
-        if has_unit.sum() < max(_MIN_AMOUNTS, 2 * units) or not is_most(has_unit | is_number):
+        units = typed.filter(has_unit).str.replace(_NUMBER, "").str.to_lowercase()
+        n_usual = units.unique_counts().top_k(_MAX_UNITS).sum()
+        if n_usual < max(0.9 * len(units), 3) or not is_most(has_unit | is_number):
             return False
         remedy = "Take the units off, as with `.str.extract`, and cast it"
     example = f", such as {profile.unparsed!r}, which does not parse"

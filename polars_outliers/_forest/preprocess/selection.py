@@ -1,94 +1,145 @@
-"""Each column's predictors. In a wide table it gets the most related, which keeps time linear."""
+"""Each column's predictors. In a wide table it gets the most related, which keeps time linear.
+
+Every pair of columns is compared, but by matrix products on a block of targets at a time. So
+nothing is of the size of all pairs, and the search stays a small part of a fit.
+"""
 
 from __future__ import annotations
 
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
-from polars_outliers._arrays import Floats, Indices, Mask, thinned
-from polars_outliers._forest.preprocess.moments import moments
+from polars_outliers._arrays import Floats, Indices, Mask, edges_of, slices, thinned
 
 MAX_NUMBERS = 24  # `GaussianImputer` needs fewer than 64
 MAX_CATEGORIES = 12
-_MAX_ROWS = 5_000
+_MIN_ROWS, _MAX_ROWS, _MAX_CELLS = 1_000, 5_000, 4_000_000  # wider tables show fewer of their rows
+_BLOCK = 256
+_MAX_EXPLAINED = 0.9999
+_MIN_SHARED = 3  # rows; a line passes near any three
 
 
 @dataclass(frozen=True)
 class PredictorSet:
     """The indices of a column's numeric and category predictors."""
 
-    numbers: Floats
+    numbers: Indices
     categories: Indices
 
 
 def choose_predictors(
     numbers: Floats, codes: Indices, may_predict: Mask, targets: Indices
 ) -> dict[int, PredictorSet]:
-    """Choose for each target among the numbers that may predict, and among all categories."""
-    numbers, codes = thinned(numbers, _MAX_ROWS), thinned(codes, _MAX_ROWS)
+    """Choose for each target among the numbers that may predict, and among all categories.
+
+    `numbers` is of shape (n_numbers, n_rows), `codes` of shape (n_categories, n_rows), and
+    `may_predict` of shape (n_numbers,).
+    """
     allowed, categories = np.flatnonzero(may_predict), np.arange(len(codes))
-    evidence = _number_evidence(numbers) if len(allowed) > MAX_NUMBERS + 1 else None
-    if many := len(codes) > MAX_CATEGORIES:
-        codes = np.array([np.unique(levels, return_inverse=True)[1] for levels in codes])
+    many_numbers, many_categories = len(allowed) > MAX_NUMBERS + 1, len(codes) > MAX_CATEGORIES
+    if not (many_numbers or many_categories):
+        return {t: PredictorSet(allowed[allowed != t], categories) for t in targets.tolist()}
+    n_rows = min(max(_MAX_CELLS // (len(numbers) + len(codes)), _MIN_ROWS), _MAX_ROWS)
+    pairs, codes = _Pairs(thinned(numbers, n_rows)), thinned(codes, n_rows)
+    groupings = [_grouping(levels) for levels in codes] if many_categories else []
     choices = {}
-    for target in targets.tolist():
-        others = allowed[allowed != target]
-        choices[target] = PredictorSet(
-            others
-            if evidence is None
-            else others[_strongest(evidence[target, others], MAX_NUMBERS)],
-            _strongest(_category_evidence(codes, numbers[target]), MAX_CATEGORIES)
-            if many
-            else categories,
-        )
+    for part in slices(len(targets), _BLOCK):
+        block = targets[part]
+        by_number = pairs.evidence(block) if many_numbers else None
+        by_category = _category_evidence(groupings, pairs.values[block], pairs.present[block])
+        for index, target in enumerate(block.tolist()):
+            chosen = allowed[allowed != target]
+            if by_number is not None:
+                chosen = chosen[_strongest(by_number[index, chosen], MAX_NUMBERS)]
+            levels = _strongest(by_category[index], MAX_CATEGORIES) if groupings else categories
+            choices[target] = PredictorSet(chosen, levels)
     return choices
 
 
-def _strongest(evidence: Floats, most: int) -> Floats:
+def _strongest(evidence: Floats, most: int) -> Indices:
     """Return the best of the candidates whose z-score is beyond chance.
 
     The choice sees every row, so candidates picked by chance would let rows predict themselves.
     """
-    best = np.argsort(-evidence, kind="stable")[:most]
-    return np.sort(best[evidence[best] > np.sqrt(2 * np.log(len(evidence))) + 0.5])
+    passed = np.flatnonzero(evidence > np.sqrt(2 * np.log(len(evidence))) + 0.5)
+    if len(passed) <= most:
+        return passed
+    return np.sort(passed[np.argpartition(-evidence[passed], most)[:most]])
 
 
-def _number_evidence(numbers: Floats) -> Floats:
-    """Return a z-score for each pair: of their correlation, plain, partial or U-shaped."""
-    measured = moments(numbers)
-    distances = np.abs(numbers - measured.mean[:, None])
-    values, vectors = np.linalg.eigh(measured.correlation)
-    precision = (vectors / (np.abs(values) + len(numbers) / numbers.shape[1] / 4)) @ vectors.T
-    partial = precision / np.sqrt(np.outer(precision.diagonal(), precision.diagonal()))
-    curved = _correlation(numbers, distances)
-    strength = np.abs(
-        [measured.correlation, partial, curved, curved.T, _correlation(distances, distances)]
-    ).max(axis=0)
-    present = (~np.isnan(numbers)).astype(np.float32)
-    return strength * np.sqrt(present @ present.T)  # type: ignore[no-any-return]
+def _z_scores(features: Floats, present: Mask) -> Floats:
+    """Return each feature with mean 0 and variance 1, and with 0 in its gaps."""
+    counts = np.maximum(present.sum(axis=1, keepdims=True), 1)
+    filled = np.where(present, features, 0)
+    filled -= present * (filled.sum(axis=1, keepdims=True) / counts)
+    filled /= np.sqrt((filled**2).sum(axis=1, keepdims=True) / counts) + 1e-12
+    return filled.astype(np.float32)
 
 
-def _correlation(left: Floats, right: Floats) -> Floats:
-    """Return the correlation of each row of `left` with each of `right`, roughly where gaps are."""
+class _Pairs:
+    """Matrices with a line per feature, whose products measure how two features are related."""
 
-    def unit_length(features: Floats) -> Floats:
-        counts = np.maximum((~np.isnan(features)).sum(axis=1, keepdims=True), 1)
-        centred = np.nan_to_num(features - np.nansum(features, axis=1, keepdims=True) / counts)
-        return centred / (np.linalg.norm(centred, axis=1, keepdims=True) + 1e-12)  # type: ignore[no-any-return]
+    def __init__(self, numbers: Floats) -> None:
+        present = ~np.isnan(numbers)
+        self.values = _z_scores(numbers, present)
+        self.distances = _z_scores(np.abs(self.values), present)
+        self.present, self.has_gaps = present.astype(np.float32), not present.all()
 
-    return unit_length(left) @ unit_length(right).T
+    @cached_property
+    def _partials(self) -> Floats:
+        """Lines whose products are the partial correlations, but for their sign.
+
+        The correlations get a ridge, and are inverted through the shorter side of the table.
+        """
+        n_numbers, n_rows = self.values.shape
+        lines = self.values / np.sqrt(np.maximum(self.present.sum(1, float, keepdims=True), 1))
+        ridge = n_numbers / n_rows / 4
+        if n_numbers <= n_rows:
+            sizes, vectors = np.linalg.eigh(lines @ lines.T)
+            factors = vectors * np.sqrt(np.abs(sizes) / (np.abs(sizes) + ridge))
+        else:
+            sizes, vectors = np.linalg.eigh(lines.T @ lines)
+            factors = lines @ (vectors / np.sqrt(np.abs(sizes) + ridge))
+        factors /= np.sqrt(1 - (factors**2).sum(axis=1, keepdims=True))
+        return np.asarray(factors, np.float32)
+
+    def evidence(self, block: Indices) -> Floats:
+        """Return z-scores of shape (n_block, n_numbers): of a plain, partial or U-shaped link."""
+        values, distances, present = self.values[block], self.distances[block], self.present[block]
+        counts = np.full((1, 1), values.shape[1], np.float32)
+        variances = counts**2
+        if self.has_gaps:  # each pair is measured on the rows that have both
+            counts = np.maximum(present @ self.present.T, 1)
+            variances = (values**2 @ self.present.T) * (present @ self.values.T**2) + 1e-12
+        curved = np.abs(values @ self.distances.T)
+        for others in (self.values, self.distances):
+            np.maximum(curved, np.abs(distances @ others.T), out=curved)
+        curved /= counts
+        np.maximum(curved, np.abs(self._partials[block] @ self._partials.T), out=curved)
+        # By the likelihood ratio: a correlation times the root of a few dozen rows would never
+        # stand out from thousands of others, however tight it is.
+        squared = np.minimum((values @ self.values.T) ** 2 / variances, _MAX_EXPLAINED)
+        straight = -np.log1p(-squared) * np.maximum(counts - _MIN_SHARED, 0)
+        z_scores: Floats = np.sqrt(np.maximum(straight, np.minimum(curved, 1) ** 2 * counts))
+        return z_scores
 
 
-def _category_evidence(codes: Indices, target: Floats) -> Floats:
-    """Return a z-score for the variance of the target between each category's levels."""
-    known = np.flatnonzero(~np.isnan(target))
-    evidence = np.zeros(len(codes))
-    if len(known) < 2:
-        return evidence
-    standard = (target[known] - target[known].mean()) / (target[known].std() + 1e-12)
-    for index, levels in enumerate(codes[:, known]):
-        counts = np.bincount(levels)
-        chi_square = (np.bincount(levels, standard) ** 2 / np.maximum(counts, 1)).sum()
-        evidence[index] = np.sqrt(2 * chi_square) - np.sqrt(2 * np.count_nonzero(counts) - 1)
-    return evidence
+def _grouping(levels: Indices) -> tuple[Indices, Indices]:
+    """Return the rows in the order of their levels, and where each level starts."""
+    counts = np.unique(levels, return_counts=True)[1]
+    return np.argsort(levels, kind="stable"), edges_of(counts)[:-1]
+
+
+def _category_evidence(
+    groupings: list[tuple[Indices, Indices]], values: Floats, present: Floats
+) -> Floats:
+    """Return z-scores of shape (n_targets, n_categories) for the variance between the levels."""
+    evidence = np.empty((len(groupings), len(values)))
+    by_row = np.vstack([values, present]).T.copy()
+    for line, (order, starts) in zip(evidence, groupings, strict=True):
+        sums, counts = np.split(np.add.reduceat(by_row[order], starts), 2, axis=1)
+        chi_square = (sums**2 / np.maximum(counts, 1)).sum(axis=0)
+        line[:] = np.sqrt(2 * chi_square) - np.sqrt(np.maximum(2 * (counts > 0).sum(axis=0) - 1, 0))
+    return evidence.T
