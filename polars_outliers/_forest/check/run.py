@@ -40,7 +40,7 @@ def check_batch(
     checked = set(detector.encoding.checked)
     unfit = {name for name in names if not _suits(schema[name], kinds[name], name in checked)}
     usable = set(names) - unfit
-    categories = [category for category in detector.encoding.categories if category.name in usable]
+    categories = [category for category in detector.encoding.texts if category.name in usable]
     n_sampled = rows_to_measure(len(kinds)) if detector.rows_are_independent else None
     tally = Tally(names, categories, n_sampled)
     tally.read(batch)
@@ -65,7 +65,7 @@ def _measure(
     fit, length = (reference.fit, reference.length_for(tally.n_rows)) if reference else (None, 0)
     rare = reference.rare if reference else np.zeros(len(encoding.categories))
     plain = [
-        counts.new_categories(tally, encoding.categories, rare),
+        counts.new_categories(tally, encoding.texts, rare[: len(encoding.texts)]),
         relations.swapped(found, fit, find),
     ]
     if reference:

@@ -13,6 +13,7 @@ import polars as pl
 
 from polars_outliers._arrays import Floats, Indices
 from polars_outliers._forest.frames.meanings import Meaning, digit_fields
+from polars_outliers._forest.preprocess.matrix import UNSEEN
 from polars_outliers._frames import series_of
 from polars_outliers._storage.records import record
 from polars_outliers._types import NUMBERS, kind_of, to_floats
@@ -23,6 +24,7 @@ _N_VALUES = 52  # no part has more
 _MIN_ROWS_PER_LEVEL = 3
 # The days that the data must span. In fewer, a level would only stand for a stretch of time.
 _MIN_SPAN = {"hour": 2, "weekday": 20, "hour by weekend": 27, "day": 85, "month": 330, "week": 700}
+_FINE = ("hour by weekend", "day", "week")  # data may lack a level by chance, so it counts as null
 
 
 @record("calendar_feature", "name kind zone meaning part levels")
@@ -44,7 +46,7 @@ class CalendarFeature:
         """Return each row's level, with the codes of `CategoryFeature` for null and unseen ones."""
         series = series_of(frame, self.name)
         values = _part(_seconds(series, self.zone, self.meaning), self.part, self.meaning)
-        codes = np.full(_N_VALUES + 1, len(self.levels))
+        codes = np.full(_N_VALUES + 1, len(self.levels) if self.part in _FINE else UNSEEN)
         codes[self.levels], codes[_N_VALUES] = np.arange(len(self.levels)), len(self.levels)
         return codes.take(values)
 

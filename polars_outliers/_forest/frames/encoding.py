@@ -75,6 +75,7 @@ class Encoding:
     def of(cls, sample: pl.DataFrame, roles: Roles) -> Encoding:
         """Learn the levels and ranges of a sample."""
         encoding = cls([], [], len(roles.checked))
+        calendar: list[CalendarFeature] = []
         for name in dict.fromkeys([*roles.checked, *roles.predictors]):
             series = series_of(sample, name)
             kind, known = kind_of(series.dtype) or NUMBERS, None
@@ -86,13 +87,19 @@ class Encoding:
                 values = to_floats(series)
                 low, high = float(np.nanmin(values)), float(np.nanmax(values))
                 known = [low - _DRIFT_MARGIN * (high - low), high + _DRIFT_MARGIN * (high - low)]
-                encoding.categories.extend(calendar_of(name, series, roles.meanings.get(name)))
+                calendar += calendar_of(name, series, roles.meanings.get(name))
             encoding.numbers.append(NumberFeature(name, kind, known))
+        encoding.categories.extend(calendar)
         return encoding
 
     @property
     def checked(self) -> list[str]:
         return [feature.name for feature in self.numbers[: self.n_checked]]
+
+    @property
+    def texts(self) -> list[CategoryFeature]:
+        """The categories that are columns of text. They come before those of the calendar."""
+        return [feature for feature in self.categories if isinstance(feature, CategoryFeature)]
 
     @property
     def kinds(self) -> dict[str, str]:

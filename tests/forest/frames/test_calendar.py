@@ -99,3 +99,16 @@ def test_a_season_that_the_reference_never_saw_is_not_trusted():
     model = po.fit_outforest(winter)
     assert_frame_equal(model.predict(summer).cleaned, summer)
     assert (5, "y") in flags(model.predict(with_cells(winter, 5, y=55.0)).outliers)
+
+
+def test_a_batch_of_new_times_passes_its_check_and_its_file_is_cleaned(tmp_path):
+    frame = series_with(HOURS, 30 * (HOURS.dt.hour() == 17).cast(int)).with_columns(
+        site=pl.Series(["north", "south"] * len(HOURS))[: len(HOURS)].shuffle(0)
+    )
+    model, new = po.fit_outforest(frame[:-200]), frame[-200:]
+    verdict = model.check(new)
+    assert verdict.ok
+    assert not verdict.report.select("col", "check").is_duplicated().any()
+    new.write_parquet(tmp_path / "new.parquet")
+    model.clean_files(tmp_path / "new.parquet", tmp_path / "out")
+    assert_frame_equal(pl.read_parquet(tmp_path / "out/cleaned"), model.predict(new).cleaned)
