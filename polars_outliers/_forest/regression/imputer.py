@@ -30,7 +30,7 @@ class GaussianImputer:
     @classmethod
     def of(cls, measured: Moments, chosen: Indices) -> GaussianImputer:
         """Take the part of `measured` that covers the chosen features."""
-        values, vectors = np.linalg.eigh(measured.correlation[np.ix_(chosen, chosen)])
+        values, vectors = np.linalg.eigh(measured.correlation_of(chosen))
         # Pairs measured on different rows disagree; negative eigenvalues show by how much.
         values = np.maximum(values, max(1e-4, -2 * values.min(initial=0)))
         vectors = vectors / measured.std[chosen, None]

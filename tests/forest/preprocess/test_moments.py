@@ -29,3 +29,8 @@ def test_a_few_shared_rows_show_no_correlation():
     features = np.tile(np.arange(20.0), (2, 1))
     features[0, 12:] = features[1, :8] = np.nan
     assert moments(features).correlation[0, 1] == 0
+
+
+def test_a_wide_table_gives_the_same_for_the_features_asked_for():
+    wide, chosen = np.tile(FEATURES[:, :50], (4000, 1)), np.array([19_999, 0, 7])
+    assert_allclose(moments(wide).correlation_of(chosen), np.corrcoef(wide[chosen]), rtol=0.011)
