@@ -13,10 +13,9 @@ import pickle
 import subprocess
 import sys
 import threading
-from collections.abc import Callable, Generator, Sequence
+from collections.abc import Callable, Generator, Iterable, Iterator
 from concurrent.futures import Executor, Future
 from functools import cache, lru_cache
-from itertools import starmap
 from pathlib import Path
 from typing import IO, Any, cast
 
@@ -28,28 +27,33 @@ _loading = threading.Lock()
 
 
 def dispatch(
-    function: Callable[..., Any],
-    calls: Sequence[Sequence[Any]],
-    executor: Executor | None,
-    store: Path,
+    function: Callable[[Any], Any], items: Iterable[Any], executor: Executor | None, store: Path
 ) -> Generator[tuple[int, Any], None, None]:
-    """Yield each call's number and result as it ends, or the error if its worker died.
+    """Yield each item's number and result as it ends, or the error if its worker died.
 
     `store` must be a new name each time: Dask would not run a task with equal arguments again.
     """
-    if executor is None:
-        yield from enumerate(starmap(function, calls))
+    if executor is None and not _is_forked():
+        yield from enumerate(map(function, items))
         return
-    futures: dict[Future[Any], int] = {}
     try:
         content = pickle.dumps(function)
         with open_private(store) as file:
             file.write(content)
         digest = hashlib.sha256(content).digest()
-        for index, arguments in enumerate(calls):
+        # As bytes, so that neither Dask nor a forked worker looks inside.
+        tasks = (pickle.dumps((store, digest, item)) for item in items)
+        yield from enumerate(map(_run, tasks)) if executor is None else _submit(tasks, executor)
+    finally:
+        store.unlink(missing_ok=True)
+
+
+def _submit(tasks: Iterable[bytes], executor: Executor) -> Iterator[tuple[int, Any]]:
+    futures: dict[Future[Any], int] = {}
+    try:
+        for index, task in enumerate(tasks):
             try:
-                # As bytes, so that neither Dask nor a forked worker looks inside.
-                futures[executor.submit(_run, pickle.dumps((store, digest, arguments)))] = index
+                futures[executor.submit(_run, task)] = index
             except RuntimeError as error:  # a pool that lost a worker takes no more
                 yield index, error
         for future in as_finished(futures):
@@ -61,7 +65,6 @@ def dispatch(
     finally:
         for future in futures:
             future.cancel()
-        store.unlink(missing_ok=True)
 
 
 def _run(task: bytes) -> Any:
@@ -69,10 +72,10 @@ def _run(task: bytes) -> Any:
 
 
 def _run_here(task: bytes) -> Any:
-    store, digest, arguments = pickle.loads(task)
+    store, digest, item = pickle.loads(task)
     with _loading:
         function = _load(store, digest)
-    return function(*arguments)
+    return function(item)
 
 
 @lru_cache(maxsize=2)

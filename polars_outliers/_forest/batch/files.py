@@ -11,7 +11,7 @@ import polars as pl
 from polars_outliers._arguments import refusal
 from polars_outliers._forest.batch.dispatch import dispatch
 from polars_outliers._forest.batch.outputs import FOLDERS, STAGING, place, working_in
-from polars_outliers._forest.batch.sources import USE_A_SINK, Source, find_sources, partitions
+from polars_outliers._forest.batch.sources import USE_A_SINK, Partitions, Source, find_sources
 from polars_outliers._forest.batch.worker import Cleaner, FileReport
 from polars_outliers._forest.check.verdict import Verdict
 from polars_outliers._frames import Frame
@@ -51,18 +51,16 @@ def clean_files(
         raise TypeError(refusal("executor", allowed, executor))
     folder = as_path("output_dir", output_dir, USE_A_SINK).resolve()
     sources = find_sources(paths, folder, [(folder / n).resolve() for n in (*FOLDERS, STAGING)])
-    typed = partitions(sources, text_columns)
-    clean = Cleaner(find, check, folder)
+    clean = Cleaner(find, check, Partitions(sources, text_columns), folder)
     reports: dict[int, FileReport] = {}
     with working_in(folder) as store, progress_bar("clean_files", progress) as advance:
         sources = place(sources, folder)
-        calls = list(zip(sources, typed, strict=True))
-        with closing(dispatch(clean, calls, executor, store)) as results:
+        with closing(dispatch(clean, sources, executor, store)) as results:
             for index, result in results:
                 reports[index] = (
                     FileReport.failure(result) if isinstance(result, Exception) else result
                 )
-                advance(1 / len(calls))
+                advance(1 / len(sources))
     return _report([(source, reports[index]) for index, source in enumerate(sources)])
 
 

@@ -20,6 +20,7 @@ from polars_outliers._types import from_floats
 Repairs = Mapping[str, pl.DataFrame]  # by column: `row`, ascending, and `replacement`
 
 _ARROW_SCHEMA = "ARROW:schema"
+_PACKINGS = {"DELTA_BINARY_PACKED", "BYTE_STREAM_SPLIT"}
 _BATCH_BYTES = 2**25
 _MAX_BATCH_ROWS = 2**18
 _READ_BUFFER_BYTES = 2**18
@@ -93,11 +94,17 @@ def _storage(file: pq.ParquetFile) -> dict[str, Any]:
         chunks = [file.metadata.row_group(0).column(i) for i in range(len(leaves))]
         codec = max(chunks, key=lambda chunk: chunk.total_compressed_size).compression
         options["compression"] = "NONE" if codec == "UNCOMPRESSED" else codec
+        options["column_encoding"] = {
+            chunk.path_in_schema: encoding
+            for chunk in chunks
+            for encoding in _PACKINGS.intersection(chunk.encodings)
+        }
         # A dictionary of numbers that all differ costs time and saves nothing.
         options["use_dictionary"] = [
             chunk.path_in_schema
             for chunk in chunks
-            if chunk.has_dictionary_page or chunk.physical_type == "BYTE_ARRAY"
+            if chunk.path_in_schema not in options["column_encoding"]
+            and (chunk.physical_type == "BYTE_ARRAY" or "DICTIONARY" in "".join(chunk.encodings))
         ]
     return options
 

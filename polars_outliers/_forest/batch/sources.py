@@ -8,9 +8,10 @@ import os
 import re
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from fnmatch import fnmatchcase
+from functools import cached_property
 from itertools import takewhile
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 from urllib.parse import unquote
 
 import polars as pl
@@ -23,7 +24,6 @@ USE_A_SINK = (
     "for other formats and for cloud storage, scan the data and sink the result: "
     "`model.predict(pl.scan_csv(source)).cleaned.sink_parquet(target)`"
 )
-Partition = dict[str, tuple[Any, pl.DataType]]  # the value and type of each key
 
 _WILDCARD = re.compile(r"[*?[]")
 _HIVE_FOLDER = re.compile(r"([^=]+)=([^=]*)")
@@ -147,24 +147,39 @@ def partition_texts(path: Path) -> dict[str, str | None]:
     return {unquote(key): None if text in _HIVE_NULLS else unquote(text) for key, text in pairs}
 
 
-def partitions(sources: Sequence[Source], text_columns: Collection[str]) -> list[Partition]:
-    """Return each file's hive columns, with types inferred from all the files together.
+class Partitions:
+    """The hive columns of a call, each with a type inferred from all of its values.
 
     The model's text columns stay text, even if tonight's values all look like numbers.
     """
-    texts = [partition_texts(source.path) for source in sources]
-    typed: list[Partition] = [{} for _ in sources]
-    for key in dict.fromkeys(key for own in texts for key in own):
-        lines = io.StringIO()
-        csv.writer(lines).writerows(["", own.get(key)] for own in texts)
-        values = pl.read_csv(
-            lines.getvalue().encode(),
-            has_header=False,
-            infer_schema=key not in text_columns,
-            infer_schema_length=None,
-            try_parse_dates=key not in text_columns,
-        ).to_series(1)
-        for own, partition, value in zip(texts, typed, values, strict=True):
-            if key in own:
-                partition[key] = (value, values.dtype)
-    return typed
+
+    def __init__(self, sources: Iterable[Source], text_columns: Collection[str]) -> None:
+        self._text_columns = text_columns
+        self._texts: dict[str, set[str | None]] = {}
+        for source in sources:
+            for key, text in partition_texts(source.path).items():
+                self._texts.setdefault(key, set()).add(text)
+
+    @cached_property
+    def _literals(self) -> dict[tuple[str, str | None], pl.Expr]:
+        """Parsed in the worker, as the caller may be a forked process, where Polars would hang."""
+        literals = {}
+        for key, texts in self._texts.items():
+            lines, infer = io.StringIO(), key not in self._text_columns
+            csv.writer(lines).writerows(["", text] for text in texts)
+            values = pl.read_csv(
+                lines.getvalue().encode(),
+                has_header=False,
+                infer_schema=infer,
+                infer_schema_length=None,
+                try_parse_dates=infer,
+            ).to_series(1)
+            for text, value in zip(texts, values, strict=True):
+                literals[key, text] = pl.lit(value, values.dtype).alias(key)
+        return literals
+
+    def of(self, source: Source) -> dict[str, pl.Expr]:
+        """Return a file's hive columns."""
+        return {
+            key: self._literals[key, text] for key, text in partition_texts(source.path).items()
+        }

@@ -20,7 +20,7 @@ from polars_outliers._forest.batch.outputs import (
 )
 from polars_outliers._forest.batch.sources import (
     USE_A_SINK,
-    Partition,
+    Partitions,
     Source,
     is_parquet,
     partition_texts,
@@ -55,16 +55,17 @@ class Cleaner:
 
     find: Callable[[Frame], Frame]
     check: Callable[[Frame], Verdict] | None
+    partitions: Partitions
     output_dir: Path
 
-    def __call__(self, source: Source, partition: Partition) -> FileReport:
+    def __call__(self, source: Source) -> FileReport:
         """Write both outputs of a file, or report why not."""
         try:
-            return self._clean(source, partition)
+            return self._clean(source)
         except (Exception, pl.exceptions.PanicException) as error:
             return FileReport.failure(error)
 
-    def _clean(self, source: Source, partition: Partition) -> FileReport:
+    def _clean(self, source: Source) -> FileReport:
         from polars_outliers._forest.batch.rewrite import rewrite  # PyArrow is slow to import
 
         if not source.real.is_file():
@@ -79,8 +80,10 @@ class Cleaner:
         with draft_in(staging) as outliers_draft, draft_in(staging) as cleaned_draft:
             data = pl.scan_parquet(source.real, glob=False, hive_partitioning=False)
             n_rows, stored = data.select(pl.len()).collect().item(), data.collect_schema()
-            absent = {key: typed for key, typed in partition.items() if key not in stored}
-            data = data.with_columns(pl.lit(*typed).alias(key) for key, typed in absent.items())
+            absent = {
+                k: value for k, value in self.partitions.of(source).items() if k not in stored
+            }
+            data = data.with_columns(absent.values())
             try:
                 if self.check:
                     self.check(data).raise_if_failed()

@@ -35,7 +35,7 @@ class Counter:
 
     calls = 0
 
-    def __call__(self):
+    def __call__(self, _):
         self.calls += 1
         return self.calls
 
@@ -50,7 +50,7 @@ def pool_of(start, size):
 def test_standard_executors(model, inputs, tmp_path, out, start):
     with pool_of(start, 1) as pool:
         assert_complete(model, model.clean_files(inputs, out, executor=pool), out)
-        results = dispatch(Counter(), [()] * 3, pool, tmp_path / "store")
+        results = dispatch(Counter(), range(3), pool, tmp_path / "store")
         assert dict(results) == {0: 1, 1: 2, 2: 3}
 
 
@@ -67,6 +67,18 @@ def test_a_pool_that_was_forked_before_the_import(model, inputs, tmp_path, out):
     assert len(list(out.glob("*/*.parquet"))) == 4
 
 
+@pytest.mark.skipif("fork" not in START_METHODS, reason="needs fork")
+def test_a_call_from_a_forked_process(model, tmp_path, out):
+    write(tmp_path / "in/year=1/a.parquet")
+    context = multiprocessing.get_context("fork")
+    child = context.Process(target=model.clean_files, args=(tmp_path / "in", out))
+    child.start()
+    child.join(120)
+    child.kill()
+    assert child.exitcode == 0
+    assert len(list(out.glob("*/year=1/a.parquet"))) == 2
+
+
 def test_a_stored_function_that_was_altered_is_not_loaded(tmp_path):
     class Altering(ThreadPoolExecutor):
         def submit(self, *arguments):
@@ -74,7 +86,7 @@ def test_a_stored_function_that_was_altered_is_not_loaded(tmp_path):
             return super().submit(*arguments)
 
     with Altering(1) as pool:
-        ((_, error),) = dispatch(int, [()], pool, tmp_path / "store")
+        ((_, error),) = dispatch(int, [1], pool, tmp_path / "store")
     assert "was altered" in str(error)
 
 

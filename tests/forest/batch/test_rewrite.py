@@ -71,13 +71,16 @@ def test_metadata_and_storage_are_kept(clean, codec):
     field = pa.field("a", pa.float64(), False, {"unit": "kg", "PARQUET:field_id": "7"})
     table = table.cast(table.schema.set(0, field).with_metadata({"source": "scale"}))
     options = {"store_decimal_as_integer": True, "write_time_adjusted_to_utc": True}
+    options |= {"use_dictionary": ["b"], "column_encoding": {"a": "BYTE_STREAM_SPLIT"}}
     for _ in range(2):
         before, after = map(pq.ParquetFile, clean(table, compression=codec, **options))
     assert after.schema.equals(before.schema)
     assert after.schema_arrow.field("a").equals(field, check_metadata=True)
     assert before.metadata.metadata.items() < after.metadata.metadata.items()
     assert after.num_row_groups == before.num_row_groups
-    assert len({f.metadata.row_group(0).column(0).compression for f in (before, after)}) == 1
+    for index in range(3):
+        old, new = (file.metadata.row_group(0).column(index) for file in (before, after))
+        assert (new.compression, new.encodings) == (old.compression, old.encodings)
 
 
 @pytest.mark.parametrize(
