@@ -14,11 +14,13 @@ from polars_outliers._forest.fit.methods import fit_classic, fit_robust
 from polars_outliers._forest.fit.training_data import FitPlan
 from polars_outliers._forest.parameters import FitParameters
 from polars_outliers._forest.preprocess.clusters import admit_clusters
+from polars_outliers._forest.preprocess.context import admit_context, choose_context
 from polars_outliers._forest.preprocess.matrix import NO_FOLD, Matrix
 from polars_outliers._forest.preprocess.selection import choose_predictors
 from polars_outliers._forest.preprocess.transform import fit_transform
 from polars_outliers._forest.score.cells import Cells, score_rows
 from polars_outliers._forest.score.scorer import Scorer
+from polars_outliers._forest.score.series import SeriesErrors
 from polars_outliers._progress import Advance
 from polars_outliers._threads import one_blas_thread
 
@@ -30,7 +32,7 @@ class Features:
     """A frame as matrices. The first `n_checked` numbers are the checked columns.
 
     `numbers` is of shape (n_numbers, n_rows), `codes` of shape (n_categories, n_rows), and
-    `may_predict` of shape (n_numbers,).
+    `may_predict` of shape (n_numbers,). With `has_context`, the last numbers are a `Context`'s.
     """
 
     numbers: Floats
@@ -38,21 +40,28 @@ class Features:
     n_checked: int
     n_levels: list[int]
     may_predict: Mask
+    has_context: bool
 
 
 def _plan(features: Features, sample: Indices, options: FitParameters, n_threads: int) -> FitPlan:
     """Measure the units of each feature, and choose each column's predictors."""
-    numbers, codes = features.numbers[:, sample], features.codes[:, sample]
+    n_own = len(features.numbers) - 2 * features.n_checked * features.has_context
+    numbers, codes = features.numbers[:n_own, sample], features.codes[:, sample]
+    may_predict = features.may_predict[:n_own]
     transform = fit_transform(numbers)
     standardized = transform.standardized(numbers)
     placeholders = transform.is_placeholder(numbers, standardized)
-    transform, admitted = admit_clusters(
-        standardized, placeholders, codes, features.may_predict, transform
-    )
+    transform, admitted = admit_clusters(standardized, placeholders, codes, may_predict, transform)
     in_range = np.where(transform.is_out_of_range(standardized), np.nan, standardized)
     transformed = Matrix.of(numbers, in_range, codes, None, transform).transformed
     targets = np.arange(features.n_checked if options.imputation == "linear" else len(numbers))
-    choices = choose_predictors(transformed, codes, features.may_predict, targets)
+    choices = choose_predictors(transformed, codes, may_predict, targets)
+    series = None
+    if features.has_context:
+        numbers = features.numbers[:, sample]
+        transform, admitted = admit_context(numbers, transform, admitted, features.n_checked)
+        choices = choose_context(choices, numbers, features.n_checked)
+        series = SeriesErrors.of(numbers, transform, features.n_checked)
     return FitPlan(
         transform,
         admitted,
@@ -61,6 +70,7 @@ def _plan(features: Features, sample: Indices, options: FitParameters, n_threads
         choices,
         options,
         default_calibration(numbers[: features.n_checked]),
+        series,
         n_threads,
     )
 
@@ -73,8 +83,10 @@ def fit_cells(
     threshold: float,
     n_threads: int,
     advance: Advance,
+    *,
+    scores_rest: bool,
 ) -> tuple[Scorer, Cells, Indices]:
-    """Fit on the sampled rows, which are scored out of fold, and score the rest as new rows.
+    """Fit on the sampled rows, which are scored out of fold, and the rest perhaps as new rows.
 
     Also return the rows that were learnt from, in an order that does not depend on the frame's.
     """
@@ -92,7 +104,7 @@ def fit_cells(
         cells = Cells.blank(
             features.numbers, standardized, codes, folds, features.n_checked, threshold
         )
-        rest = np.delete(np.arange(len(folds)), sample)
+        rest = np.delete(np.arange(len(folds)), sample) if scores_rest else sample[:0]
         share = 1 / (
             1 + len(rest) / len(sample) / 4
         )  # scoring a row takes a quarter of learning it

@@ -77,14 +77,16 @@ def out_of_fold(
     fits: list[Fit], matrix: Matrix, masked: Mask, plan: FitPlan
 ) -> tuple[RobustScorer, Estimates]:
     """Join the columns' models, and score the cells that they did without like new data."""
-    scorer = RobustScorer(plan.transform, [fit.model for fit in fits], plan.calibration)
+    scorer = RobustScorer(
+        plan.transform, [fit.model for fit in fits], plan.calibration, plan.series
+    )
     absurd = scorer.absurd(matrix)
     changed, everything = masked != absurd, np.arange(len(matrix))
 
     def restore(column: int) -> tuple[Floats, Floats]:
         fit = fits[column]
         mean = scorer.bounded(matrix, column, everything, masked, fit.predicted).copy()
-        residual_std = fit.residual_std.copy()
+        residual_std = scorer.widened(matrix, column, everything, fit.residual_std).copy()
         rows = np.flatnonzero(changed[fit.model.predictors.numbers].any(axis=0))
         mean[rows], residual_std[rows] = scorer.predict(matrix, column, rows, absurd)
         return mean, residual_std

@@ -17,6 +17,7 @@ from polars_outliers._forest.regression.column_model import Predictors
 from polars_outliers._forest.regression.imputer import GaussianImputer
 from polars_outliers._forest.regression.trees import ForestParameters
 from polars_outliers._forest.score.error_model import Calibration
+from polars_outliers._forest.score.series import SeriesErrors
 
 _MAX_DEPTH = 8
 
@@ -32,6 +33,7 @@ class FitPlan:
     choices: dict[int, PredictorSet]
     options: FitParameters
     calibration: Calibration
+    series: SeriesErrors | None
     n_threads: int
 
     def forest_parameters(self, job: int) -> ForestParameters:

@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import polars as pl
 
 from polars_outliers._arguments import refusal
+from polars_outliers._forest.frames.roles import Request, Roles
 from polars_outliers._forest.preprocess.timeline import Timeline
 from polars_outliers._frames import Columns, Frame, require_columns, selected_names, series_of
 from polars_outliers._storage.records import record
@@ -46,6 +47,24 @@ class Ordering:
             if schema[key].is_nested() or schema[key].is_object():
                 raise TypeError(f"`by` must hold plain values, but {key!r} is {schema[key]}")
         return cls(name, kind, keys)
+
+    @property
+    def reasons(self) -> dict[str, str]:
+        """Why each of these columns is not checked."""
+        return {self.order_by: "in `order_by`"} | dict.fromkeys(self.by, "in `by`")
+
+    def spared_from(self, request: Request) -> Request:
+        """Leave the time and the keys unchecked, unless `columns` names them."""
+        if request.named:
+            return request
+        candidates = [name for name in request.candidates if name not in self.reasons]
+        return replace(request, candidates=candidates, skip=request.skip.union(self.reasons))
+
+    def amend(self, roles: Roles) -> None:
+        """Give the true reasons for sparing them, and let the time move on with each batch."""
+        roles.skipped.update({n: why for n, why in self.reasons.items() if n in roles.skipped})
+        if self.order_by in roles.skipped:
+            roles.drifting.add(self.order_by)
 
     def require_columns(self, new: Frame) -> None:
         """Raise unless new data has the time column and the keys."""

@@ -11,6 +11,7 @@ from polars_outliers._forest.frames.encoding import Encoding
 from polars_outliers._forest.frames.findings import Findings
 from polars_outliers._forest.frames.reference import Reference
 from polars_outliers._forest.parameters import FlagParameters
+from polars_outliers._forest.preprocess.context import Context
 from polars_outliers._forest.repair.donors import Donors
 from polars_outliers._forest.score.cells import score_cells
 from polars_outliers._forest.score.scorer import Scorer
@@ -19,7 +20,7 @@ from polars_outliers._storage.records import record
 from polars_outliers._types import require_kinds, shows_values
 
 
-@record("detector", "threshold encoding scorer donors skipped ordering reference index")
+@record("detector", "threshold encoding scorer donors skipped ordering context reference index")
 @dataclass(frozen=True, eq=False, repr=False)
 class Detector:
     """The content of an `OutForestModel`. `skipped` pairs column names with reasons."""
@@ -30,6 +31,7 @@ class Detector:
     donors: list[Donors]
     skipped: list[list[str]]
     ordering: Ordering | None
+    context: Context | None
     reference: Reference | None
     index: list[str]
 
@@ -51,7 +53,10 @@ class Detector:
     def find(self, frame: pl.DataFrame, options: FlagParameters, n_threads: int) -> Findings:
         """Score new rows."""
         self.require_columns(frame)
-        cells = score_cells(*self.encoding.encode(frame), self.scorer, options.threshold, n_threads)
+        numbers, codes = self.encoding.encode(frame)
+        if self.ordering and self.context:
+            numbers = self.context.extend(numbers, self.ordering.timeline(frame), n_threads)
+        cells = score_cells(numbers, codes, self.scorer, options.threshold, n_threads)
         if keys := set(options.index):  # a column that the model checks may be this call's key
             cells.scores[[name in keys for name in self.encoding.checked]] = float("nan")
         return Findings(

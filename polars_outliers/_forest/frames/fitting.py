@@ -18,6 +18,7 @@ from polars_outliers._forest.frames.reference import Reference
 from polars_outliers._forest.frames.roles import Request, assign_roles
 from polars_outliers._forest.frames.sampling import Sampler
 from polars_outliers._forest.parameters import FitParameters, FlagParameters
+from polars_outliers._forest.preprocess.context import Context
 from polars_outliers._forest.regression.trees import check_parameters
 from polars_outliers._forest.repair.donors import Donors
 from polars_outliers._frames import Frame, column, unused_name
@@ -38,19 +39,25 @@ class FitJob:
     def __post_init__(self) -> None:
         check_progress(self.progress)
         check_parameters(self.fit.xgb_params or {})
+        if self.ordering:
+            object.__setattr__(self, "request", self.ordering.spared_from(self.request))
 
     @property
     def sampler(self) -> Sampler:
-        return Sampler(self.request.columns, self.fit)
+        series = self.ordering.reasons if self.ordering else {}
+        return Sampler(dict.fromkeys([*self.request.columns, *series]), self.fit)
 
     @property
     def _expected(self) -> list[str]:
         """The columns that a batch should have."""
-        series = [self.ordering.order_by, *self.ordering.by] if self.ordering else []
+        series = self.ordering.reasons if self.ordering else {}
         return list(dict.fromkeys([*self.request.columns, *series, *self.flags.index]))
 
     def run_on_sample(self, frame: Frame) -> Detector:
         """Fit to a sample, kept in the order of the rows, which the reference's stretches need."""
+        if self.ordering:  # a sampled row's neighbours may be anywhere
+            whole = frame.collect() if isinstance(frame, pl.LazyFrame) else frame
+            return self.run(whole, scores_rest=False)[0]
         position, digest = (unused_name(s, frame.collect_schema()) for s in ("position", "hash"))
         hashes = pl.struct(cs.by_name(self._expected)).hash().alias(digest)
         sample, profiles = self.sampler.draw(frame.with_columns(hashes).with_row_index(position))
@@ -61,24 +68,45 @@ class FitJob:
         return self.run(sample, profiles, profiles[digest])[0]
 
     def run(
-        self, frame: pl.DataFrame, profiles: Profiles | None = None, hashes: Profile | None = None
+        self,
+        frame: pl.DataFrame,
+        profiles: Profiles | None = None,
+        hashes: Profile | None = None,
+        *,
+        scores_rest: bool = True,
     ) -> tuple[Detector, Findings]:
         """Fit and score a frame. With the profiles of a larger one, it is the sample of that."""
         profiles = Profiles.of(frame) if profiles is None else profiles
         sample = self.sampler.rows(frame, profiles)
         sampled = frame if len(sample) == frame.height else frame[sample]
         roles = assign_roles(sampled, profiles, self.request)
+        if self.ordering:
+            self.ordering.amend(roles)
         encoding = Encoding.of(sampled, roles)
+        (numbers, codes), context = encoding.encode(frame), None
+        if self.ordering:
+            timeline = self.ordering.timeline(frame)
+            context = Context.fit(numbers[: encoding.n_checked], timeline, self.n_threads)
+            numbers = context.extend(numbers, timeline, self.n_threads)
+        may_predict = np.isin([number.name for number in encoding.numbers], roles.predictors)
         features = Features(
-            *encoding.encode(frame),
+            numbers,
+            codes,
             encoding.n_checked,
             [len(category.levels) for category in encoding.categories],
-            np.isin([number.name for number in encoding.numbers], roles.predictors),
+            np.pad(may_predict, (0, len(numbers) - len(may_predict))),
+            context is not None,
         )
         with progress_bar("outforest", self.progress) as advance:
             threshold = self.flags.threshold
             scorer, cells, learnt = fit_cells(
-                features, sample, self.fit, threshold, self.n_threads, advance
+                features,
+                sample,
+                self.fit,
+                threshold,
+                self.n_threads,
+                advance,
+                scores_rest=scores_rest,
             )
         donors = [Donors.of(cells, column, learnt) for column in scorer.columns]
         skipped = [[name, reason] for name, reason in roles.skipped.items()]
@@ -92,6 +120,7 @@ class FitJob:
             donors,
             skipped,
             self.ordering,
+            context,
             reference,
             list(self.flags.index),
         )

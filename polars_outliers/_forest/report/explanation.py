@@ -34,6 +34,7 @@ _SCHEMA = {
 }
 _THIRD_DRIVER = 0.2  # named only if it moves the prediction this much of what the first does
 _ANY_DRIVER = 0.01
+_NEIGHBOURS = "neighbours in time"
 
 
 @np.errstate(all="ignore")
@@ -65,7 +66,8 @@ def explain(found: Findings, encoding: Encoding, n: int | None) -> pl.DataFrame:
         named = {d: text for d in drivers[index] if (text := shown[d][index]) is not None}
         sentence = _sentence(name, float(written[index]), ends[0, index], ends[1, index], named)
         code = int(found.cells.slip[columns[index], rows[index]])
-        lines.append((list(named), sentence + _slip_sentence(code, slip, written[index])))
+        listed = [_NEIGHBOURS if driver == name else driver for driver in named]
+        lines.append((listed, sentence + _slip_sentence(code, slip, written[index])))
     described = pl.DataFrame(
         lines, {name: _SCHEMA[name] for name in ("drivers", "sentence")}, orient="row"
     )
@@ -104,25 +106,37 @@ def _expected_range(
 def _drivers(
     scorer: Scorer, encoding: Encoding, matrix: Matrix, masked: Mask, column: int, rows: Indices
 ) -> Iterator[list[str]]:
-    """Yield for each row the two or three columns that moved its prediction most."""
+    """Yield for each row the two or three columns that moved its prediction most.
+
+    The column itself stands for its neighbours in time.
+    """
     model = scorer.models[column]
     numbers, categories = model.predictors.numbers, model.predictors.categories
-    names = [encoding.numbers[i].name for i in numbers] + [
+    # The context of a series goes by the name of the column that it was made from.
+    n_own = len(encoding.numbers)
+    sources = np.where(numbers < n_own, numbers, (numbers - n_own) % encoding.n_checked)
+    names = [encoding.numbers[i].name for i in sources] + [
         encoding.categories[i].name for i in categories
     ]
     inputs = scorer.inputs(matrix, column, rows, masked)
     shares = np.zeros((len(names), len(rows)))
     for fold, own, weight in model.by_fold(None if matrix.folds is None else matrix.folds[rows]):
         shares[:, own] += weight * _contributions(model, fold, inputs.take(own))
-    shares = np.abs(shares)
     # A prediction near the mean moves by nothing, yet rests on the columns that usually move it.
     moves = model.sensitivity
     spreads = np.sqrt(np.linalg.inv(model.predictors.imputer.precision).diagonal())
-    in_range = np.append(
-        np.hypot(moves.slopes, np.sqrt(moves.losses)) * spreads, np.sqrt(moves.category_losses)
+    by_number = np.copysign(np.hypot(moves.slopes, np.sqrt(moves.losses)), moves.slopes) * spreads
+    usual = np.append(by_number, np.sqrt(moves.category_losses))[:, None]
+    gone = masked | matrix.missing
+    gone = gone[np.ix_(numbers, rows)] | (
+        gone[np.ix_(sources, rows)] & (sources != column)[:, None]
     )
-    shares += 0.25 * in_range[:, None]
-    shares[: len(numbers)][(masked | matrix.missing)[np.ix_(numbers, rows)]] = 0
+    present = ~np.pad(gone, [(0, len(categories)), (0, 0)])
+    features, names = names, list(dict.fromkeys(names))
+    parts = np.array([[f == name for f in features] for name in names]).reshape(
+        len(names), len(features)
+    )
+    shares = np.abs(parts @ (shares * present)) + 0.25 * np.abs(parts @ (usual * present))
     for own_shares in shares.T:
         best = np.argsort(-own_shares, kind="stable")[:3]
         least = own_shares.max(initial=0) * np.array([0, _ANY_DRIVER, _THIRD_DRIVER])[: len(best)]
@@ -151,7 +165,11 @@ def _sentence(name: str, observed: float, low: float, high: float, drivers: dict
     digits = min(max(math.ceil(math.log10(size)) + 1, 2), 15) if 0 < size < math.inf else 3
     expected = f"{number(low, digits)} to {number(high, digits)}"
     text = f"{printable(name)} is {number(observed, 12)}, but {expected} was expected"
-    if clauses := [f"{printable(driver)} = {value}" for driver, value in drivers.items()]:
+    clauses = [
+        f"its {_NEIGHBOURS}" if driver == name else f"{printable(driver)} = {value}"
+        for driver, value in drivers.items()
+    ]
+    if clauses:
         text += " from " + " and ".join(filter(None, [", ".join(clauses[:-1]), clauses[-1]]))
     return f"{text}."
 

@@ -14,19 +14,22 @@ from polars_outliers._forest.preprocess.transform import EXTREME
 from polars_outliers._forest.score.blame import blame
 from polars_outliers._forest.score.diagnosis import Diagnosis, diagnose
 from polars_outliers._forest.score.scorer import Estimates, Scorer
+from polars_outliers._forest.score.series import SeriesErrors
 from polars_outliers._forest.score.slips import NO_SLIP, SWAP
 from polars_outliers._storage.records import record
 
 _MAX_OVERSHOOT = 1.5
 
 
-@record("robust_scorer", "transform models calibration")
+@record("robust_scorer", "transform models calibration series")
 @dataclass(frozen=True)
 class RobustScorer(Scorer):
     """Scores by the error model, with the blame for a row on the cells that spoil it."""
 
     method: ClassVar[str] = "robust"
     certainty: ClassVar[float] = 1.0
+
+    series: SeriesErrors | None
 
     def score(self, matrix: Matrix, n_threads: int) -> Estimates:
         """Predict without absurd values, and then without the cells that take the blame."""
@@ -44,14 +47,24 @@ class RobustScorer(Scorer):
             self.transform.is_out_of_range(matrix.standardized[:, rows]) & ~placeholders[:, rows]
         )
         extreme[: len(self.models), rows] &= outside.sum(axis=0) < 2
-        return placeholders | extreme
+        absurd: Mask = placeholders | extreme
+        if self.series:  # the context is made of sound cells, however far out
+            absurd[-self.series.n_features :] = False
+        return absurd
 
     def predict(
         self, matrix: Matrix, column: int, rows: Indices, masked: Mask, also: Indices | None = None
     ) -> tuple[Floats, Floats]:
         """Return a column's mean and residual_std in some rows."""
         mean, residual_std = super().predict(matrix, column, rows, masked, also)
+        residual_std = self.widened(matrix, column, rows, residual_std)
         return self.bounded(matrix, column, rows, masked, mean), residual_std
+
+    def widened(self, matrix: Matrix, column: int, rows: Indices, residual_std: Floats) -> Floats:
+        """Allow for the steps, peaks and gaps of a series."""
+        if self.series is None:
+            return residual_std
+        return self.series.widened(matrix, self.transform, self.models[column], rows, residual_std)
 
     def bounded(
         self, matrix: Matrix, column: int, rows: Indices, masked: Mask, mean: Floats
@@ -115,6 +128,11 @@ class RobustScorer(Scorer):
             matrix.values[: len(self.models), rows],
         )
         probability = found.probability * np.where(found.slip == SWAP, 1, share)
+        if self.series:
+            predicted = estimates.predicted[columns, rows]
+            event = self.series.event_density(matrix, self.transform, columns, rows, predicted)
+            wrong = self.errors.wrong_densities(cells).sum(axis=0)
+            probability /= 1 + found.probability * event / wrong
         return Diagnosis(
             probability, np.where(probability > 0.5, found.slip, NO_SLIP), found.partner
         )

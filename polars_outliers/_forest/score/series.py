@@ -1,0 +1,89 @@
+"""What steps, peaks and gaps mean for a cell of a series.
+
+They are too few for a forest to learn, so their effect on a cell's scale and on its probability is
+worked out from its spread.
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from polars_outliers._arrays import Floats, Indices
+from polars_outliers._forest.preprocess.matrix import Matrix
+from polars_outliers._forest.preprocess.transform import Transform
+from polars_outliers._forest.regression.column_model import ColumnModel
+from polars_outliers._forest.regression.linear import weighted_sum
+from polars_outliers._forest.score.error_model import student_t
+from polars_outliers._storage.records import record
+
+_EVENT = 6  # in usual spreads: neighbours this odd are as likely an event as not
+
+
+@record("series_errors", "usual_spreads")
+@dataclass(frozen=True)
+class SeriesErrors:
+    """`usual_spreads`, of shape (n_checked,), has each column's median, in transformed units."""
+
+    usual_spreads: Floats
+
+    @classmethod
+    def of(cls, numbers: Floats, transform: Transform, n_checked: int) -> SeriesErrors:
+        """Measure the training rows' numbers, of shape (n_numbers, n_rows)."""
+        columns = np.arange(n_checked)[:, None]
+        levels, spreads = np.split(transform.standardized(numbers)[-2 * n_checked :], 2)
+        spreads = spreads / transform.stretch(levels, columns)
+        known = (row[~np.isnan(row)] for row in spreads)
+        return cls(np.array([np.median(row) if len(row) else 1.0 for row in known]))
+
+    @property
+    def n_features(self) -> int:
+        """How many of the last numbers are context."""
+        return 2 * len(self.usual_spreads)
+
+    def widened(
+        self,
+        matrix: Matrix,
+        transform: Transform,
+        model: ColumnModel,
+        rows: Indices,
+        residual_std: Floats,
+    ) -> Floats:
+        """Add the error that a prediction takes on from levels that are less sure than usual."""
+        n_checked, features = len(self.usual_spreads), model.predictors.numbers
+        columns = features - (len(matrix.values) - self.n_features)
+        is_level = (columns >= 0) & (columns < n_checked)
+        levels, columns = features[is_level, None], columns[is_level, None]
+        stretch = transform.stretch(matrix.standardized[levels, rows], columns)
+        spreads = matrix.standardized[levels + n_checked, rows] / stretch
+        excess = np.fmax(spreads**2 - self.usual_spreads[columns] ** 2, 0)
+        if not model.predictors.transformed:
+            excess *= np.nan_to_num(stretch) ** 2
+        added = weighted_sum(model.sensitivity.slopes[is_level] ** 2, excess)
+        return np.sqrt(residual_std**2 + added)  # type: ignore[no-any-return]
+
+    def event_density(
+        self,
+        matrix: Matrix,
+        transform: Transform,
+        columns: Indices,
+        rows: Indices,
+        predicted: Floats,
+    ) -> Floats:
+        """Return each value's density as part of a real event, times the chance of one.
+
+        Neighbours that are restless, or that lie far from the prediction themselves, show that the
+        series has left the fitted relations. A true value then follows its neighbours.
+        """
+        levels = len(matrix.values) - self.n_features + columns
+        stretch = transform.stretch(matrix.standardized[levels, rows], columns)
+        spread = matrix.standardized[levels + len(self.usual_spreads), rows] / stretch
+        level = matrix.transformed[levels, rows]
+        oddness = np.hypot(level - transform.transformed(predicted, columns), spread)
+        chance = 1 / (1 + (_EVENT * self.usual_spreads[columns] / oddness) ** 4)
+        density = (
+            3 / 8 * student_t((matrix.transformed[columns, rows] - level) / spread, 4) / spread
+        )
+        density /= transform.stretch(matrix.standardized[columns, rows], columns)
+        return np.nan_to_num(chance * density)  # type: ignore[no-any-return]
