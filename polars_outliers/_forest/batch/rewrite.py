@@ -14,8 +14,8 @@ import polars as pl
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+from polars_outliers._forest.frames.decimals import as_typed
 from polars_outliers._frames import map_frame, series_of, unused_name, with_series
-from polars_outliers._types import from_floats
 
 Repairs = Mapping[str, pl.DataFrame]  # by column: `row`, ascending, and `replacement`
 
@@ -59,7 +59,7 @@ def _repaired(series: pl.Series, cells: pl.DataFrame, start: int) -> pl.Series:
     """Apply the repairs that fall in a stretch of a column, which begins at row `start`."""
     first, last = np.searchsorted(cells["row"].to_numpy(), [start, start + len(series)])
     own = cells[int(first) : int(last)]
-    values = from_floats(own["replacement"].to_numpy(), series.dtype)
+    values = as_typed(own["replacement"].to_numpy(), series.dtype)
     return series.scatter(own["row"] - start, values)
 
 

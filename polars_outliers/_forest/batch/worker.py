@@ -117,11 +117,11 @@ def _left_alone(outliers: pl.DataFrame, keys: set[str]) -> pl.DataFrame:
         return outliers
     is_key = pl.col("col").is_in(keys)
     return outliers.with_columns(
-        replacement=pl.when(is_key).then("observed").otherwise("replacement")
+        replacement=pl.when(is_key).then("observed").otherwise("replacement"),
+        repaired=pl.col("repaired") & ~is_key,
     )
 
 
 def _repairs(outliers: pl.DataFrame) -> dict[str, pl.DataFrame]:
-    changed = outliers.filter(pl.col("replacement").ne_missing(pl.col("observed")))
-    cells = changed.select("col", "row", "replacement").sort("row")
+    cells = outliers.filter("repaired").select("col", "row", "replacement").sort("row")
     return {name: own for (name,), own in cells.partition_by("col", as_dict=True).items()}

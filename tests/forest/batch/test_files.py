@@ -66,9 +66,9 @@ def test_no_files_give_an_empty_report(model, out):
     assert model.clean_files([], out).shape == (0, 5)
 
 
-@pytest.mark.parametrize("replace", ["pmm", "predictions", "null", "no"])
+@pytest.mark.parametrize("replace", ["auto", "pmm", "predictions", "null", "no"])
 def test_the_options_are_those_of_predict(model, inputs, out, replace):
-    options = {"replace": replace, "threshold": 4, "seed": 3}
+    options = {"replace": replace, "threshold": 4, "seed": 3, "min_probability": 0.99}
     assert_complete(model, model.clean_files(inputs, out, **options), out, **options)
 
 

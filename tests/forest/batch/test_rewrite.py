@@ -144,7 +144,9 @@ def test_the_types_of_polars_are_kept(model, tmp_path, out, dtype):
 
 
 @pytest.mark.parametrize(
-    "dtype", [pl.Int16, pl.UInt64, pl.Int128, pl.Float16, pl.Float32, pl.Decimal(12, 2)], ids=str
+    "dtype",
+    [pl.Int16, pl.UInt64, pl.Int128, pl.Float16, pl.Float32, pl.Decimal(12, 2), pl.Decimal(38, 18)],
+    ids=str,
 )
 def test_repairs_have_the_type_of_their_column(tmp_path, out, dtype):
     def typed(frame):
@@ -153,5 +155,8 @@ def test_repairs_have_the_type_of_their_column(tmp_path, out, dtype):
     model = po.fit_outforest(typed(related()))
     new = typed(with_cells(with_cells(related(N, 1), 3, a=40.0), 4, a=None))
     source = write(tmp_path / "a.parquet", frame=new)
-    assert_complete(model, model.clean_files(source, out), out)
-    assert read(out / "cleaned/a.parquet")[3, "a"] < 6000
+    for replace in ("auto", "predictions"):
+        assert_complete(
+            model, model.clean_files(source, out, replace=replace), out, replace=replace
+        )
+        assert read(out / "cleaned/a.parquet")[3, "a"] < 6000

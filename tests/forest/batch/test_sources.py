@@ -125,6 +125,16 @@ def test_a_partition_is_kept_however_it_is_named(model, tmp_path, out, given):
     assert files_in(out / "cleaned") == ["year=1/g=low/part.parquet"]
 
 
+def test_a_partition_may_be_a_key(model, tmp_path, out):
+    for day in (1, 2):
+        write(tmp_path / f"in/day={day}/x.parquet", frame=damaged(seed=day).with_row_index("id"))
+    model.clean_files(tmp_path / "in", out, index=["day", "id"])
+    raw, repairs = pl.read_parquet(tmp_path / "in"), pl.read_parquet(out / "outliers")
+    repaired = po.apply_repairs(raw, repairs.filter("repaired"), index=["day", "id"])
+    assert not repaired.equals(raw)
+    assert_frame_equal(pl.read_parquet(out / "cleaned"), repaired)
+
+
 def test_folders_above_the_output_are_no_partitions(model, tmp_path):
     home = tmp_path / "a=5"
     report = model.clean_files(write(home / "x.parquet"), home / "out")
@@ -136,5 +146,5 @@ def test_a_partition_column_is_flagged_but_not_repaired(model, tmp_path, out):
     write(tmp_path / "in/a=900/x.parquet", frame=related(20).drop("a"))
     model.clean_files(tmp_path / "in", out, replace="pmm")
     flags = pl.read_parquet(out / "outliers").filter(col="a")
-    assert flags["replacement"].to_list() == [900] * 20
+    assert flags.select("replacement", "repaired").rows() == [(900, False)] * 20
     assert pl.read_parquet(out / "cleaned")["a"].to_list() == [900] * 20
