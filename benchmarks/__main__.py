@@ -7,12 +7,13 @@ import os
 import platform
 from importlib.metadata import version
 
-from benchmarks import accuracy, interfaces, memory, peers
+from benchmarks import accuracy, files, interfaces, memory, peers
 
 SUITES = {
     "lof": peers.lof,
     "forest": peers.forest,
     "memory": memory.run,
+    "files": files.run,
     "lof-inputs": interfaces.lof_inputs,
     "forest-inputs": interfaces.forest_inputs,
     "calls": interfaces.calls,
