@@ -82,7 +82,7 @@ def test_stored_forests_give_every_cell_its_prediction_and_score(table, method):
 
 
 def test_a_large_model_saves_only_the_fold_that_serves_new_rows(tmp_path):
-    result = po.outforest(related(10_000), "a", threshold=2)
+    result = po.outforest(related(10_000), "a", method="classic", threshold=2)
     result.model.save(tmp_path / "model")
     assert (tmp_path / "model").stat().st_size < 0.8 * len(container.to_bytes(result.model))
     assert output(po.load(tmp_path / "model"), FRAME).equals(output(result.model, FRAME))

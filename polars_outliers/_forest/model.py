@@ -188,7 +188,7 @@ class OutForestModel:
             output_dir,
             find=partial(_outliers, self._detector, index, options, n_threads),
             check=partial(self.check, limits=limits, n_threads=n_threads) if check else None,
-            text_columns=[feature.name for feature in self._detector.encoding.categories],
+            text_columns=[feature.name for feature in self._detector.encoding.texts],
             executor=executor,
             progress=progress,
         )

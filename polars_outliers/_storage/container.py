@@ -19,7 +19,7 @@ from polars_outliers._storage.migrations import migrate
 from polars_outliers._storage.records import build, decode, encode
 
 FORMAT_VERSION = 2
-MAX_BYTES = 2**31
+MAX_BYTES = 2**35  # room for the widest table, however many rows it has
 
 _MAGIC = b"PLOUTLRS"
 _HEADER = struct.Struct("<8sIQQ")  # magic, version, bytes of manifest, bytes of payload
@@ -33,10 +33,12 @@ def to_bytes(model: object) -> bytes:
     """Return the content of a model's file."""
     payload = bytearray()
     manifest = json.dumps(encode(model, payload), separators=(",", ":")).encode()
-    content = _HEADER.pack(_MAGIC, FORMAT_VERSION, len(manifest), len(payload)) + manifest + payload
-    if len(content) + _DIGEST_BYTES > MAX_BYTES:
-        raise ValueError(f"the model takes {len(content):,} bytes; a file may hold {MAX_BYTES:,}")
-    return content + hashlib.sha256(content).digest()
+    start = _HEADER.pack(_MAGIC, FORMAT_VERSION, len(manifest), len(payload)) + manifest
+    if (size := len(start) + len(payload) + _DIGEST_BYTES) > MAX_BYTES:
+        raise ValueError(f"the model takes {size:,} bytes; a file may hold {MAX_BYTES:,}")
+    checksum = hashlib.sha256(start)
+    checksum.update(payload)
+    return b"".join([start, payload, checksum.digest()])
 
 
 def _check_header(start: bytes, size: int, name: str) -> tuple[int, int]:

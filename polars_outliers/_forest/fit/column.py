@@ -78,6 +78,8 @@ def fit_boosted(data: ColumnData, parameters: ForestParameters | None) -> Fit:
             (correction * weighted).sum() + 1e-300
         )
         model = replace(model, forest_weight=float(np.clip(gain, 0, _MAX_FOREST_WEIGHT)))
+        if not model.forest_weight:  # the forests would only take room and time
+            model = replace(model, folds=[Fold(fold.linear, None) for fold in model.folds])
     predicted = first + model.forest_weight * correction
     model = replace(model, sensitivity=_sensitivity(model, inputs, predicted))
     if np.isnan(data.numbers).any():

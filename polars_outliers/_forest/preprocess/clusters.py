@@ -9,7 +9,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from polars_outliers._arrays import Floats, Indices, Mask
+from polars_outliers._arrays import Floats, Indices, Mask, bisect
 from polars_outliers._forest.preprocess.transform import EXTREME, Transform
 
 _MIN_ROWS = 5
@@ -29,7 +29,7 @@ def admit_clusters(
         np.zeros(standardized.shape, bool),
     )
     candidates = np.flatnonzero(out_of_range.sum(axis=1) >= _MIN_ROWS)
-    ordered = np.sort(standardized, axis=1) if len(candidates) else standardized
+    ordered = np.ascontiguousarray(np.sort(standardized)) if len(candidates) else standardized
     for feature in candidates.tolist():
         others = np.flatnonzero(may_predict & (np.arange(len(standardized)) != feature))
         for side in (-1, 1):
@@ -65,13 +65,12 @@ def _by_level(codes: Indices, rows: Indices) -> Mask:
 def _by_range(witnesses: Floats, ordered: Floats, features: Floats) -> Mask:
     """Mark the rows that lie, in some numeric feature, in a range made up mostly of such rows."""
     n_rows = witnesses.shape[1]
-    explained = np.zeros(n_rows, bool)
-    quartiles = np.sort(witnesses, axis=1)[:, [n_rows // 4, 3 * n_rows // 4]]
-    inside = ((witnesses >= quartiles[:, :1]) & (witnesses <= quartiles[:, 1:])).sum(axis=1)
-    for values, feature, (low, high), count in zip(
-        witnesses, features, quartiles, inside, strict=True
-    ):
-        n_alike = ordered[feature].searchsorted(high, "right") - ordered[feature].searchsorted(low)
-        if count >= max(_MIN_ROWS - 1, _MIN_SHARE * n_alike):
-            explained |= (values >= low - 3 * (high - low)) & (values <= high + 3 * (high - low))
-    return explained
+    low, high = np.sort(witnesses, axis=1)[:, [n_rows // 4, 3 * n_rows // 4]].T
+    inside = ((low <= witnesses.T) & (high >= witnesses.T)).sum(axis=0)
+    starts, stops = features * ordered.shape[1], (features + 1) * ordered.shape[1]
+    n_alike = bisect(starts, stops, lambda i: ordered.take(i, mode="clip") <= high)
+    n_alike -= bisect(starts, stops, lambda i: ordered.take(i, mode="clip") < low)
+    telling = inside >= np.maximum(_MIN_ROWS - 1, _MIN_SHARE * n_alike)
+    values, low, high = witnesses[telling].T, low[telling], high[telling]
+    near = (values >= low - 3 * (high - low)) & (values <= high + 3 * (high - low))
+    return np.asarray(near.any(axis=1))

@@ -9,7 +9,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from functools import cached_property
+from functools import cache, cached_property
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -43,6 +43,18 @@ def _as_rows(features: Floats) -> Floats:
     return np.clip(features.T, -_LARGEST, _LARGEST, out=rows, casting="same_kind")
 
 
+@cache
+def _openmp() -> Any:
+    """Return the control of XGBoost's threads, whose limit holds only in the thread that sets it.
+
+    Whatever `nthread` says, XGBoost reads and writes a model on every core. With thousands of small
+    forests, or busy cores, waking those threads costs many times the work.
+    """
+    from threadpoolctl import ThreadpoolController
+
+    return ThreadpoolController().select(user_api="openmp")
+
+
 @record("forest", "ubjson")
 @dataclass(frozen=True, eq=False, repr=False)
 class Forest:
@@ -54,7 +66,8 @@ class Forest:
     def _booster(self) -> xgboost.Booster:
         import xgboost
 
-        return xgboost.Booster({"nthread": 1}, model_file=bytearray(self.ubjson))
+        with _openmp().limit(limits=1):
+            return xgboost.Booster({"nthread": 1}, model_file=bytearray(self.ubjson))
 
     def __reduce__(self) -> tuple[type[Forest], tuple[bytes]]:
         return Forest, (self.ubjson,)
@@ -129,13 +142,14 @@ class ForestBuilder:
             data = xgboost.DMatrix(rows, nthread=1)
         else:
             data = xgboost.QuantileDMatrix(rows, ref=self._edges, nthread=1, max_bin=self._bins)
-        booster = xgboost.Booster(
-            {**parameters.parameters(len(features)), "max_bin": self._bins}, [data]
-        )
-        # The gradient of squared error at 0. Setting labels would wake a thread on every core.
-        gradient = (-labels).astype(np.float32)
-        booster.boost(data, 0, grad=gradient, hess=np.ones_like(gradient))
-        return Forest(bytes(booster.save_raw("ubj")))
+        with _openmp().limit(limits=1):
+            booster = xgboost.Booster(
+                {**parameters.parameters(len(features)), "max_bin": self._bins}, [data]
+            )
+            # The gradient of squared error at 0; setting labels would wake all cores.
+            gradient = (-labels).astype(np.float32)
+            booster.boost(data, 0, grad=gradient, hess=np.ones_like(gradient))
+            return Forest(bytes(booster.save_raw("ubj")))
 
 
 def check_parameters(overrides: Mapping[str, Any]) -> None:

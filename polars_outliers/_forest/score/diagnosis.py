@@ -15,6 +15,8 @@ _UNFAMILIAR_ROWS = 1e-3  # the share of rows that follow rules of their own, wit
 _UNFAMILIAR_CELLS = 0.25  # the share of such a row's cells that are unlike their prediction
 _SWAPS = 1e-4  # the share of rows in which two given cells are exchanged
 _MIN_COPIED_DIGITS = 3  # fewer are often equal by chance
+# Slips mix up cells that lie near each other. Among thousands, some far one would fit by chance.
+_COPY_REACH, _SWAP_REACH = 32, 8  # in columns, and in blamed cells
 
 
 class Diagnosis(NamedTuple):
@@ -36,10 +38,10 @@ def diagnose(
     """Weigh the explanations of some cells, which are sorted by row.
 
     `rows`, `is_blamed` and `is_unfamiliar`, which marks a row that is visibly unlike the reference
-    data, are of shape (n_cells,). `values`, of shape (n_checked, n_cells), has each cell's row.
+    data, are of shape (n_cells,). `values`, of shape (n_checked, n_rows), has the whole rows.
     """
     causes, true = errors.wrong_densities(cells), errors.true_density(cells)
-    source = _copy_sources(cells, values)
+    source = _copy_sources(cells, rows, values)
     wrong = causes.sum(axis=0)
     strange = _unfamiliar_density(errors, cells, true)
 
@@ -72,15 +74,17 @@ def _unfamiliar_density(errors: ErrorModel, cells: Sample, true: Floats) -> Floa
     return (1 - _UNFAMILIAR_CELLS) * true + _UNFAMILIAR_CELLS * loose
 
 
-def _copy_sources(cells: Sample, values: Floats) -> Indices:
+def _copy_sources(cells: Sample, rows: Indices, values: Floats) -> Indices:
     """Return another column of each cell's row that holds the very same value, or -1."""
-    same = values == cells.values
-    same[cells.columns, np.arange(len(cells.columns))] = False
+    width = min(2 * _COPY_REACH + 1, len(values))
+    first = (cells.columns - _COPY_REACH).clip(0, len(values) - width)
+    near = first + np.arange(width)[:, None]
+    same = (values[near, rows] == cells.values) & (near != cells.columns)
     magnitude = np.floor(np.log10(np.abs(cells.values)))
     is_telling = (cells.values != 0) & ~has_decimals(
         cells.values, _MIN_COPIED_DIGITS - 2 - magnitude
     )
-    return np.where(same.any(axis=0) & is_telling, same.argmax(axis=0), -1)
+    return np.where(same.any(axis=0) & is_telling, first + same.argmax(axis=0), -1)
 
 
 def _with_swaps(
@@ -93,10 +97,9 @@ def _with_swaps(
 ) -> Diagnosis:
     """Find pairs of blamed cells of which each fits the other's place."""
     blamed = np.flatnonzero(is_blamed)
-    starts, stops = (
-        rows[blamed].searchsorted(rows[blamed]),
-        rows[blamed].searchsorted(rows[blamed], "right"),
-    )
+    places = np.arange(len(blamed))
+    starts = np.maximum(rows[blamed].searchsorted(rows[blamed]), places - _SWAP_REACH)
+    stops = np.minimum(rows[blamed].searchsorted(rows[blamed], "right"), places + _SWAP_REACH + 1)
     own, other = np.repeat(blamed, stops - starts), blamed[ranges(starts, stops - starts)]
     differ = cells.values[own] != cells.values[other]
     own, other = own[differ], other[differ]

@@ -112,12 +112,11 @@ class RobustScorer(Scorer):
         self, matrix: Matrix, estimates: Estimates, columns: Indices, rows: Indices
     ) -> Diagnosis:
         """Return the probability and the slip of some finite cells, sorted by row."""
-        outside = (
-            self.transform.is_out_of_range(matrix.standardized[:, rows])
-            & ~estimates.masked[:, rows]
-        )
-        outside[columns, np.arange(len(rows))] = False
-        is_unfamiliar = outside.any(axis=0) | (matrix.codes[:, rows] == UNSEEN).any(axis=0)
+        distinct, which = np.unique(rows, return_inverse=True)
+        outside = self.transform.is_out_of_range(matrix.standardized[:, distinct])
+        outside &= ~estimates.masked[:, distinct]
+        n_strange = outside.sum(axis=0) + (matrix.codes[:, distinct] == UNSEEN).sum(axis=0)
+        is_unfamiliar = n_strange[which] > outside[columns, which]
         cells, share = estimates.sample(matrix, columns, rows), estimates.share[columns, rows]
         found = diagnose(
             self.errors,
@@ -125,7 +124,7 @@ class RobustScorer(Scorer):
             rows,
             estimates.masked[columns, rows],
             is_unfamiliar,
-            matrix.values[: len(self.models), rows],
+            matrix.values[: len(self.models)],
         )
         probability = found.probability * np.where(found.slip == SWAP, 1, share)
         if self.series:

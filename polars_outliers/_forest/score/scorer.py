@@ -169,7 +169,7 @@ class Scorer:
             rows,
             is_suspect,
             np.zeros(len(rows), bool),
-            matrix.values[: len(self.models), rows],
+            matrix.values[: len(self.models)],
         )
         return found._replace(probability=np.full(len(rows), np.nan))
 
