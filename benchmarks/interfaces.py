@@ -132,12 +132,12 @@ def forest_inputs(quick: bool) -> None:
         relative=True,
     )
     header("outforest by shape", "Rows", "Columns", "Time", "Per 1,000 cells")
-    for n_rows, n_columns in (
-        ((100, 30),) if quick else ((5000, 10), (5000, 30), (5000, 300), (5_000_000, 10))
-    ):
+    shapes = [(5000, 10), (5000, 30), (5000, 300), (5_000_000, 10), (100, 2000), (100, 20_000)]
+    for n_rows, n_columns in [(100, 30)] if quick else shapes:
         frame = made_up(n_rows, n_columns).outliers.generate(0.01, seed=0)
         time = seconds(lambda frame=frame: tuple(frame.outliers.outforest()), quick)
-        row(f"{n_rows:,}", n_columns, duration(time), duration(1000 * time / n_rows / n_columns))
+        per_cell = time / n_rows / n_columns
+        row(f"{n_rows:,}", f"{n_columns:,}", duration(time), duration(1000 * per_cell))
 
 
 def _call_cases(n: int) -> Iterator[Case]:
