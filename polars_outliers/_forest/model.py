@@ -57,6 +57,11 @@ class OutForestModel:
         return list(self._detector.index)
 
     @property
+    def rules(self) -> list[str]:
+        """The exact rules that the reference data keeps, such as "total = net + tax"."""
+        return [rule.text for rule in self._detector.rulebook.rules]
+
+    @property
     def method(self) -> str:
         """Either "robust" or "classic"."""
         return self._detector.scorer.method

@@ -55,6 +55,7 @@ def _from_version_1(name: str, old: dict[str, Any]) -> Record:
         scorer = fields["scorer"].fields
         scorer["calibration"] = _assumed_calibration(scorer, fields["donors"])
         fields["index"] = []
+        fields["rulebook"] = Record("rulebook", {"rules": []})
         fields["ordering"] = fields["context"] = scorer["series"] = fields["reference"] = None
         return Record("outforest_model", {"detector": Record("detector", fields)})
     return Record(tag, fields)

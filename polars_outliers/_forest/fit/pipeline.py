@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -33,6 +33,7 @@ class Features:
 
     `numbers` is of shape (n_numbers, n_rows), `codes` of shape (n_categories, n_rows), and
     `may_predict` of shape (n_numbers,). With `has_context`, the last numbers are a `Context`'s.
+    Each list in `copies` has numbers that are one thing in different units.
     """
 
     numbers: Floats
@@ -41,6 +42,7 @@ class Features:
     n_levels: list[int]
     may_predict: Mask
     has_context: bool
+    copies: list[list[int]]
 
 
 def _plan(features: Features, sample: Indices, options: FitParameters, n_threads: int) -> FitPlan:
@@ -56,6 +58,11 @@ def _plan(features: Features, sample: Indices, options: FitParameters, n_threads
     transformed = Matrix.of(numbers, in_range, codes, None, transform).transformed
     targets = np.arange(features.n_checked if options.imputation == "linear" else len(numbers))
     choices = choose_predictors(transformed, codes, may_predict, targets)
+    for copies in features.copies:  # none may vouch for another
+        for target in choices.keys() & copies:
+            choices[target] = replace(
+                choices[target], numbers=np.setdiff1d(choices[target].numbers, copies)
+            )
     series = None
     if features.has_context:
         numbers = features.numbers[:, sample]

@@ -13,6 +13,8 @@ from polars_outliers._forest.frames.reference import Reference
 from polars_outliers._forest.parameters import FlagParameters
 from polars_outliers._forest.preprocess.context import Context
 from polars_outliers._forest.repair.donors import Donors
+from polars_outliers._forest.rules.blame import blame_breaks
+from polars_outliers._forest.rules.rulebook import Rulebook
 from polars_outliers._forest.score.cells import score_cells
 from polars_outliers._forest.score.scorer import Scorer
 from polars_outliers._frames import Frame
@@ -20,7 +22,9 @@ from polars_outliers._storage.records import record
 from polars_outliers._types import require_kinds, shows_values
 
 
-@record("detector", "threshold encoding scorer donors skipped ordering context reference index")
+@record(
+    "detector", "threshold encoding scorer donors skipped ordering context reference index rulebook"
+)
 @dataclass(frozen=True, eq=False, repr=False)
 class Detector:
     """The content of an `OutForestModel`. `skipped` pairs column names with reasons."""
@@ -34,6 +38,7 @@ class Detector:
     context: Context | None
     reference: Reference | None
     index: list[str]
+    rulebook: Rulebook
 
     @property
     def rows_are_independent(self) -> bool:
@@ -57,8 +62,9 @@ class Detector:
         if self.ordering and self.context:
             numbers = self.context.extend(numbers, self.ordering.timeline(frame), n_threads)
         cells = score_cells(numbers, codes, self.scorer, options.threshold, n_threads)
+        breaks = blame_breaks(self.rulebook, cells, self.scorer)
         if keys := set(options.index):  # a column that the model checks may be this call's key
             cells.scores[[name in keys for name in self.encoding.checked]] = float("nan")
         return Findings(
-            frame.clone(), self.encoding.checked, cells, self.scorer, self.donors, options
+            frame.clone(), self.encoding.checked, cells, breaks, self.scorer, self.donors, options
         )

@@ -15,6 +15,9 @@ from polars_outliers._forest.parameters import FlagParameters
 from polars_outliers._forest.repair.donors import Donors
 from polars_outliers._forest.repair.flagging import flag
 from polars_outliers._forest.repair.suggestions import suggest
+from polars_outliers._forest.rules.blame import Breaks
+from polars_outliers._forest.rules.repairs import keeping_rules, with_rules
+from polars_outliers._forest.rules.rulebook import Rows
 from polars_outliers._forest.score.blame import TOSS_UP
 from polars_outliers._forest.score.cells import Cells
 from polars_outliers._forest.score.scorer import Scorer
@@ -57,6 +60,7 @@ class Findings:
     frame: pl.DataFrame
     names: list[str]
     cells: Cells
+    breaks: Breaks
     scorer: Scorer
     donors: list[Donors]
     options: FlagParameters
@@ -67,12 +71,21 @@ class Findings:
         return flag(self.cells.scores, self.options)
 
     @cached_property
-    def repaired(self) -> Mask:
-        """Which of the flagged cells `cleaned` changes."""
+    def _is_due(self) -> Mask:
+        """Which of the flagged cells call for repair."""
         if self.options.replace != "auto":
             return np.full(len(self.flagged[0]), self.options.replace != "no")
         is_likely = self.cells.probability[self.flagged] > self.options.min_probability
         return is_likely & (self.cells.share[self.flagged] >= TOSS_UP)
+
+    @cached_property
+    @np.errstate(all="ignore")
+    def repaired(self) -> Mask:
+        """Which of the flagged cells `cleaned` changes."""
+        rulebook, table = self.breaks.rulebook, Rows(self.cells.values, self.cells.codes)
+        if self.options.replace != "auto" or not rulebook.rules:
+            return self._is_due
+        return keeping_rules(rulebook, table, self.flagged, self._suggested, self._is_due)
 
     @cached_property
     def is_bad(self) -> Mask:
@@ -80,6 +93,8 @@ class Findings:
         is_cleared = self.cells.row_probability(*self.flagged) <= self.options.min_probability
         bad = np.zeros(self.frame.height, bool)
         bad[self.flagged[1][~is_cleared]] = True
+        for rows in self.breaks.rows:
+            bad[rows] = True
         return bad
 
     def written(self, column: int, rows: Indices) -> list[Decimal]:
@@ -89,31 +104,38 @@ class Findings:
         )
 
     @cached_property
-    @np.errstate(all="ignore")
-    def _repairs(self) -> tuple[pl.DataFrame, Floats]:
-        """The cleaned frame, and each flagged cell's suggestion as its column would hold it."""
+    def _flags_by_column(self) -> dict[int, Indices]:
+        """Each column's places in `flagged`, by row."""
         columns, rows = self.flagged
-        suggested, changed = np.empty(len(rows)), {}
         order = np.lexsort((rows, columns))
-        for own in (
-            np.split(order, np.flatnonzero(np.diff(columns[order])) + 1) if len(order) else ()
-        ):
-            column = int(columns[own[0]])
-            series, made = series_of(self.frame, self.names[column]), self.repaired[own]
-            values = suggest(
-                self.cells,
-                column,
-                rows[own],
-                self.donors[column],
-                self.scorer,
-                self.options,
-                self.written,
+        parts = np.split(order, np.flatnonzero(np.diff(columns[order])) + 1)
+        return {int(columns[own[0]]): own for own in parts if len(own)}
+
+    @cached_property
+    @np.errstate(all="ignore")
+    def _typed_suggestions(self) -> dict[int, pl.Series]:
+        """The suggestions for each column's flagged cells, in its type."""
+        cells, rows, options = self.cells, self.flagged[1], self.options
+        values = np.empty(len(rows))
+        for column, own in self._flags_by_column.items():
+            values[own] = suggest(
+                cells, column, rows[own], self.donors[column], self.scorer, options, self.written
             )
-            typed = as_typed(values, series.dtype)
-            suggested[own] = to_floats(typed)
-            if made.any():
-                changed[self.names[column]] = series.scatter(rows[own[made]], typed.filter(made))
-        return with_series(self.frame, changed), suggested
+        if options.replace in ("auto", "no") and self.breaks.rulebook.rules:
+            table, decimals = Rows(cells.values, cells.codes), self.scorer.errors.marginals.decimals
+            values = with_rules(self.breaks, table, self.flagged, values, self._is_due, decimals)
+        return {
+            column: as_typed(values[own], series_of(self.frame, self.names[column]).dtype)
+            for column, own in self._flags_by_column.items()
+        }
+
+    @cached_property
+    def _suggested(self) -> Floats:
+        """Each flagged cell's suggestion, as its column would hold it."""
+        suggested = np.empty(len(self.flagged[0]))
+        for column, own in self._flags_by_column.items():
+            suggested[own] = to_floats(self._typed_suggestions[column])
+        return suggested
 
     def _slips(self) -> pl.Series:
         slips, partners = self.cells.slip[self.flagged], self.cells.partner[self.flagged]
@@ -127,7 +149,7 @@ class Findings:
 
     @cached_property
     def outliers(self) -> pl.DataFrame:
-        cells, (columns, rows), suggested = self.cells, self.flagged, self._repairs[1]
+        cells, (columns, rows), suggested = self.cells, self.flagged, self._suggested
         parts = [
             rows,
             pl.Series(self.names)[columns],
@@ -160,9 +182,16 @@ class Findings:
         """Return the good rows and the bad ones."""
         return self.frame[np.flatnonzero(~self.is_bad)], self.frame[np.flatnonzero(self.is_bad)]
 
-    @property
+    @cached_property
     def cleaned(self) -> pl.DataFrame:
-        return self._repairs[0]
+        changed = {}
+        for column, own in self._flags_by_column.items():
+            if (made := self.repaired[own]).any():
+                name, values = self.names[column], self._typed_suggestions[column].filter(made)
+                changed[name] = series_of(self.frame, name).scatter(
+                    self.flagged[1][own[made]], values
+                )
+        return with_series(self.frame, changed)
 
     @cached_property
     def scores(self) -> pl.DataFrame:

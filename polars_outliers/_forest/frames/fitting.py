@@ -8,6 +8,7 @@ import numpy as np
 import polars as pl
 import polars.selectors as cs
 
+from polars_outliers._arrays import Indices
 from polars_outliers._forest.fit.pipeline import Features, fit_cells
 from polars_outliers._forest.frames.context import Ordering
 from polars_outliers._forest.frames.detector import Detector
@@ -21,8 +22,12 @@ from polars_outliers._forest.parameters import FitParameters, FlagParameters
 from polars_outliers._forest.preprocess.context import Context
 from polars_outliers._forest.regression.trees import check_parameters
 from polars_outliers._forest.repair.donors import Donors
+from polars_outliers._forest.rules.blame import blame_breaks
+from polars_outliers._forest.rules.rulebook import Rows, Rulebook, one_of_each
+from polars_outliers._forest.rules.search import find_rules
 from polars_outliers._frames import Frame, column, unused_name
 from polars_outliers._progress import check_progress, progress_bar
+from polars_outliers._types import NUMBERS
 
 
 @dataclass(frozen=True)
@@ -89,6 +94,9 @@ class FitJob:
             context = Context.fit(numbers[: encoding.n_checked], timeline, self.n_threads)
             numbers = context.extend(numbers, timeline, self.n_threads)
         may_predict = np.isin([number.name for number in encoding.numbers], roles.predictors)
+        rulebook = self._find_rules(Rows(numbers, codes), sample, encoding)
+        copies = rulebook.copies()
+        may_predict = one_of_each(copies, may_predict, numbers)
         features = Features(
             numbers,
             codes,
@@ -96,6 +104,7 @@ class FitJob:
             [len(category.levels) for category in encoding.categories],
             np.pad(may_predict, (0, len(numbers) - len(may_predict))),
             context is not None,
+            copies,
         )
         with progress_bar("outforest", self.progress) as advance:
             threshold = self.flags.threshold
@@ -108,6 +117,7 @@ class FitJob:
                 advance,
                 scores_rest=scores_rest,
             )
+        breaks = blame_breaks(rulebook, cells, scorer)
         donors = [Donors.of(cells, column, learnt) for column in scorer.columns]
         skipped = [[name, reason] for name, reason in roles.skipped.items()]
         reference = Reference.of(
@@ -123,5 +133,18 @@ class FitJob:
             context,
             reference,
             list(self.flags.index),
+            rulebook,
         )
-        return detector, Findings(frame.clone(), roles.checked, cells, scorer, donors, self.flags)
+        return detector, Findings(
+            frame.clone(), roles.checked, cells, breaks, scorer, donors, self.flags
+        )
+
+    def _find_rules(self, rows: Rows, sample: Indices, encoding: Encoding) -> Rulebook:
+        """Search the columns of numbers and of text. Times and derived features take no part."""
+        if self.fit.method == "classic":
+            return Rulebook([])
+        names = [feature.name for feature in encoding.numbers]
+        names += [""] * (len(rows.numbers) - len(names)) + [text.name for text in encoding.texts]
+        plain = np.flatnonzero([feature.kind == NUMBERS for feature in encoding.numbers])
+        n_levels = [len(text.levels) for text in encoding.texts]
+        return find_rules(rows, sample, names, encoding.n_checked, plain, n_levels)

@@ -19,6 +19,8 @@ from polars_outliers._forest.frames.findings import Findings
 from polars_outliers._forest.preprocess.matrix import Matrix
 from polars_outliers._forest.regression.column_model import ColumnModel, Fold, Inputs
 from polars_outliers._forest.report.display import number, printable, row_labels, texts
+from polars_outliers._forest.rules.blame import Blame
+from polars_outliers._forest.score.blame import TOSS_UP
 from polars_outliers._forest.score.scorer import Scorer
 from polars_outliers._forest.score.slips import COPY, PLACEHOLDER, SIGN, SWAP, undo
 from polars_outliers._frames import series_of
@@ -67,6 +69,12 @@ def explain(found: Findings, encoding: Encoding, n: int | None) -> pl.DataFrame:
         sentence = _sentence(name, float(written[index]), ends[0, index], ends[1, index], named)
         code = int(found.cells.slip[columns[index], rows[index]])
         listed = [_NEIGHBOURS if driver == name else driver for driver in named]
+        place = int(columns[index]), int(rows[index])
+        if (blame := found.breaks.blamed.get(place)) and blame.is_by_rule:
+            listed = [other for other in blame.rule.columns if other != name]
+            ends[:, index], sentence = _by_rule(found, blame, place, float(written[index]))
+        elif blame:
+            sentence += f" It breaks the rule {printable(blame.rule.text)}."
         lines.append((listed, sentence + _slip_sentence(code, slip, written[index])))
     described = pl.DataFrame(
         lines, {name: _SCHEMA[name] for name in ("drivers", "sentence")}, orient="row"
@@ -172,6 +180,23 @@ def _sentence(name: str, observed: float, low: float, high: float, drivers: dict
     if clauses:
         text += " from " + " and ".join(filter(None, [", ".join(clauses[:-1]), clauses[-1]]))
     return f"{text}."
+
+
+def _by_rule(
+    found: Findings, blame: Blame, place: tuple[int, int], observed: float
+) -> tuple[list[float], str]:
+    """Return the range that a rule allows a cell, and the sentence that names the rule."""
+    predicted, rule = found.cells.predicted[place], printable(blame.rule.text)
+    text = f"{printable(found.names[place[0]])} is {number(observed, 15)}, "
+    if math.isnan(blame.demanded):
+        ends = [predicted, math.inf] if observed < predicted else [-math.inf, predicted]
+        text += f"which breaks the rule {rule}."
+    else:
+        ends = [blame.demanded] * 2
+        text += f"but {number(blame.demanded, 15)} was expected from the rule {rule}."
+    if found.cells.share[place] < TOSS_UP:
+        text += " Another cell may be the wrong one, or the row an exception."
+    return ends, text
 
 
 def _slip_sentence(slip: int, label: str | None, value: Decimal) -> str:

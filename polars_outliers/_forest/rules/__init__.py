@@ -1,0 +1,1 @@
+"""Exact rules: finding them in a table, and telling which cell breaks one."""

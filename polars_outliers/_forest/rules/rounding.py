@@ -1,0 +1,107 @@
+"""How finely numbers were written down, and the plainest number that data allows."""
+
+from __future__ import annotations
+
+import math
+
+import numpy as np
+
+from polars_outliers._arrays import Floats, Mask
+
+DOUBLE_NOISE = 4e-15  # relative; a few operations in Float64, or 15 digits in a text file
+SINGLE_NOISE = 6e-7  # likewise in Float32, or 7 digits
+_MAX_DECIMALS = 9
+# Fahrenheit, inches, feet, miles, knots, km/h, pounds, ounces, gallons and calories, both ways.
+_UNITS = [
+    factor**power
+    for factor in (
+        1.8,
+        2.54,
+        25.4,
+        0.0254,
+        0.3048,
+        1.609344,
+        1.852,
+        3.6,
+        0.45359237,
+        28.349523125,
+        3.785411784,
+        4.184,
+    )
+    for power in (1, -1)
+]
+_MIN_SHARE_ON_GRID = 0.85  # wrong cells may have any number of decimals
+
+
+def is_single(values: Floats) -> Mask:
+    """Mark the values that seem to have been rounded to Float32."""
+    fits: Mask = values.astype(np.float32) == values
+    fits &= (values * 4 != np.rint(values * 4)) | (np.abs(values) > 2**24)
+    return fits
+
+
+def grid_steps(values: Floats) -> Floats:
+    """Return the power of ten, 1 at most, that each feature is rounded to, or else 0.
+
+    `values` is of shape (n_features, n_rows).
+    """
+    steps, pending = np.zeros(len(values)), np.arange(len(values))
+    counts = np.count_nonzero(np.isfinite(values) & (values != 0), axis=1)
+    noise = np.where(is_single(values), 1.2e-7, DOUBLE_NOISE)
+    for decimals in range(_MAX_DECIMALS + 1):
+        scaled = np.abs(values[pending]) * 10.0**decimals
+        on_grid = np.abs(scaled - np.rint(scaled)) < scaled * noise[pending]
+        fits = np.count_nonzero(on_grid, axis=1) >= _MIN_SHARE_ON_GRID * counts[pending]
+        steps[pending[fits]] = 10.0**-decimals
+        if not len(pending := pending[~fits]):
+            break
+    return steps
+
+
+def as_decimals(values: Floats, step: float, tolerance: Floats) -> Floats:
+    """Round to a feature's grid, or as little more finely as stays within the tolerance."""
+    rounded, pending = values.copy(), np.arange(len(values))
+    for decimals in range(round(-math.log10(step or 1)), 23):
+        short = np.round(values[pending], decimals) + 0.0
+        fits = np.abs(short - values[pending]) <= tolerance[pending]
+        rounded[pending[fits]] = short[fits]
+        if not len(pending := pending[~fits]):
+            break
+    return rounded
+
+
+def shortest(value: float, room: float) -> tuple[int, float]:
+    """Return the fewest significant digits that come within `room`, and the number they make."""
+    if abs(value) <= room:
+        return 0, 0.0
+    for digits in range(1, 17):
+        if abs((rounded := float(f"{value:.{digits - 1}e}")) - value) <= room:
+            return digits, rounded
+    return 17, value
+
+
+def plainest(factor: float, room: float, *, is_conversion: bool = False) -> tuple[float, float]:
+    """Return the plainest factor within `room` of this one, after its length in digits.
+
+    A power of ten has length 0, and in a conversion the ratio of two common units has 1. One over
+    a short decimal is plain too, and half a digit longer.
+    """
+    size, sign = abs(factor), math.copysign(1, factor)
+    digits, rounded = shortest(size, min(room, size / 2))
+    if f"{rounded:.15e}".startswith("1.000000000000000"):
+        return 0, sign * rounded
+    options = [(digits + 0.0, rounded)]
+    if digits > 1:
+        options += [(1, unit) for unit in _UNITS if is_conversion and abs(unit - size) <= room]
+        inverse_digits, inverse = shortest(1 / size, min(room / size, 0.5) / size)
+        options += [(inverse_digits + 0.5, 1 / inverse)] * (inverse_digits <= 4)
+    length, plain = min(options)
+    return length, sign * plain
+
+
+def scaled_text(factor: float, text: str) -> str:
+    """Write a positive multiple of something, as a division where that is shorter."""
+    if factor == 1:
+        return text
+    times, over = f"{factor:.15g}", f"{1 / factor:.15g}"
+    return f"{text} / {over}" if len(over) < len(times) else f"{times} * {text}"
