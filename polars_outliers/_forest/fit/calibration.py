@@ -167,6 +167,7 @@ def calibrate(scorer: RobustScorer, matrix: Matrix, estimates: Estimates) -> Rob
     causes = errors.cause_densities(cells)
     kinds = np.array([causes[kind == KIND_OF_CAUSE].sum(axis=0) for kind in KINDS])
     fixed = errors.pile_density(cells) + errors.placeholder_density(cells)
+    fixed += scorer.event_density(matrix, cells, rows)
     mass, shape = (
         np.full(2 * n_checked, _NORMAL_TAIL_MASS),
         np.tile(_normalized(_SHAPE_PRIOR), (2 * n_checked, 1)),

@@ -97,6 +97,9 @@ class FitJob:
         rulebook = self._find_rules(Rows(numbers, codes), sample, encoding)
         copies = rulebook.copies()
         may_predict = one_of_each(copies, may_predict, numbers)
+        if self.ordering:
+            # The neighbours know the trend better than trees could, which would blur each step.
+            may_predict &= [number.name != self.ordering.order_by for number in encoding.numbers]
         features = Features(
             numbers,
             codes,

@@ -5,6 +5,7 @@ They follow a table's own numbers: a level for each checked column, and then a s
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -22,6 +23,8 @@ _MAX_POINTS = 10_000  # to measure units and relations on
 _MAX_RELATIVES = 2
 _MIN_RELATION = 0.2  # as a standardized slope
 _AGREES = 3  # in spreads
+_MIN_WRAPS = 3
+_TURN = 12**0.5  # in standard deviations of angles that point every way
 
 
 @record("context", "transform smoothers")
@@ -37,13 +40,15 @@ class Context:
     def fit(cls, observed: Floats, timeline: Timeline, n_threads: int) -> Context:
         """Measure the checked columns, of shape (n_checked, n_rows)."""
         some = thinned(np.arange(len(timeline.times)), _MAX_POINTS)
-        transform = fit_transform(np.array([timeline.at_points(row)[some] for row in observed]))
 
-        def fit(column: int) -> Smoother:
-            units = _take(transform, [column])
-            return Smoother.fit(_at_points(observed[column], units, timeline), timeline)
+        def fit(row: Floats) -> tuple[Transform, Smoother]:
+            values = timeline.at_points(row)
+            circle = _circle(values, timeline)
+            units, period = circle or fit_transform(values[None, some]), _TURN if circle else 0
+            return units, Smoother.fit(_at_points(row, units, period, timeline), timeline, period)
 
-        return cls(transform, run_all(fit, range(len(observed)), n_threads))
+        units, smoothers = zip(*run_all(fit, list(observed), n_threads), strict=True)
+        return cls(_joined(units), list(smoothers))
 
     @np.errstate(all="ignore")
     def extend(self, numbers: Floats, timeline: Timeline, n_threads: int) -> Floats:
@@ -53,9 +58,9 @@ class Context:
         extended[:n_numbers] = numbers
 
         def fill(column: int) -> None:
-            units = _take(self.transform, [column])
-            values = _at_points(numbers[column], units, timeline)
-            level, spread = self.smoothers[column].context(values, timeline)
+            units, smoother = _take(self.transform, [column]), self.smoothers[column]
+            values = _at_points(numbers[column], units, smoother.period, timeline)
+            level, spread = smoother.context(values, timeline)
             level = units.untransformed(level, 0)
             both = units.original(level, spread * units.stretch(level, 0))
             for row, [part] in zip(extended[n_numbers + column :: n_checked], both, strict=True):
@@ -65,12 +70,41 @@ class Context:
         return extended
 
 
-def _at_points(observed: Floats, units: Transform, timeline: Timeline) -> Floats:
-    """Return a column at each point, in transformed units and without its placeholders."""
+def _circle(values: Floats, timeline: Timeline) -> Transform | None:
+    """Return the units of a column of angles, such as the wind's direction, or None for any other.
+
+    Angles jump from one end of their range to the other more often than most of the way across.
+    """
+    jumps = np.abs(np.diff(values))[np.diff(timeline.series) == 0]
+    for turn in (360, 2 * np.pi):
+        shares = jumps[jumps > turn / 2] / turn
+        n_wraps, n_lesser = ((np.abs(shares - size) < 0.1).sum() for size in (0.91, 0.7))
+        if n_wraps < 2 * n_lesser + _MIN_WRAPS:
+            continue
+        for centre in (turn / 2, 0):
+            distances = np.abs(values[~np.isnan(values)] - centre) / turn
+            # Values pile up just inside the circle's ends, and all but stop there.
+            n_inside, n_past = ((np.abs(distances - at) <= 0.05).sum() for at in (0.4501, 0.5502))
+            if (distances < 0.501).mean() > 0.9 and n_inside > 10 * n_past:
+                end = 0.501 * _TURN
+                return Transform(
+                    *np.reshape([centre, turn / _TURN, 0, 1, -end, end, end], (7, 1, 1))
+                )
+    return None
+
+
+def _at_points(observed: Floats, units: Transform, period: float, timeline: Timeline) -> Floats:
+    """Return a column at each point, in transformed units and without its impossible values."""
     standardized = units.standardized(observed[None])
+    if period:
+        standardized[units.is_out_of_range(standardized)] = np.nan
     # A run of zeros may be a machine at rest, which is a step like any other.
     standardized[units.is_placeholder(observed[None], standardized) & (observed != 0)] = np.nan
     return timeline.at_points(units.transformed(standardized[0], 0))
+
+
+def _joined(parts: Sequence[Transform]) -> Transform:
+    return Transform(*map(np.vstack, zip(*(vars(part).values() for part in parts), strict=True)))
 
 
 def _take(transform: Transform, features: Indices | list[int]) -> Transform:
@@ -105,10 +139,9 @@ def admit_context(
     zeros, widest = np.zeros((n_checked, 1)), checked.extreme
     of_spreads = Transform(zeros, checked.spread, zeros, zeros + 1, zeros, widest, widest)
     parts = checked, _take(transform, np.arange(n_checked, n_own)), of_levels, of_spreads
-    joined = Transform(*map(np.vstack, zip(*(vars(part).values() for part in parts), strict=True)))
     admitted = np.pad(admitted, [(0, 2 * n_checked), (0, 0)])
     admitted[:n_checked] |= is_step
-    return joined, admitted
+    return _joined(parts), admitted
 
 
 def choose_context(

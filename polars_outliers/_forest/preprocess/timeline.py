@@ -72,7 +72,8 @@ class Track:
         places, lags = self.places[points], np.arange(reach)[:, None]
         return np.vstack([places - reach + lags, places + self.kept[points] + lags])
 
-    def changes(self, lag: int = 1) -> Floats:
-        """Return the sizes of all changes over `lag` points, for a lag of at most `REACH`."""
-        changes = np.abs(self.values[lag:] - self.values[:-lag])
-        return changes[~np.isnan(changes)]  # type: ignore[no-any-return]
+    @property
+    def changes(self) -> Floats:
+        """The change from each kept point to the next of its series."""
+        changes: Floats = np.diff(self.values)
+        return changes[~np.isnan(changes)]

@@ -13,6 +13,7 @@ from polars_outliers._forest.preprocess.matrix import UNSEEN, Matrix
 from polars_outliers._forest.preprocess.transform import EXTREME
 from polars_outliers._forest.score.blame import blame
 from polars_outliers._forest.score.diagnosis import Diagnosis, diagnose
+from polars_outliers._forest.score.error_model import Sample
 from polars_outliers._forest.score.scorer import Estimates, Scorer
 from polars_outliers._forest.score.series import SeriesErrors
 from polars_outliers._forest.score.slips import NO_SLIP, SWAP
@@ -65,6 +66,12 @@ class RobustScorer(Scorer):
         if self.series is None:
             return residual_std
         return self.series.widened(matrix, self.transform, self.models[column], rows, residual_std)
+
+    def event_density(self, matrix: Matrix, cells: Sample, rows: Indices) -> Floats:
+        """Return what the steps and peaks of a series add to the density of true values."""
+        if self.series is None:
+            return np.zeros(len(rows))
+        return self.series.event_density(matrix, self.transform, self.errors, cells, rows)
 
     def bounded(
         self, matrix: Matrix, column: int, rows: Indices, masked: Mask, mean: Floats
@@ -128,8 +135,7 @@ class RobustScorer(Scorer):
         )
         probability = found.probability * np.where(found.slip == SWAP, 1, share)
         if self.series:
-            predicted = estimates.predicted[columns, rows]
-            event = self.series.event_density(matrix, self.transform, columns, rows, predicted)
+            event = self.event_density(matrix, cells, rows)
             wrong = self.errors.wrong_densities(cells).sum(axis=0)
             probability /= 1 + found.probability * event / wrong
         return Diagnosis(

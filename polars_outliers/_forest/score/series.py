@@ -15,7 +15,7 @@ from polars_outliers._forest.preprocess.matrix import Matrix
 from polars_outliers._forest.preprocess.transform import Transform
 from polars_outliers._forest.regression.column_model import ColumnModel
 from polars_outliers._forest.regression.linear import weighted_sum
-from polars_outliers._forest.score.error_model import student_t
+from polars_outliers._forest.score.error_model import ErrorModel, Sample, student_t
 from polars_outliers._storage.records import record
 
 _EVENT = 6  # in usual spreads: neighbours this odd are as likely an event as not
@@ -64,26 +64,25 @@ class SeriesErrors:
         return np.sqrt(residual_std**2 + added)  # type: ignore[no-any-return]
 
     def event_density(
-        self,
-        matrix: Matrix,
-        transform: Transform,
-        columns: Indices,
-        rows: Indices,
-        predicted: Floats,
+        self, matrix: Matrix, transform: Transform, errors: ErrorModel, cells: Sample, rows: Indices
     ) -> Floats:
         """Return each value's density as part of a real event, times the chance of one.
 
         Neighbours that are restless, or that lie far from the prediction themselves, show that the
         series has left the fitted relations. A true value then follows its neighbours.
         """
+        columns = cells.columns
         levels = len(matrix.values) - self.n_features + columns
         stretch = transform.stretch(matrix.standardized[levels, rows], columns)
         spread = matrix.standardized[levels + len(self.usual_spreads), rows] / stretch
         level = matrix.transformed[levels, rows]
-        oddness = np.hypot(level - transform.transformed(predicted, columns), spread)
+        predicted = transform.transformed(errors.units.untransformed(cells.mean, columns), columns)
+        oddness = np.hypot(level - predicted, spread)
         chance = 1 / (1 + (_EVENT * self.usual_spreads[columns] / oddness) ** 4)
-        density = (
-            3 / 8 * student_t((matrix.transformed[columns, rows] - level) / spread, 4) / spread
+        shape = 3 / 8 * student_t((matrix.transformed[columns, rows] - level) / spread, 4)
+        width = spread * transform.stretch(cells.standardized, columns)
+        # What comes to rest stops at exactly zero.
+        width = np.where(
+            cells.values == 0, np.minimum(width, errors.marginals.step[columns]), width
         )
-        density /= transform.stretch(matrix.standardized[columns, rows], columns)
-        return np.nan_to_num(chance * density)  # type: ignore[no-any-return]
+        return np.nan_to_num(chance * shape / width)  # type: ignore[no-any-return]

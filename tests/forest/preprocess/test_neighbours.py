@@ -8,7 +8,7 @@ from polars_outliers._forest.preprocess.neighbours import Smoother
 RNG = np.random.default_rng(0)
 WALK, NOISE = RNG.normal(size=10_000).cumsum() / 100, RNG.normal(size=10_000)
 # It interpolates between the nearest two points, and takes a change of 0.1 to be usual.
-PLAIN = Smoother(1.0, 0.1, 0.5, np.zeros(2), 0.01)
+PLAIN = Smoother(1.0, 0, 0.1, np.sqrt(2.0 ** np.arange(24)), np.zeros(2), 0.01)
 
 
 def timeline(times, keys=None):
@@ -47,8 +47,8 @@ def test_the_spread_allows_for_steps_and_peaks(shape):
 
 
 def test_the_spread_grows_with_the_gap_up_to_the_width_of_the_column():
-    spreads = [context([0] * 3, [0, gap, 2 * gap])[1, 1] for gap in (1, 100, 10**12)]
-    assert spreads == pytest.approx([spreads[0], 10 * spreads[0], 1])
+    spreads = [context([0] * 3, [0, gap, 2 * gap])[1, 1] for gap in (1, 256, 10**12)]
+    assert spreads == pytest.approx([spreads[0], 16 * spreads[0], 1])
 
 
 def test_series_do_not_see_each_other():
@@ -73,7 +73,7 @@ def test_a_long_series_has_no_seams():
 def test_a_fit_finds_what_theory_gives(values, hurst, weights):
     smoother = Smoother.fit(values, timeline(7 * np.arange(len(values))))
     assert smoother.step == 7
-    assert smoother.hurst == pytest.approx(hurst, abs=0.06)
+    assert smoother.growth[:5] == pytest.approx(2 ** (hurst * np.arange(5)), rel=0.1)
     assert smoother.weights == pytest.approx(weights, abs=0.06)
 
 
