@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from concurrent.futures import Executor
 from dataclasses import dataclass
 from functools import partial
@@ -186,13 +186,13 @@ class OutForestModel:
         if limits is not None and not check:
             raise ValueError("`limits` needs `check=True`")
         check_limits(self._detector, limits)
-        limits = None if limits is None else dict(limits)  # a worker may have to unpickle it
+        limits = dict(limits or {})  # a worker may have to unpickle it
         index = None if index is None else one_or_several(index)  # each file reads it again
         return clean_files(
             paths,
             output_dir,
             find=partial(_outliers, self._detector, index, options, n_threads),
-            check=partial(self.check, limits=limits, n_threads=n_threads) if check else None,
+            check=partial(_verdict, self._detector, limits, n_threads) if check else None,
             text_columns=[feature.name for feature in self._detector.encoding.texts],
             executor=executor,
             progress=progress,
@@ -249,3 +249,21 @@ def _outliers(
 ) -> FrameT:
     """Run in a worker, so the default number of threads is the worker's own."""
     return _predict(detector, new, index, options, thread_count(n_threads)).outliers
+
+
+def _verdict(
+    detector: Detector,
+    limits: LimitsArgument,
+    n_threads: int | None,
+    file: Frame,
+    partition_keys: Collection[str],
+) -> Verdict:
+    """Check one file, in which a partition key has one value by design."""
+    known = detector.reference.names if detector.reference else ()
+    waived = {
+        (key, check): None
+        for key in partition_keys
+        if key in known
+        for check in ("constant", "zeros", "unit", "shuffled")
+    }
+    return check_batch(detector, file, {**waived, **limits}, thread_count(n_threads))

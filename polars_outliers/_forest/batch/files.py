@@ -39,7 +39,7 @@ def clean_files(
     output_dir: PathLike,
     *,
     find: Callable[[Frame], Frame],
-    check: Callable[[Frame], Verdict] | None,
+    check: Callable[[Frame, Collection[str]], Verdict] | None,
     text_columns: Collection[str],
     executor: Executor | None,
     progress: bool | None,

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
@@ -50,11 +50,11 @@ class FileReport(NamedTuple):
 class Cleaner:
     """What is done to every file of a call.
 
-    `find` returns a frame's `outliers`, and `check` its verdict.
+    `find` returns a frame's `outliers`, and `check` its verdict, given its partition keys.
     """
 
     find: Callable[[Frame], Frame]
-    check: Callable[[Frame], Verdict] | None
+    check: Callable[[Frame, Collection[str]], Verdict] | None
     partitions: Partitions
     output_dir: Path
 
@@ -84,14 +84,15 @@ class Cleaner:
                 k: value for k, value in self.partitions.of(source).items() if k not in stored
             }
             data = data.with_columns(absent.values())
+            keys = {*absent, *partition_texts(source.name)}
             try:
                 if self.check:
-                    self.check(data).raise_if_failed()
+                    self.check(data, keys).raise_if_failed()
             except BatchError as error:
                 return FileReport(n_rows, None, "rejected", str(error))
             found = self.find(data.collect() if n_rows <= _MAX_EAGER_ROWS else data)
             outliers = found.lazy().collect(engine="streaming")
-            outliers = _left_alone(outliers, {*absent, *partition_texts(source.name)})
+            outliers = _left_alone(outliers, keys)
             outliers.write_parquet(outliers_draft, metadata=mark)
             rewrite(source.real, cleaned_draft, _repairs(outliers), mark)
             if _version(source.real) != version:

@@ -135,6 +135,16 @@ def test_a_partition_may_be_a_key(model, tmp_path, out):
     assert_frame_equal(pl.read_parquet(out / "cleaned"), repaired)
 
 
+def test_a_partition_is_not_rejected_for_having_one_key(tmp_path, out):
+    def with_keys(frame):
+        row = pl.int_range(pl.len())
+        return frame.with_columns(shift=row % 7, site=pl.format("s{}", row % 3))
+
+    model = po.fit_outforest(with_keys(related()))
+    with_keys(related(4200, 1)).write_parquet(tmp_path / "in", partition_by=["shift", "site"])
+    assert model.clean_files(tmp_path / "in", out, check=True).height == 21
+
+
 def test_folders_above_the_output_are_no_partitions(model, tmp_path):
     home = tmp_path / "a=5"
     report = model.clean_files(write(home / "x.parquet"), home / "out")
