@@ -19,7 +19,7 @@ from polars_outliers._forest.preprocess.transform import EXTREME, Transform, fit
 from polars_outliers._storage.records import record
 from polars_outliers._threads import run_all
 
-_MAX_POINTS = 10_000  # to measure units and relations on
+_MAX_POINTS = 20_000  # to measure on
 _MAX_RELATIVES = 2
 _MIN_RELATION = 0.2  # as a standardized slope
 _AGREES = 3  # in spreads
@@ -39,12 +39,12 @@ class Context:
     @np.errstate(all="ignore")
     def fit(cls, observed: Floats, timeline: Timeline, n_threads: int) -> Context:
         """Measure the checked columns, of shape (n_checked, n_rows)."""
-        some = thinned(np.arange(len(timeline.times)), _MAX_POINTS)
+        timeline = timeline.thinned(_MAX_POINTS)
 
         def fit(row: Floats) -> tuple[Transform, Smoother]:
-            values = timeline.at_points(row)
+            values = timeline.at_points(row[timeline.rows])
             circle = _circle(values, timeline)
-            units, period = circle or fit_transform(values[None, some]), _TURN if circle else 0
+            units, period = circle or fit_transform(values[None]), _TURN if circle else 0
             return units, Smoother.fit(_at_points(row, units, period, timeline), timeline, period)
 
         units, smoothers = zip(*run_all(fit, list(observed), n_threads), strict=True)
@@ -95,6 +95,7 @@ def _circle(values: Floats, timeline: Timeline) -> Transform | None:
 
 def _at_points(observed: Floats, units: Transform, period: float, timeline: Timeline) -> Floats:
     """Return a column at each point, in transformed units and without its impossible values."""
+    observed = observed[timeline.rows]
     standardized = units.standardized(observed[None])
     if period:
         standardized[units.is_out_of_range(standardized)] = np.nan

@@ -13,7 +13,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from polars_outliers._arrays import Floats, Indices, slices, thinned
+from polars_outliers._arrays import Floats, Indices, slices
 from polars_outliers._forest.preprocess.timeline import REACH, Timeline, Track
 from polars_outliers._storage.records import record
 
@@ -24,7 +24,6 @@ _PRIOR_WEIGHT = 1  # of the miss that is usual in the whole column
 _LAGS = 2.0 ** np.arange(24)  # in steps
 _RANDOM_WALK: Floats = np.sqrt(_LAGS)
 _MIN_MISSES = 10  # to measure a lag by
-_FIT_POINTS = 20_000
 _CHUNK = 8192
 
 
@@ -55,7 +54,7 @@ class Smoother:
         track = smoother._sound_track(values, timeline)
         growth = _growth(values[track.kept], timeline.series[track.kept], period)
         smoother = replace(smoother, growth=growth)
-        points = thinned(np.flatnonzero(track.kept), _FIT_POINTS)
+        points = np.flatnonzero(track.kept)
         inner, outer, gap, _ = smoother._window(track, points, timeline)
         misses = _turned(values[points] - inner, period)
         known = ~np.isnan(misses)
@@ -132,7 +131,7 @@ class Smoother:
 
 def _growth(values: Floats, series: Indices, period: float) -> Floats:
     """Return `Smoother.growth`. Past the length of the series, it is that of a random walk."""
-    points, misses = thinned(np.arange(len(values)), _FIT_POINTS // 4), []
+    points, misses = np.arange(len(values)), []
     for lag in _LAGS.astype(np.intp):
         points = points[(points >= lag) & (points < len(values) - lag)]
         points = points[series[points - lag] == series[points + lag]]

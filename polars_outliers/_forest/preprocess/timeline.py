@@ -7,9 +7,10 @@ from functools import cached_property
 
 import numpy as np
 
-from polars_outliers._arrays import Floats, Indices, Mask, edges_of
+from polars_outliers._arrays import Floats, Indices, Mask, edges_of, thinned
 
 REACH = 4  # how many points a window may see on each side
+_STRETCH = 1024  # points
 
 
 @dataclass(frozen=True)
@@ -31,13 +32,24 @@ class Timeline:
         steps = np.diff(self.times)[np.diff(self.series) == 0]
         return float(np.median(steps)) if len(steps) else 1.0
 
+    def thinned(self, most: int) -> Timeline:
+        """Keep about `most` points, in stretches that are spread over all series."""
+        stretches = np.arange(len(self.times)) // _STRETCH
+        chosen = thinned(np.arange(stretches.max(initial=0) + 1), most // _STRETCH)
+        kept = np.isin(stretches, chosen)
+        # A series is cut in two where points were left out.
+        series = np.cumsum(np.diff((self.series + np.cumsum(~kept))[kept], prepend=0) > 0)
+        rows = kept[self.points]
+        points = (np.cumsum(kept) - 1)[self.points[rows]]
+        return Timeline(self.rows[rows], points, series, self.times[kept])
+
     def at_points(self, values: Floats) -> Floats:
-        """Return the median of each point's rows, given a value or NaN for each row."""
-        values = values[self.rows]
+        """Return the median of each point's rows, given a value or NaN for each of `rows`."""
         if len(values) == len(self.times):
             return values
         sizes = np.bincount(self.points)
         shared = np.flatnonzero(sizes[self.points] > 1)
+        values = values.copy()
         values[shared] = values[shared[np.lexsort((values[shared], self.points[shared]))]]
         starts = edges_of(sizes)[:-1]
         counts = np.add.reduceat(~np.isnan(values), starts, dtype=np.intp)

@@ -95,7 +95,9 @@ def test_rows_of_one_time_are_one_point():
     timed = frame.filter(pl.col("at").is_finite()).fill_nan(None)
     expected = timed.group_by("key", "at").median().sort("key", "at")
     line = timeline(frame["at"], frame["key"])
-    assert line.at_points(frame["x"].to_numpy()) == pytest.approx(expected["x"].to_numpy())
+    assert line.at_points(frame["x"].to_numpy()[line.rows]) == pytest.approx(
+        expected["x"].to_numpy()
+    )
     assert line.series.tolist() == [0] * 4 + [1] * 4 + [2] * 4
     assert line.times.tolist() == [0, 1, 2, 4] * 3
 
@@ -104,3 +106,11 @@ def test_rows_of_one_time_are_one_point():
 def test_times_a_nanosecond_apart_stay_apart(dtype):
     line = timeline(pl.Series([2**60 + 3, None, 2**60, 2**60 + 1]).cast(dtype))
     assert (line.rows.tolist(), line.times.tolist()) == ([2, 3, 0], [0, 1, 3])
+
+
+def test_thinning_joins_no_points_that_were_apart():
+    line = timeline(np.arange(40_000) // 2, np.arange(40_000) // 7000)
+    some = line.thinned(5000)
+    assert 3000 < len(some.times) <= 5000
+    assert (np.diff(some.rows)[np.diff(some.series[some.points]) == 0] == 1).all()
+    assert (some.rows // 2 % 3500 == some.times[some.points]).all()
