@@ -122,8 +122,8 @@ class Findings:
                 cells, column, rows[own], self.donors[column], self.scorer, options, self.written
             )
         if options.replace in ("auto", "no") and self.breaks.rulebook.rules:
-            table, decimals = Rows(cells.values, cells.codes), self.scorer.errors.marginals.decimals
-            values = with_rules(self.breaks, table, self.flagged, values, self._is_due, decimals)
+            table = Rows(cells.values, cells.codes)
+            values = with_rules(self.breaks, table, self.flagged, values, self._is_due)
         return {
             column: as_typed(values[own], series_of(self.frame, self.names[column]).dtype)
             for column, own in self._flags_by_column.items()

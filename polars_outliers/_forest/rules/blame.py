@@ -10,8 +10,8 @@ import numpy as np
 
 from polars_outliers._arrays import Floats, Indices, Mask, slices
 from polars_outliers._forest.parameters import THRESHOLD
-from polars_outliers._forest.rules.evidence import Evidence, neutral_weight, weigh
-from polars_outliers._forest.rules.kinds import Constant, Inequality
+from polars_outliers._forest.rules.evidence import Evidence, near_miss_density, weigh
+from polars_outliers._forest.rules.kinds import Constant, Equation, Inequality
 from polars_outliers._forest.rules.rulebook import Rows, Rule, Rulebook
 from polars_outliers._forest.score.blame import TOSS_UP
 from polars_outliers._forest.score.cells import Cells
@@ -85,7 +85,7 @@ class _Inquiry:
                 elif isinstance(rule.relation, Constant):
                     self._constant(rule, rule.relation, broken, is_last)
                 else:
-                    self._equation(rule, broken, is_last)
+                    self._equation(rule, rule.relation, broken, is_last)
 
     def _undo_known_slips(self, rules: list[Rule]) -> None:
         """Accept the placeholders and swaps that the forests found, except in exceptions."""
@@ -139,7 +139,7 @@ class _Inquiry:
         slack: Floats = np.abs(other.relation.gap(moved)[0] - other.relation.gap(cells)[0])
         return np.nan_to_num(slack)
 
-    def _equation(self, rule: Rule, own: Indices, is_last: bool) -> None:
+    def _equation(self, rule: Rule, relation: Equation, own: Indices, is_last: bool) -> None:
         """Weigh each cell by the forests, by its slips and by its other rules."""
         features, rows = rule.features, self.rows[own]
         cells, matrix = (
@@ -151,15 +151,13 @@ class _Inquiry:
         found: dict[int, Evidence] = {}
         weights, supports = np.zeros(cells.shape), np.ones(cells.shape)
         for term, feature in enumerate(features):
-            value, tolerance = rule.relation.solve(cells, term)
-            tolerance = np.maximum(tolerance, 1e-300)
+            value, _ = solved = relation.solve(cells, term)
             if feature < self.n_checked:
-                found[term] = weigh(
-                    self.scorer, matrix, masked, feature, (value, tolerance), len(features)
-                )
+                found[term] = weigh(self.scorer, matrix, masked, rule, term, solved)
                 value, weights[term] = found[term].value, found[term].weight
             else:
-                weights[term] = neutral_weight(self.scorer, cells[term], value, tolerance)
+                weights[term] = near_miss_density(self.scorer, feature, cells[term] - value)
+            weights[term] *= relation.leverage(term, np.where(value == 0, cells[term], value))
             supports[term] = self._support(rule, feature, own, value)
             weights[term, ~np.isfinite(value)] = 0
         is_open = ~self.settled[features][:, own] & ~np.isnan(cells)

@@ -6,10 +6,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from polars_outliers._arrays import Floats, Indices
+from polars_outliers._arrays import Floats, Indices, Mask
 from polars_outliers._forest.preprocess.matrix import Matrix
 from polars_outliers._forest.rules.kinds import float_error
 from polars_outliers._forest.rules.rounding import as_decimals
+from polars_outliers._forest.rules.rulebook import Rule
 from polars_outliers._forest.score.error_model import ANYTHING, KIND_OF_CAUSE, OTHER_ROW, Sample
 from polars_outliers._forest.score.scorer import Scorer
 from polars_outliers._forest.score.slips import FACTORS, NO_SLIP
@@ -17,6 +18,7 @@ from polars_outliers._forest.score.slips import FACTORS, NO_SLIP
 # Besides the error model's kinds, a cell may be a little off. Each power of e is then as likely a
 # size, over this many of them, counting both signs.
 _ERROR_SIZES = 25
+_OFF_GRID = 0.03  # the share of true values with more decimals than their column
 _SLIP_KINDS = KIND_OF_CAUSE[-len(FACTORS) :]
 _SLIP_SHARES = 1 / np.bincount(KIND_OF_CAUSE)[_SLIP_KINDS]
 
@@ -26,7 +28,8 @@ class Evidence(NamedTuple):
 
     `predicted` and `rmse` are in the column's units, and `odds` are those that the cell is wrong,
     rule or no rule. `value` is the repair that the rule demands, and `fit` its density as a share
-    of the prediction's. `weight` goes with the probability that this is the one wrong cell.
+    of the prediction's. `weight`, per unit of the column, goes with the probability that this is
+    the one wrong cell.
     """
 
     predicted: Floats
@@ -38,29 +41,30 @@ class Evidence(NamedTuple):
     weight: Floats
 
 
-def neutral_weight(scorer: Scorer, observed: Floats, demanded: Floats, tolerance: Floats) -> Floats:
-    """Return the weight of a cell of which nothing is known."""
-    rate = scorer.calibration.rates[:, [OTHER_ROW, ANYTHING]].sum(axis=1).mean()
-    return rate * tolerance / (_ERROR_SIZES * np.abs(observed - demanded))  # type: ignore[no-any-return]
+def near_miss_density(scorer: Scorer, feature: int, errors: Floats) -> Floats:
+    """Return rate times density of errors whose size says nothing of their column."""
+    rates = scorer.calibration.rates[:, [OTHER_ROW, ANYTHING]].sum(axis=1)
+    rate = rates[feature] if feature < len(rates) else rates.mean()
+    return rate / (_ERROR_SIZES * np.abs(errors))  # type: ignore[no-any-return]
 
 
 def weigh(
     scorer: Scorer,
     matrix: Matrix,
-    masked: Indices,
-    column: int,
+    masked: Mask,
+    rule: Rule,
+    term: int,
     solved: tuple[Floats, Floats],
-    n_terms: int,
 ) -> Evidence:
-    """Judge a column in all rows of `matrix`, less `masked`. `solved` is as from `Sum.solve`."""
+    """Judge a term in all rows of `matrix`, less `masked`. `solved` is as from `Sum.solve`."""
     errors, (demanded, tolerance) = scorer.errors, solved
+    column, step = rule.features[term], rule.steps[term]
     observed, standardized = matrix.values[column], matrix.standardized[column]
     both = scorer.predict(matrix, column, np.arange(len(matrix)), masked)
     cells = Sample(np.full(len(matrix), column), observed, standardized, *both)
     centre, spread = errors.units.centre[column, 0], errors.units.spread[column, 0]
     predicted, rmse = scorer.scale(column, observed, standardized, *both)
     predicted, rmse = centre + spread * predicted, spread * rmse
-    step = np.nan_to_num(10.0 ** -errors.marginals.decimals[column])
 
     # A slip explains the very digits of a value, and so outweighs an error that could be anything.
     window = (
@@ -70,9 +74,9 @@ def weigh(
     )
     fits = (np.abs(observed - FACTORS[:, None] * demanded) <= window) & (observed != 0)
     rates = errors.calibration.rates[column, _SLIP_KINDS] * _SLIP_SHARES
-    slips = fits * rates[:, None] * tolerance / np.maximum(2 * window, max(step, 1e-6 * spread))
+    slips = fits * rates[:, None] / np.maximum(2 * window, max(step, 1e-6 * spread))
     causes = errors.wrong_densities(cells)
-    other = causes[:2].sum(axis=0) * tolerance / spread + neutral_weight(scorer, observed, *solved)
+    other = causes[:2].sum(axis=0) / spread + near_miss_density(scorer, column, observed - demanded)
     slip = np.where(slips.max(axis=0) > other, slips.argmax(axis=0) + 1, NO_SLIP)
     undone = observed / FACTORS[slip - 1]
     is_undone = (slip != NO_SLIP) & (np.abs(undone - demanded) <= tolerance)
@@ -85,7 +89,9 @@ def weigh(
     repaired = errors.true_density(errors.with_values(cells, value))
     fit = repaired / errors.smooth_density(errors.with_values(cells, predicted))
     # The cells of an equation repeat each other's evidence: only n - 1 of them are free.
-    weight = (other + slips.sum(axis=0)) * (repaired / true) ** (1 - 1 / n_terms)
+    weight = (other + slips.sum(axis=0)) * (repaired / true) ** (1 - 1 / len(rule.features))
+    if step:  # such as 3.47 items
+        weight[np.abs(value - np.rint(value / step) * step) > 1e-3 * step] *= _OFF_GRID
     return Evidence(
         predicted, rmse, causes.sum(axis=0) / true, value, slip, fit, np.nan_to_num(weight)
     )

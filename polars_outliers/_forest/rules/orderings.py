@@ -74,10 +74,11 @@ def _holds(table: Table, low: int, high: int, are_bounds: bool) -> bool:
     if count(gaps > 0) < _MIN_ROWS or len(breaks) > max_breaks(1.5, n_rows):
         return False
     # Wrong cells land anywhere within a few spreads, so only some land near the bound.
-    scale = np.minimum(table.spreads[[low, high]].min(), np.abs(lows[gaps < 0]))
-    n_near = count(breaks < _NEAR * scale)
+    n_near = count(breaks < _NEAR * table.spreads[[low, high]].min())
     excess = max(n_near - (len(breaks) - n_near) / 3, 0) / count(gaps != 0)
-    if excess > (0.025 if are_bounds else 0.004):
+    # Counts that are often equal come near each other by nature, and cross now and then.
+    is_often_equal = count(gaps == 0) > 0.1 * n_rows and n_near > 1
+    if excess > (0.025 if are_bounds else 0 if is_often_equal else 0.004):
         return False
     by_chance = (
         np.searchsorted(np.sort(highs), np.sort(lows)).mean() / n_rows - len(breaks) / n_rows

@@ -19,13 +19,14 @@ from polars_outliers._forest.rules.rounding import SINGLE_NOISE
 from polars_outliers._forest.rules.table import Table, centres_and_spreads, quantiles
 
 _MAX_PREDICTORS = 20
-_MAX_ROUNDS, _FREE_ROUNDS = 16, 3
-_MIN_GAIN = 0.8  # of the squared residual in a round, for a regression to go on
+_MAX_ROUNDS, _FREE_ROUNDS = 20, 4
+_MIN_GAIN = 0.9  # of the squared residual in a round, for a regression to go on
 _FITTED_SHARE = 0.45  # of the rows; their largest residual is the regression's scale
 _MIN_VARIANCE, _MAX_VARIANCE = 1e-13, 0.02  # of the residual, in squared spreads
 _FAR = 6  # spreads; such a cell would steer the regression, so it counts as missing
 _BATCH = 64
 _N_PAIRS = 20
+_MAX_COPIES = 3  # proposed for one target
 
 
 @dataclass(frozen=True)
@@ -130,31 +131,39 @@ def _choose(
 def _short_sums(
     design: _Design, targets: Indices, chosen: Indices
 ) -> Iterator[tuple[Indices, Mask]]:
-    """Try each target as one predictor, or the sum of two, plus a constant.
+    """Try each target as a multiple of one predictor, or the sum of two, plus a constant.
 
     Look-alike features can hide these from `_regress`, as can a longer equation that is tighter.
     """
+    own, own_slack = design.changes[targets, None], design.slack[targets, None]
     changes, slack = design.changes[chosen], design.slack[chosen]
-    rest = design.changes[targets, None] - changes
-    slack += design.slack[targets, None]
+    enough = _FITTED_SHARE * changes.shape[2]
     # Where a term hardly changes, the rest fit without it.
-    slack[np.abs(changes) <= 3 * slack] = np.nan
+    changes[np.abs(changes) <= 3 * slack] = np.nan
+    ratios = (own / changes).reshape(-1, changes.shape[2])
+    slopes = quantiles(ratios, 0.5).reshape(*chosen.shape, 1)
+    room = 1.5 * (own_slack + np.abs(slopes) * slack)
+    n_fits = ((np.abs(own - slopes * changes) <= room) & (np.abs(own) > 3 * room)).sum(axis=2)
+    n_fits[(n_fits >= enough).cumsum(axis=1) > _MAX_COPIES] = 0
+    for i, j in np.argwhere(n_fits >= enough).tolist():
+        yield _with_rows(design, np.array([targets[i], chosen[i, j]]), slopes[i, j, 0])
     first, second = np.triu_indices(chosen.shape[1], 1)
-    alone = np.abs(rest) <= slack
-    paired = np.abs(rest[:, first] - changes[:, second]) <= slack[:, first] + slack[:, second]
-    for fits, columns in (
-        (alone, np.arange(chosen.shape[1])[None]),
-        (paired, np.array([first, second])),
-    ):
-        n_fits = fits.sum(axis=2)
-        for i in np.flatnonzero(n_fits.max(axis=1, initial=0) >= 0.45 * changes.shape[2]).tolist():
-            terms = np.append(targets[i], chosen[i, columns[:, n_fits[i].argmax()]])
-            target, gaps = (
-                design.raw[terms[0]],
-                design.raw[terms[:1]] - design.raw[terms[1:]].sum(axis=0),
-            )
-            gaps = np.abs(gaps - quantiles(gaps, 0.5))
-            yield terms, gaps[0] <= 5 * quantiles(gaps, _FITTED_SHARE) + 1e-9 * np.abs(target)
+    changes[np.abs(changes) <= 3 * own_slack] = np.nan
+    rest, slack = own - changes, slack + own_slack / 2
+    n_fits = (
+        np.abs(rest[:, first] - changes[:, second]) <= slack[:, first] + slack[:, second]
+    ).sum(axis=2)
+    for i in np.flatnonzero(n_fits.max(axis=1, initial=0) >= enough).tolist():
+        best = n_fits[i].argmax()
+        yield _with_rows(design, np.append(targets[i], chosen[i, [first[best], second[best]]]), 1)
+
+
+def _with_rows(design: _Design, terms: Indices, slope: float) -> tuple[Indices, Mask]:
+    """Return the terms, and the rows where the first is `slope` times the rest plus a constant."""
+    target = design.raw[terms[:1]]
+    gaps = target - slope * design.raw[terms[1:]].sum(axis=0)
+    gaps = np.abs(gaps - quantiles(gaps, 0.5))
+    return terms, (gaps <= 5 * quantiles(gaps, _FITTED_SHARE) + 1e-9 * np.abs(target))[0]
 
 
 def _regress(design: _Design, targets: Indices, chosen: Indices) -> Iterator[tuple[Indices, Mask]]:

@@ -17,7 +17,6 @@ def with_rules(
     flagged: tuple[Indices, Indices],
     suggested: Floats,
     repaired: Mask,
-    decimals: Floats,
 ) -> Floats:
     """Return the flagged cells' suggestions, with what equations and bounds demand of them.
 
@@ -50,9 +49,7 @@ def with_rules(
             move = np.flatnonzero(may_move & rule.check(values)[1])
             if len(move):
                 value, tolerance = rule.relation.solve(values[:, move], term)
-                after.numbers[column, move] = as_decimals(
-                    value, np.nan_to_num(10.0 ** -decimals[column]), tolerance
-                )
+                after.numbers[column, move] = as_decimals(value, rule.steps[term], tolerance)
                 suggested[cells[column, move]] = after.numbers[column, move]
     return suggested
 

@@ -33,17 +33,19 @@ class Rows(NamedTuple):
         return Rows(self.numbers[:, rows], self.codes[:, rows])
 
 
-@record("rule", "text columns relation exceptions break_rate")
+@record("rule", "text columns steps relation exceptions break_rate")
 @dataclass(frozen=True, eq=False)
 class Rule:
     """A relation among `columns`, and the share of the fitted rows that broke it.
 
+    `steps` has the power of ten that each column is rounded to, or 0.
     `exceptions` pairs features with values that mark rows where the rule is known to fail, as a
     written-off loan's balance does.
     """
 
     text: str
     columns: list[str]
+    steps: Floats
     relation: Relation
     exceptions: list[list[float]]
     break_rate: float

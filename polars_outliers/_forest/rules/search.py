@@ -55,6 +55,7 @@ def find_rules(
             Rule(
                 relation.describe(names),
                 [names[f] for f in relation.features],
+                table.steps[relation.features],
                 relation,
                 exceptions,
                 count(broken) / len(gap),
