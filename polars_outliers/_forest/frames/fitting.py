@@ -82,7 +82,7 @@ class FitJob:
     ) -> tuple[Detector, Findings]:
         """Fit and score a frame. With the profiles of a larger one, it is the sample of that."""
         profiles = Profiles.of(frame) if profiles is None else profiles
-        sample = self.sampler.rows(frame, profiles)
+        sample, sources, twins = self.sampler.choose(frame, profiles)
         sampled = frame if len(sample) == frame.height else frame[sample]
         roles = assign_roles(sampled, profiles, self.request)
         if self.ordering:
@@ -120,6 +120,8 @@ class FitJob:
                 advance,
                 scores_rest=scores_rest,
             )
+        if not self.ordering:  # or chance would decide which of equal rows gets which result
+            cells.copy_rows(sources, twins)
         breaks = blame_breaks(rulebook, cells, scorer)
         donors = [Donors.of(cells, column, learnt) for column in scorer.columns]
         skipped = [[name, reason] for name, reason in roles.skipped.items()]

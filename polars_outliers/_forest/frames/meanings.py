@@ -117,7 +117,7 @@ def _is_clock(profile: Profile) -> bool:
 
 def _as_part(name: Name, profile: Profile, is_whole: bool) -> Meaning | None:
     part = name.calendar_part
-    if part == "year" or name.words[-1:] in [("years",), ("season",), ("time",), ("cohort",)]:
+    if part == "year" or name.words in [("years",), ("season",), ("time",), ("cohort",)]:
         is_short = part == "year" and is_whole and not name.is_indexed
         is_short &= _lies_in(profile, 0 if name.is_bare else 40, 99)
         if is_short or (_lies_in(profile, *_YEARS) and not name.is_measure):
@@ -130,8 +130,8 @@ def _as_part(name: Name, profile: Profile, is_whole: bool) -> Meaning | None:
     if name.is_bare and name.words[0] not in ("hr", "mo", "hh", "second"):
         is_part = _lies_in(profile, 0, high)
     else:  # "start_hour" runs through its cycle, where "cigarettes_day" piles up and tails off
-        first, median, last = profile.quantiles(0.025, 0.5, 0.975)
-        is_spread = last - first >= (high - low) / 2 and median - first >= (last - first) / 4
+        first, upper, last = profile.quantiles(0.025, 0.75, 0.975)
+        is_spread = last - first >= (high - low) / 3 and upper > 0.55 * high
         is_part = _lies_in(profile, low, high) and is_spread
     return Meaning("part", part) if is_part else None
 

@@ -13,7 +13,7 @@ def _words(text: str) -> frozenset[str]:
 # The last word of a name, or the first if it is "id".
 _KEYS = _words(
     """id idx key code cod zip zipcode postcode postal plz fips pid uid uuid guid sku ean upc gtin
-    isbn barcode ssn iban imei msisdn identifier rowname rownames pk fk"""
+    isbn barcode pincode ssn iban imei msisdn identifier rowname rownames pk fk"""
 )
 _NUMBERS = _words("no nr nbr num numb number # ref reference")
 # Things that are given numbers. Alone, these are never an amount, but the next ones may be.
@@ -54,6 +54,7 @@ _CALENDAR = {
 _PART_OF_WORD = {word: part for part, words in _CALENDAR.items() for word in words}
 _DATES = _words("date datetime timestamp dob yearmonth yyyymm yyyymmdd ymd")
 _TIMES = _DATES | _words("time ts at on dt epoch unix utc created updated modified period when")
+_DURATIONS = _words("age tenure duration delay")
 _FILLERS = _NUMBERS | _words("the of id key code")
 
 _WORD = re.compile(r"[A-Z]{2,}(?![a-z])|[A-Z]?[^\W\dA-Z_]+|[A-Z]|#")
@@ -63,6 +64,7 @@ _RUN_TOGETHER = re.compile(
     r"|(.{3,}?)(year|month|hour|(?<!up)(?<!candi)date|timestamp|time)|(year|yr|month|mo)(built|sold)"
 )
 _ORDINARY_ID = re.compile(r"(a|ac|b|gr|k|l|m|o|p|u|v|br|sk)id$")  # paid, lipid, liquid, and so on
+_PLURAL = re.compile(r"[^sui]s$|children|people")
 
 
 @dataclass(frozen=True)
@@ -112,7 +114,9 @@ class Name:
         """Whether it would suit an identifier, but a measurement too: "phone", "cell_number"."""
         if not self.words or self.is_quantity:
             return False
-        last = self.words[-1]
+        *first, last = self.words
+        if last in _NUMBERS and first and _PLURAL.search(first[-1]):  # as in "rooms_number"
+            return False
         ends_in_id = last.endswith("id") and not _ORDINARY_ID.search(last)
         return last in _NUMBERED or last in _NUMBERS or ends_in_id
 
@@ -120,7 +124,7 @@ class Name:
     def calendar_part(self) -> str | None:
         """The part of a date that it names, such as "month" for "OrderMonth"."""
         parts = [_PART_OF_WORD[word] for word in self.words if word in _PART_OF_WORD]
-        if self.is_measure or not parts:
+        if self.is_measure or not parts or not _DURATIONS.isdisjoint(self.words):
             return None
         return parts[0] if "of" in self.words else parts[-1]  # "month_of_year", "birth_year_month"
 

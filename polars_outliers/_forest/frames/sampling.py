@@ -10,6 +10,7 @@ from __future__ import annotations
 
 from collections.abc import Collection
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 import polars as pl
@@ -26,6 +27,14 @@ _N_LOWEST = 256  # hashes, whose spacing tells how many rows are distinct
 _MIN_EXAMPLES = 30
 
 
+class Choice(NamedTuple):
+    """The `rows` to learn from, in order. Each of `twins` was left out, but equals its `source`."""
+
+    rows: Indices
+    sources: Indices
+    twins: Indices
+
+
 @dataclass(frozen=True)
 class Sampler:
     """Draws at most `fit.max_train_rows` rows, by their values in `columns`."""
@@ -33,10 +42,10 @@ class Sampler:
     columns: Collection[str]
     fit: FitParameters
 
-    def rows(self, frame: pl.DataFrame, profiles: Profiles) -> Indices:
-        """Return the numbers of the rows to learn from, in order."""
+    def choose(self, frame: pl.DataFrame, profiles: Profiles) -> Choice:
+        """Return the numbers of the rows to learn from."""
         if self._takes_all(frame.height):
-            return np.arange(frame.height)
+            return Choice(np.arange(frame.height), np.arange(0), np.arange(0))
         hashes, census = self._hashes(frame), _Census()
         census.add(hashes)
         design = self._design(census, profiles)
@@ -44,7 +53,9 @@ class Sampler:
         pool = pool[np.argsort(hashes[pool], kind="stable")]
         distinct, starts, counts = np.unique(hashes[pool], return_index=True, return_counts=True)
         copies = design.copies(frame[pool[starts]], distinct, counts)
-        return np.sort(pool[ranges(starts, copies)])
+        n_twins = np.where(copies > 0, counts - copies, 0)
+        sources, twins = np.repeat(pool[starts], n_twins), pool[ranges(starts + copies, n_twins)]
+        return Choice(np.sort(pool[ranges(starts, copies)]), sources, twins)
 
     def draw(self, frame: Frame) -> tuple[pl.DataFrame, Profiles]:
         """Return those same rows, and the profiles of the whole frame.
@@ -53,7 +64,7 @@ class Sampler:
         """
         if isinstance(frame, pl.DataFrame):
             profiles = Profiles.of(frame)
-            return frame[self.rows(frame, profiles)], profiles
+            return frame[self.choose(frame, profiles).rows], profiles
         census, profiles, held = _Census(), Profiles.blank(frame.collect_schema()), []
         for batch in batches(frame):
             census.add(self._hashes(batch))

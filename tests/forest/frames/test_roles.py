@@ -63,6 +63,8 @@ def test_keys_and_calendars_are_not_measurements(name, values):
         *each("visits_per_month,cigs_day,phone_calls,lines_of_code,number,week12,school", COUNTS),
         *each("years_employed,no_children,lipid,paid,cell_number,items,hour_count", COUNTS),
         *each("account_balance,account,invoice_amount,time,income_year,order_total", AMOUNTS),
+        *each("visits_last_month,sleep_hour", COUNTS),
+        *each("tenure_month,rooms_number", RNG.integers(1, 13, N)),
         *each("hr", RNG.normal(75, 10, N).round()),
         *each("cost_per_year,weight", RNG.integers(1900, 2050, N)),
         *each("revenue,population", SECONDS),

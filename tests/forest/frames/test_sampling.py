@@ -93,3 +93,10 @@ def test_the_few_values_of_a_sparse_column_are_learnt(engine, rest):
     sample = draw(engine.frame(table), 500)
     assert (sample.height, (sample["refund"] > 0).sum()) == (500, 30)
     assert "refund" in po.fit_outforest(engine.frame(table), max_train_rows=500).columns
+
+
+def test_equal_rows_get_one_result_whether_or_not_they_were_drawn():
+    table = pl.concat([related(700).outliers.generate(0.02, seed=0)] * 2)
+    forwards, backwards = (po.outforest(t, max_train_rows=300) for t in (table, table.reverse()))
+    assert_frame_equal(forwards.scores[:700], forwards.scores[700:], check_exact=True)
+    assert_frame_equal(forwards.cleaned, backwards.cleaned.reverse(), check_exact=True)
