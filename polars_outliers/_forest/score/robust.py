@@ -124,6 +124,8 @@ class RobustScorer(Scorer):
         outside &= ~estimates.masked[:, distinct]
         n_strange = outside.sum(axis=0) + (matrix.codes[:, distinct] == UNSEEN).sum(axis=0)
         is_unfamiliar = n_strange[which] > outside[columns, which]
+        if self.series:  # neighbours show whether the model holds here, even in an unseen series
+            is_unfamiliar &= matrix.missing[columns - self.series.n_features, rows]
         cells, share = estimates.sample(matrix, columns, rows), estimates.share[columns, rows]
         found = diagnose(
             self.errors,
