@@ -1,4 +1,4 @@
-"""Which cell breaks a rule. This revises the scores of the rows that break one, and no others."""
+"""Which cell breaks a rule. Only the scores of rows that break one are revised."""
 
 from __future__ import annotations
 
@@ -25,7 +25,8 @@ _BREAKS_ANOTHER, _MENDS_ORDERING, _MENDS_EQUATION = 0.02, 20, 1e4
 _MIN_FIT = 1e-3  # a less likely repair hints at a second wrong cell
 _PLAIN_ODDS = 0.02  # that a cell is wrong, if no forest suspects it
 _WRONG_KEY = 0.03  # how much less often a key is wrong than a value
-_MAX_ODDS = 1e6
+_FIRST_LOOK = 4
+_MAX_ODDS = 1e5
 
 
 class Blame(NamedTuple):
@@ -54,10 +55,23 @@ def blame_breaks(rulebook: Rulebook, cells: Cells, scorer: Scorer) -> Breaks:
     table = Rows(cells.values, cells.codes)
     rows = [np.flatnonzero(rule.check(table.cells(rule.features))[1]) for rule in rulebook.rules]
     breaks = Breaks(rulebook, rows)
+    _share_with_copies(rulebook, cells)
     broken = np.unique(np.concatenate([np.empty(0, np.intp), *rows]))
     for part in slices(len(broken), max(_CHUNK_CELLS // len(cells.values), 1)):
         _Inquiry(breaks, cells, scorer, broken[part]).settle()
     return breaks
+
+
+def _share_with_copies(rulebook: Rulebook, cells: Cells) -> None:
+    """Make a value and its converted copy, where they agree, equally likely to be wrong."""
+    table = Rows(cells.values, cells.codes)
+    pairs = [r for r in rulebook.rules if r.is_conversion and max(r.features) < len(cells.scores)]
+    for rule in [*pairs, *reversed(pairs)]:
+        for source, copy in (rule.features, rule.features[::-1]):
+            rows = np.flatnonzero(cells.probability[source] > cells.probability[copy])
+            rows = rows[rule.check(table.cells(rule.features, rows))[0]]
+            for part in (cells.probability, cells.share):
+                part[copy, rows] = part[source, rows]
 
 
 class _Inquiry:
@@ -68,6 +82,7 @@ class _Inquiry:
         self.scorer, self.n_checked = scorer.for_new_data(), len(scorer.models)
         self.table = Rows(cells.values, cells.codes).take(rows)
         self.original = Rows(cells.values, cells.codes).take(rows)
+        self.first_look = cells.probability[:, rows]
         self.settled = np.zeros(self.table.numbers.shape, bool)
 
     def settle(self) -> None:
@@ -155,6 +170,8 @@ class _Inquiry:
             if feature < self.n_checked:
                 found[term] = weigh(self.scorer, matrix, masked, rule, term, solved)
                 value, weights[term] = found[term].value, found[term].weight
+                # The first look also saw how the cells of the equation go with each other.
+                weights[term] *= 1 + _FIRST_LOOK * self.first_look[feature, own]
             else:
                 weights[term] = near_miss_density(self.scorer, feature, cells[term] - value)
             weights[term] *= relation.leverage(term, np.where(value == 0, cells[term], value))
@@ -285,17 +302,19 @@ class _Inquiry:
             )
 
     def _swap_back(self, rule: Rule, own: Indices) -> None:
-        """Exchange two bounds where that also mends their orderings with a value between them."""
+        """Exchange two bounds where that mends another rule of each, as with a value between."""
         (low, high), by_feature = rule.features, self.breaks.rulebook.by_feature
         before, after = self.table.take(own), self.table.take(own)
         after.numbers[[low, high]] = before.numbers[[high, low]]
-        rules = dict.fromkeys([*by_feature[low], *by_feature[high]])
-        n_before, n_after = (
-            sum(r.check(t.cells(r.features))[1].astype(int) for r in rules) for t in (before, after)
-        )
-        own = own[
-            (n_before >= 3) & (n_after == 0) & ~self.settled[rule.features][:, own].any(axis=0)
-        ]
+        is_swapped = ~self.settled[rule.features][:, own].any(axis=0)
+        for column in (low, high):
+            others = [other for other in by_feature[column] if other is not rule]
+            was_broken, is_broken = (
+                np.any([other.check(rows.cells(other.features))[1] for other in others], axis=0)
+                for rows in (before, after)
+            )
+            is_swapped &= was_broken & ~is_broken
+        own = own[is_swapped]
         cells = self.table.cells(rule.features, own)
         for column, partner, value in ((low, high, cells[1]), (high, low, cells[0])):
             self._flag(rule, column, own, value, np.full(len(own), 0.95), value, SWAP)
@@ -339,7 +358,7 @@ class _Inquiry:
         least = max(THRESHOLD, cells.threshold if math.isfinite(cells.threshold) else 0)
         errors = cells.values[place] - predicted[pick]
         cells.predicted[place] = predicted[pick]
-        cells.rmse[place] = np.abs(errors) / (least * (1.01 + 3 * odds) ** 0.25)
+        cells.rmse[place] = np.abs(errors) / (least * (1.01 + 3 * odds) ** 0.4)
         cells.scores[place] = errors / cells.rmse[place]
         cells.probability[place] = probability
         cells.share[place] = np.maximum(probability, 1e-30)

@@ -22,6 +22,7 @@ from polars_outliers._forest.rules.table import MIN_ROWS, SMALL, Table, are_erro
 _MAX_ROWS = 2_000  # for constants; breaks are counted in all rows
 _MAX_POWER = 3
 _MIN_ACTIVE = 8
+_MAX_NEAR_MISSES = 0.04  # of the rows; had whole numbers been rounded, far more would miss
 # A spread over the tolerance. The freer its constants, the more an equation must explain.
 _MIN_SHARPNESS = {"plain": 4, "short": 15, "long": 300}
 
@@ -277,30 +278,39 @@ def _with_optional_terms(table: Table, rule: Sum) -> Sum:
 def _tightened(table: Table, rule: Equation) -> Equation:
     """Allow only for the rounding that took place: a count is exact, and so is a sum of cents."""
     cells = table.values[rule.features]
+    terms = np.arange(len(cells))
+    alone = [terms == term for term in terms.tolist()]
+    if isinstance(rule, Sum) and (np.abs(rule.weights) == 1).all():
+        alone = []  # such terms are rounded all or none
+    if (is_whole := rule.rounding == 0.5).any():
+        choices = [~is_whole, *(~is_whole | own for own in alone if is_whole[own].any())]
+        rule = _tightest(rule, cells, [rule.rounding * own for own in choices], _MAX_NEAR_MISSES)
+    if (full := rule.rounding).any():
+        rule = _tightest(
+            rule, cells, [0 * full, *(full * own for own in alone), np.minimum(full, full[0])], 0
+        )
+    precise = replace(rule, noise=DOUBLE_NOISE)
+    return precise if count(_is_kept(precise, cells)) >= count(_is_kept(rule, cells)) else rule
+
+
+def _tightest(rule: Equation, cells: Floats, roundings: list[Floats], share: float) -> Equation:
+    """Take the first rounding that narrows the tolerance, and loses at most this share of rows."""
     gap, tolerance = rule.gap(cells)
     kept = np.abs(gap) <= tolerance
     if not kept.any():
         return rule
-    full, terms = rule.rounding, np.arange(len(rule.features))
-    cells, width = cells[:, kept], np.median(tolerance[kept])
-    # A few wrong cells land within the tolerance, above all among counts.
-    strays = 0.02 * count(np.abs(gap) > tolerance) + 0.01 * count(kept) * (full == 0.5).all()
-    choices = [0 * full]
-    if isinstance(rule, Product) or (np.abs(rule.weights) != 1).any():
-        choices += [full * (terms == term) for term in terms.tolist()]
-        choices += [full * ((full < 0.5) | (terms == 0))]
-    choices += [np.minimum(full, full[0])]
-    for rounding in choices if full.any() else ():
+    # Some wrong cells land within the wider tolerance.
+    most = share * count(kept) + (0.02 + 10 * share) * count(np.abs(gap) > tolerance)
+    cells, width = cells[:, kept], tolerance[kept][:_MAX_ROWS].clip(max=1e300).mean()
+    for rounding in roundings:
         gap, tolerance = (tight := replace(rule, rounding=rounding)).gap(cells[:, :_MAX_ROWS])
         if (
-            count(np.abs(gap) > tolerance) <= strays
-            and np.median(tolerance) < 0.7 * width
-            and count(~_is_kept(tight, cells)) <= strays
+            count(np.abs(gap) > tolerance) <= most
+            and tolerance.mean() < 0.7 * width
+            and count(~_is_kept(tight, cells)) <= most
         ):
-            rule = tight
-            break
-    precise = replace(rule, noise=DOUBLE_NOISE)
-    return precise if count(_is_kept(precise, cells)) >= count(_is_kept(rule, cells)) else rule
+            return tight
+    return rule
 
 
 def longest_constant(rule: Equation) -> float:

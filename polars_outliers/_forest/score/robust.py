@@ -47,11 +47,18 @@ class RobustScorer(Scorer):
         outside = (
             self.transform.is_out_of_range(matrix.standardized[:, rows]) & ~placeholders[:, rows]
         )
-        extreme[: len(self.models), rows] &= outside.sum(axis=0) < 2
+        others = outside[self._is_witness].sum(axis=0) - outside * self._is_witness[:, None]
+        extreme[: len(self.models), rows] &= others[: len(self.models)] == 0
         absurd: Mask = placeholders | extreme
         if self.series:  # the context is made of sound cells, however far out
             absurd[-self.series.n_features :] = False
         return absurd
+
+    @cached_property
+    def _is_witness(self) -> Mask:
+        """Mark the numbers that count as evidence on others. A converted copy predicts nothing."""
+        is_used: Mask = np.diff(self.users[0]) > 0
+        return is_used if is_used[: len(self.models)].any() else np.ones_like(is_used)
 
     def predict(
         self, matrix: Matrix, column: int, rows: Indices, masked: Mask, also: Indices | None = None
@@ -121,7 +128,7 @@ class RobustScorer(Scorer):
         """Return the probability and the slip of some finite cells, sorted by row."""
         distinct, which = np.unique(rows, return_inverse=True)
         outside = self.transform.is_out_of_range(matrix.standardized[:, distinct])
-        outside &= ~estimates.masked[:, distinct]
+        outside &= ~estimates.masked[:, distinct] & self._is_witness[:, None]
         n_strange = outside.sum(axis=0) + (matrix.codes[:, distinct] == UNSEEN).sum(axis=0)
         is_unfamiliar = n_strange[which] > outside[columns, which]
         if self.series:  # neighbours show whether the model holds here, even in an unseen series
@@ -131,7 +138,7 @@ class RobustScorer(Scorer):
             self.errors,
             cells,
             rows,
-            estimates.masked[columns, rows],
+            estimates.masked[columns, rows] & self._is_witness[columns],
             is_unfamiliar,
             matrix.values[: len(self.models)],
         )
