@@ -12,22 +12,24 @@ def _words(text: str) -> frozenset[str]:
 
 # The last word of a name, or the first if it is "id".
 _KEYS = _words(
-    """id idx key code cod zip zipcode postcode postal plz fips pid uid uuid guid sku ean upc gtin
-    isbn barcode pincode ssn iban imei msisdn identifier rowname rownames pk fk"""
+    """barcode cod code cusip ean fips fk gtin guid iban id identifier idx imei isbn key msisdn
+    pid pincode pk plz postal postcode rowname rownames sku ssn uid upc uuid zip zipcode"""
 )
 _NUMBERS = _words("no nr nbr num numb number # ref reference")
 # Things that are given numbers. Alone, these are never an amount, but the next ones may be.
 _UNITS_OF_STUDY = _words(
-    """batch client cluster county customer dept district firm individual obs participant patient
-    plot psu respondent site station store stratum student subj subject supplier user vendor"""
+    """batch block city client cluster country county customer dept district firm group
+    individual municipality obs participant patient plot psu region replicate respondent sector
+    site state station store strata stratum student subj subject supplier user vendor wave zone"""
 )
 _NUMBERED = _UNITS_OF_STUDY | _words(
-    """account acct agent application article badge bank bill booking branch card case check cheque
-    claim company contract cust device doc doctor document driver emp employee family fax flight geo
-    hh hospital house household index invoice item licence license loan lot machine member mobile
-    order part passport person phone po policy prod product receipt record ref reference
-    registration room route routing row sample sch school seq sequence serial session shipment
-    street tel telephone ticket tracking tract transaction txn unit vat village visit"""
+    """account acct agent animal application article badge bank bill booking branch card case
+    check cheque claim company contract cust device doc doctor document driver emp employee
+    family fax flight geo herd hh hospital house household index invoice item licence license
+    litter loan lot machine member mobile order part passport person phone po policy precinct
+    prod product receipt record ref reference registration room route routing row sample sch
+    school seq sequence serial session shipment street tel telephone ticket tracking tract
+    transaction trial txn unit vat village visit"""
 )
 # Any of these makes a name that of a count or an amount, whatever its other words.
 _QUANTIFIERS = _words(
@@ -58,7 +60,7 @@ _DURATIONS = _words("age tenure duration delay")
 _FILLERS = _NUMBERS | _words("the of id key code")
 
 _WORD = re.compile(r"[A-Z]{2,}(?![a-z])|[A-Z]?[^\W\dA-Z_]+|[A-Z]|#")
-_ENDINGS = "|".join(sorted(_NUMBERS | {"id", "key", "code"}))
+_ENDINGS = "|".join(sorted(_NUMBERS | {"id", "key", "code", "fips"}))
 _RUN_TOGETHER = re.compile(
     rf"({'|'.join(sorted(_NUMBERED | _KEYS))})({_ENDINGS})"
     r"|(.{3,}?)(year|month|hour|(?<!up)(?<!candi)date|timestamp|time)|(year|yr|month|mo)(built|sold)"
