@@ -20,6 +20,7 @@ from polars_outliers._forest.score.slips import NO_SLIP, SWAP
 from polars_outliers._storage.records import record
 
 _MAX_OVERSHOOT = 1.5
+_WIDE = 100  # columns; every new row then leaves some range, so only a cell's predictors count
 
 
 @record("robust_scorer", "transform models calibration series")
@@ -129,8 +130,12 @@ class RobustScorer(Scorer):
         distinct, which = np.unique(rows, return_inverse=True)
         outside = self.transform.is_out_of_range(matrix.standardized[:, distinct])
         outside &= ~estimates.masked[:, distinct] & self._is_witness[:, None]
-        n_strange = outside.sum(axis=0) + (matrix.codes[:, distinct] == UNSEEN).sum(axis=0)
-        is_unfamiliar = n_strange[which] > outside[columns, which]
+        is_unfamiliar = outside.sum(axis=0)[which] > outside[columns, which]
+        for column in np.unique(columns).tolist() if len(self.models) > _WIDE else ():
+            own, features = columns == column, self.models[column].predictors.numbers
+            if len(features):
+                is_unfamiliar[own] = outside[np.ix_(features, which[own])].any(axis=0)
+        is_unfamiliar |= (matrix.codes[:, distinct] == UNSEEN).any(axis=0)[which]
         if self.series:  # neighbours show whether the model holds here, even in an unseen series
             is_unfamiliar &= matrix.missing[columns - self.series.n_features, rows]
         cells, share = estimates.sample(matrix, columns, rows), estimates.share[columns, rows]
