@@ -22,10 +22,11 @@ _CHUNK_CELLS = 1 << 21
 _CANDIDATE = 0.02  # the least share of the blame that gets a cell flagged
 # Factors on a cell's weight, if its repair would break another rule, or mend one.
 _BREAKS_ANOTHER, _MENDS_ORDERING, _MENDS_EQUATION = 0.02, 20, 1e4
-_MIN_FIT = 1e-3  # a less likely repair hints at a second wrong cell
+_MIN_FIT = 1e-3  # a less likely repair hints at a second wrong cell,
+_LONE_SUSPECT = 30  # unless the cell's odds are this many times those of the rest
 _PLAIN_ODDS = 0.02  # that a cell is wrong, if no forest suspects it
 _WRONG_KEY = 0.03  # how much less often a key is wrong than a value
-_FIRST_LOOK = 4
+_FIRST_LOOK = 4  # how much more a cell weighs, if it looked wrong before any rule was read
 _MAX_ODDS = 1e5
 
 
@@ -190,6 +191,9 @@ class _Inquiry:
         )
         for term, evidence in found.items():
             is_borne_out = (supports[term] >= _MENDS_EQUATION) | (evidence.slip != NO_SLIP)
+            is_borne_out |= evidence.odds > np.maximum(
+                1, _LONE_SUSPECT * (odds.sum(axis=0) - evidence.odds)
+            )
             doubt = np.where(is_borne_out, 1, evidence.fit / (evidence.fit + _MIN_FIT))
             shares[term] *= np.where(is_exception, 0.5, np.maximum(np.nan_to_num(doubt), 0.5))
         is_decided = (shares.max(axis=0) >= TOSS_UP) & ~are_several
