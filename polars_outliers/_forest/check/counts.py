@@ -16,7 +16,7 @@ from polars_outliers._forest.frames.reference import Reference
 from polars_outliers._forest.preprocess.matrix import UNSEEN
 from polars_outliers._frames import listed, series_of
 
-_SHARE_ERRORS, _SPARE_CELLS = 2.5, 3.5
+_SHARE_ERRORS, _SPARE_CELLS = 3.5, 3
 _NULLS_MARGIN = 0.25
 _REPEATS_MARGIN = 0.25
 _CATEGORIES_MARGIN = 0.3
@@ -24,10 +24,13 @@ _EXAMPLES_SHOWN = 3
 _DATE_AS_TEXT = re.compile(r"\d{4}[-/]\d\d\b|\d\d?[-/.]\d\d?[-/.]\d{4}")
 
 
-def share_limit(usual: Floats | float, margin: float, count: Floats | float) -> Floats:
-    """Allow a share this part of the room above its usual value, or sampling noise if more."""
-    noise = _SHARE_ERRORS * np.sqrt(usual * (1 - usual) / count) + _SPARE_CELLS / count
-    limit: Floats = np.minimum(usual + np.maximum(margin * (1 - usual), noise), 1)
+def share_limit(
+    mean: Floats, highest: Floats, margin: Floats | float, count: Floats | float
+) -> Floats:
+    """Allow a share a part of the room above its highest stretch, or sampling noise if more."""
+    noise = _SHARE_ERRORS * np.sqrt(mean * (1 - mean) / count)
+    by_cells = np.maximum(highest, mean + noise) + _SPARE_CELLS / count
+    limit: Floats = np.minimum(np.maximum(highest + margin * (1 - highest), by_cells), 1)
     return limit
 
 
@@ -74,7 +77,7 @@ def nulls(tally: Tally, reference: Reference) -> Measurement:
         names,
         usual.mean,
         shares,
-        share_limit(highest, _NULLS_MARGIN, tally.n_rows),
+        share_limit(usual.mean, highest, _NULLS_MARGIN, tally.n_rows),
         lambda i: (
             f"{names[i]!r} is null in {percent(shares[i])} of rows, "
             f"against {percent(usual.mean[i])} in the reference data"
@@ -91,21 +94,23 @@ def repeated_rows(tally: Tally, reference: Reference) -> Measurement:
         [None],
         usual,
         np.array([share]),
-        share_limit(usual, _REPEATS_MARGIN, tally.n_rows / 2),
+        share_limit(usual, usual, _REPEATS_MARGIN, tally.n_rows / 2),
         lambda _: (
             f"{percent(share)} of rows are repeated, where {percent(usual[0])} would be usual"
         ),
     )
 
 
-def new_categories(tally: Tally, categories: list[CategoryFeature], rare: Floats) -> Measurement:
+def new_categories(
+    tally: Tally, categories: list[CategoryFeature], fleeting: Floats
+) -> Measurement:
     """Measure the share of values that the reference data lacks. New dates are no news."""
     names = [category.name for category in categories]
     n_missing = np.array([tally.n_missing.get(name, np.nan) for name in names])
     n_unseen = np.array([tally.n_unseen.get(name, np.nan) for name in names])
     counts = tally.n_rows - n_missing
     shares = n_unseen / counts
-    usual = np.where([all(map(_DATE_AS_TEXT.match, c.levels)) for c in categories], 1, rare)
+    usual = np.where([all(map(_DATE_AS_TEXT.match, c.levels)) for c in categories], 1, fleeting)
 
     def cause(i: int) -> str:
         unknown = categories[i].encode(tally.sample) == UNSEEN
@@ -114,5 +119,5 @@ def new_categories(tally: Tally, categories: list[CategoryFeature], rare: Floats
         such_as = f", such as {listed(examples)}" if examples else ""
         return f"{names[i]!r} has unseen categories in {percent(shares[i])} of its values{such_as}"
 
-    limits = share_limit(usual, _CATEGORIES_MARGIN, counts)
+    limits = share_limit(usual, usual, _CATEGORIES_MARGIN, counts)
     return Measurement("new_categories", names, usual, shares, limits, cause)

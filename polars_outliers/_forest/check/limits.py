@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Collection, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from numbers import Real
 from typing import Any, TypeAlias
@@ -60,6 +60,17 @@ class Measurement:
     @cached_property
     def failed(self) -> Mask:
         return self.observed < self.limit if self.check == "empty" else self.observed > self.limit
+
+    @property
+    def failing(self) -> set[str]:
+        """The columns that fail."""
+        failing = (self.columns[i] for i in np.flatnonzero(self.failed).tolist())
+        return {column for column in failing if column is not None}
+
+    def only(self, kept: Callable[[str | None], bool]) -> Measurement:
+        """Return the measurement of some columns."""
+        is_kept = [kept(column) for column in self.columns]
+        return replace(self, observed=np.where(is_kept, self.observed, np.nan))
 
 
 @dataclass(frozen=True)

@@ -11,9 +11,11 @@ import polars as pl
 from polars_outliers._arrays import Floats, thinned
 from polars_outliers._forest.check.counts import percent, share_limit
 from polars_outliers._forest.check.limits import Measurement
-from polars_outliers._forest.check.values import STANDARD_ERRORS, finite_mean
+from polars_outliers._forest.check.values import STANDARD_ERRORS, finite_mean, finite_median
 from polars_outliers._forest.frames.findings import Findings
-from polars_outliers._forest.frames.reference import MAX_RANKED_ROWS, FitProfile, is_wrong, surprise
+from polars_outliers._forest.frames.reference import MAX_RANKED_ROWS, FitProfile, surprise
+from polars_outliers._forest.parameters import THRESHOLD
+from polars_outliers._forest.preprocess.links import Link
 from polars_outliers._forest.preprocess.ranks import centred_ranks, correlation
 from polars_outliers._frames import series_of, with_series
 from polars_outliers._types import nullable, to_floats
@@ -22,15 +24,18 @@ _NORMAL_SURPRISE = 0.6
 _MIN_SWAP_SURPRISE = 0.5
 _MAX_SWAP_SUSPECTS = 4
 _MIN_SWAP_ROWS, _MAX_SWAP_ROWS = 5, 200
-_SWAP_LIMIT = 0.6
+_SWAP_LIMIT = 0.7
 _MIN_CORRELATION = 0.5
 _SHUFFLE_LIMIT = 0.7
-_WRONG_MARGIN = 0.25
-_ALL_WRONG_MARGIN = 0.05
+_WRONG_MARGIN = 0.35
+_ALL_WRONG_MARGIN = 0.045
 
 
 def swapped(
-    found: Findings, usual: FitProfile | None, find: Callable[[pl.DataFrame], Findings]
+    found: Findings,
+    usual: FitProfile | None,
+    find: Callable[[pl.DataFrame], Findings],
+    rows_are_independent: bool,
 ) -> Measurement:
     """Exchange the most surprising columns in pairs, and measure how much surprise that ends."""
     names = found.names
@@ -41,7 +46,9 @@ def swapped(
     suspects = np.argsort(-excess, kind="stable")[:_MAX_SWAP_SUSPECTS]
     suspects = suspects[np.isfinite(excess[suspects])]
     if len(suspects) > 1 and excess.max() > _MIN_SWAP_SURPRISE:
-        rows = thinned(np.arange(found.frame.height), _MAX_SWAP_ROWS)
+        rows = np.arange(found.frame.height)
+        # A series needs its neighbours, and must not meet its own copies.
+        rows = thinned(rows, _MAX_SWAP_ROWS) if rows_are_independent else rows[:MAX_RANKED_ROWS]
         some = found.frame[rows]
         floats = {names[c]: nullable(to_floats(series_of(some, names[c]))) for c in suspects}
         some, pairs = with_series(some, floats), list(combinations(suspects.tolist(), 2))
@@ -49,14 +56,17 @@ def swapped(
             with_series(some, {names[a]: floats[names[b]], names[b]: floats[names[a]]})
             for a, b in pairs
         ]
-        scores = find(pl.concat(trials)).cells.scores[suspects].reshape(-1, len(rows))
-        after = finite_mean(surprise(scores))[0].reshape(len(suspects), -1).sum(axis=0)
-        before = finite_mean(surprise(found.cells.scores[suspects][:, rows]))[0].sum()
-        gains = np.nan_to_num(before - after)
-        best = list(pairs[gains.argmax()])
-        explicable = np.maximum(excess[best], 0).sum()
-        if gains.max() > _MIN_SWAP_SURPRISE:
-            ended[best], partners[best] = min(gains.max() / explicable, 1), best[::-1]
+        batches = [pl.concat(trials)] if rows_are_independent else trials
+        scores = np.hstack([find(batch).cells.scores[suspects] for batch in batches])
+        after = finite_mean(surprise(scores.reshape(-1, len(rows))))[0].reshape(len(suspects), -1)
+        left = np.maximum(after - normal[suspects, None], 0).sum(axis=0)
+        trial, before = (
+            np.nan_to_num(left, nan=np.inf).argmin(),
+            np.maximum(excess[suspects], 0).sum(),
+        )
+        best = list(pairs[trial])
+        if before - left[trial] > _MIN_SWAP_SURPRISE:
+            ended[best], partners[best] = 1 - left[trial] / before, best[::-1]
     return Measurement(
         "swapped",
         names,
@@ -68,16 +78,43 @@ def swapped(
 
 
 def shuffled(found: Findings, usual: FitProfile) -> Measurement:
-    """Measure how much of its rank correlation with its predictions a column has lost.
+    """Measure how well each checked column still follows its predictions."""
+    cells, rows = found.cells, thinned(np.arange(found.frame.height), MAX_RANKED_ROWS)
+    return _lost_correlation(
+        found.names,
+        ["the other columns"] * len(found.names),
+        np.array([matrix[:, rows] for matrix in (cells.observed, cells.predicted, cells.rmse)]),
+        usual.correlation,
+    )
 
-    A narrow batch, or one with few predictors left, has less to begin with. So the correlation
-    that is due comes from the batch's own values, in the order of predictions plus usual errors.
+
+def shuffled_text(found: Findings, names: list[str], links: list[Link]) -> Measurement:
+    """Measure how well each category still predicts the column that it is linked to."""
+    cells, rows = found.cells, thinned(np.arange(found.frame.height), MAX_RANKED_ROWS)
+    # Null and unseen levels both take the last entry of a link, which is NaN.
+    parts = [
+        (cells.observed[link.column, rows], link.mean[codes], link.std[codes])
+        for link, codes in zip(links, cells.codes[:, rows], strict=False)
+    ]
+    return _lost_correlation(
+        names,
+        [repr(found.names[link.column]) for link in links],
+        np.reshape(parts, (len(links), 3, len(rows))).swapaxes(0, 1),
+        np.array([link.correlation for link in links]),
+    )
+
+
+def _lost_correlation(
+    names: list[str], partners: list[str], cells: Floats, usual: Floats
+) -> Measurement:
+    """Measure the part of a rank correlation that is lost.
+
+    `cells`, of shape (3, n_columns, n_rows), has values, predictions and the scale of errors. A
+    narrow batch, or one with few predictors left, has less correlation to lose. So what is due is
+    simulated: the batch's own values are put in the order that the usual errors would give.
     """
-    cells, names = found.cells, found.names
-    rows = thinned(np.arange(found.frame.height), MAX_RANKED_ROWS)
-    observed = cells.observed[:, rows]
-    predicted = np.where(np.isnan(observed), np.nan, cells.predicted[:, rows])
-    errors = cells.rmse[:, rows] * np.random.default_rng(0).normal(size=len(rows))
+    observed, predicted, scale = np.where(np.isnan(cells).any(axis=0), np.nan, cells)
+    errors = scale * np.random.default_rng(0).normal(size=scale.shape[1])
     own, ranks = centred_ranks(observed), centred_ranks(predicted)
     actual = correlation(own, ranks)
     ordered = np.take_along_axis(own, observed.argsort(axis=1), axis=1)
@@ -91,7 +128,7 @@ def shuffled(found: Findings, usual: FitProfile) -> Measurement:
     # With variance v and errors of variance e, this is v / (v + e), and 1 - e / v is explained.
     kept = correlation(reordered_by(observed + errors), own) ** 2
     by_values = np.sqrt(np.maximum(2 - 1 / kept, 0))
-    due = np.minimum(np.minimum(by_predictions, by_values), usual.correlation)
+    due = np.minimum(np.minimum(by_predictions, by_values), usual)
     noise = STANDARD_ERRORS * (1 - due**2 / 2) / np.sqrt((~np.isnan(observed)).sum(axis=1)) / due
     return Measurement(
         "shuffled",
@@ -100,17 +137,22 @@ def shuffled(found: Findings, usual: FitProfile) -> Measurement:
         np.where(due >= _MIN_CORRELATION, np.clip(1 - actual / due, 0, 1), np.nan),
         np.clip(noise, _SHUFFLE_LIMIT, 1),
         lambda i: (
-            f"{names[i]!r} no longer follows the other columns, as if shuffled: its correlation "
-            f"with its predictions is {actual[i]:z.2f}, where {due[i]:.2f} would be usual"
+            f"{names[i]!r} no longer goes with {partners[i]}, as if shuffled: their correlation "
+            f"is {actual[i]:z.2f}, where {due[i]:.2f} would be usual"
         ),
     )
 
 
 def wrong_cells(found: Findings, usual: FitProfile | None, length: int) -> Iterator[Measurement]:
-    """Measure the share of wrong cells in each column, and in all together."""
-    names = found.names
-    counts = (~np.isnan(found.cells.scores)).sum(axis=1)
-    n_wrong = is_wrong(found.cells, slice(None), slice(None)).sum(axis=1)
+    """Measure the share of cells that score above 3, in each column and in all together.
+
+    On an odd day all of a column's cells are off together, so a common offset is forgiven, up to
+    3 again. `probability` would not do: it starts from the reference data's low rate of errors.
+    """
+    names, scores = found.names, found.cells.scores
+    counts = (~np.isnan(scores)).sum(axis=1)
+    offset = np.clip(finite_median(scores), -THRESHOLD, THRESHOLD)[:, None]
+    n_wrong = (np.minimum(np.abs(scores), np.abs(scores - offset)) > THRESHOLD).sum(axis=1)
     mean: Floats = np.zeros(len(names)) if usual is None else usual.wrong.mean
     highest = mean if usual is None else usual.wrong.high[:, length]
     shares, overall = n_wrong / counts, n_wrong.sum(keepdims=True) / counts.sum()
@@ -119,16 +161,19 @@ def wrong_cells(found: Findings, usual: FitProfile | None, length: int) -> Itera
         names,
         mean,
         shares,
-        share_limit(highest, _WRONG_MARGIN, counts),
+        share_limit(mean, highest, _WRONG_MARGIN, counts),
         lambda i: f"{names[i]!r} looks wrong in {percent(shares[i])} of its cells",
     )
+    usually = mean.mean(keepdims=True)
+    # The columns do not all have their worst stretch at once.
+    at_worst = usually + np.linalg.norm(highest - mean) / len(names)
     worst = names[np.argmax(n_wrong)]
     yield Measurement(
         "wrong_cells",
         [None],
-        mean.mean(keepdims=True),
+        usually,
         overall,
-        share_limit(highest.mean(keepdims=True), _ALL_WRONG_MARGIN, counts.sum()),
+        share_limit(usually, at_worst, _ALL_WRONG_MARGIN, counts.sum()),
         lambda _: (
             f"{percent(overall[0])} of all checked cells look wrong, most of all in {worst!r}"
         ),

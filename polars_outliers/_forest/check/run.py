@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from dataclasses import replace
 from functools import partial
 
@@ -16,8 +16,12 @@ from polars_outliers._forest.check.values import Values
 from polars_outliers._forest.check.verdict import Verdict
 from polars_outliers._forest.frames.detector import Detector
 from polars_outliers._forest.frames.findings import Findings
-from polars_outliers._forest.frames.reference import feature_values, rows_to_measure
-from polars_outliers._forest.parameters import FlagParameters
+from polars_outliers._forest.frames.reference import (
+    feature_values,
+    rows_to_measure,
+    without_calendar,
+)
+from polars_outliers._forest.parameters import THRESHOLD, FlagParameters
 from polars_outliers._frames import Frame, schema_of
 from polars_outliers._types import is_of_kind
 
@@ -58,35 +62,54 @@ def check_batch(
 def _measure(
     detector: Detector, tally: Tally, sample: pl.DataFrame, limits: Limits, n_threads: int
 ) -> list[Measurement]:
-    reference, encoding = detector.reference, detector.encoding
-    options = FlagParameters(detector.threshold, None, None, "no", 1, 0)
+    """Run the checks that need rows."""
+    reference, encoding = detector.reference, without_calendar(detector.encoding)
+    options = FlagParameters(THRESHOLD, None, None, "no", 1, 0)
     find = partial(detector.find, options=options, n_threads=n_threads)
-    found = find(sample)
-    fit, length = (reference.fit, reference.length_for(tally.n_rows)) if reference else (None, 0)
-    rare = reference.rare if reference else np.zeros(len(encoding.categories))
+    found, fit = find(sample), reference and reference.fit
+    fleeting = reference.fleeting if reference else np.zeros(len(encoding.categories))
     plain = [
-        counts.new_categories(tally, encoding.texts, rare[: len(encoding.texts)]),
-        relations.swapped(found, fit, find),
+        counts.new_categories(tally, encoding.texts, fleeting),
+        relations.swapped(found, fit, find, detector.rows_are_independent),
     ]
-    if reference:
-        values = Values(
-            feature_values(*encoding.encode(sample), encoding), encoding, reference, length
+    if reference is None:
+        return _limited([*plain, *relations.wrong_cells(found, None, 0)], limits)
+    length, texts = reference.length_for(tally.n_rows), [c.name for c in encoding.categories]
+    values = Values(feature_values(*encoding.encode(sample), encoding), encoding, reference, length)
+    plain += [counts.nulls(tally, reference), counts.repeated_rows(tally, reference)]
+    plain = _limited([*plain, values.zeros(), values.constant(), values.out_of_range()], limits)
+    (linked,) = _limited([relations.shuffled_text(found, texts, reference.links)], limits)
+
+    def relate(found: Findings) -> list[Measurement]:
+        unit, shuffled = (
+            values.unit(found.cells.predicted, found.cells.rmse),
+            relations.shuffled(found, reference.fit),
         )
-        plain += [counts.nulls(tally, reference), counts.repeated_rows(tally, reference)]
-        plain += [values.zeros(), values.constant(), values.out_of_range()]
-        plain.append(values.unit(found.cells.predicted))
+        return _limited([unit, shuffled, *relations.wrong_cells(found, fit, length)], limits)
 
-    def relate(found: Findings) -> Iterator[Measurement]:
-        if fit:
-            yield relations.shuffled(found, fit)
-        yield from relations.wrong_cells(found, fit, length)
-
-    plain, related = _limited(plain, limits), _limited(relate(found), limits)
-    if (broken := _failing(plain) - {None}) and _failing(related) - broken:
+    related = relate(found)
+    broken = _failing(plain) or _worst(related[0]) or linked.failing or related[1].failing
+    if broken and (suspects := _failing(related) - broken):
         # A broken column spoils the predictions of sound ones, so those are judged without it.
-        sound = _only(sample, set(sample.columns) - broken, sample.columns)
-        related = _limited(relate(find(sound)), limits)
-    return plain + related
+        again = relate(find(_only(sample, set(sample.columns) - broken, sample.columns)))
+        related = [m.only(lambda column: column not in suspects) for m in related]
+        related += [m.only(lambda column: column in suspects) for m in again]
+    # A category is not to blame for losing touch with a column that is itself broken.
+    others = _failing(m for m in plain + related if m.check != "wrong_cells")
+    partners = dict(zip(texts, (found.names[link.column] for link in reference.links), strict=True))
+    measured = [*plain, *related, linked.only(lambda text: partners[text or ""] not in others)]
+    if _failing(m for m in measured if m.check != "wrong_cells"):
+        # The share of all wrong cells would only tell the same again.
+        measured = [
+            m.only(lambda c: c is not None) if m.check == "wrong_cells" else m for m in measured
+        ]
+    return measured
+
+
+def _worst(measurement: Measurement) -> set[str]:
+    """Return the column that fails by most, if any does."""
+    ratios = np.where(measurement.failed, measurement.observed / measurement.limit, 0)
+    return measurement.failing & {measurement.columns[int(ratios.argmax())]}
 
 
 def _kinds(detector: Detector) -> dict[str, str | None]:
@@ -112,5 +135,5 @@ def _limited(measurements: Iterable[Measurement], limits: Limits) -> list[Measur
     return [replace(m, limit=limits.over(m)) for m in measurements]
 
 
-def _failing(measurements: list[Measurement]) -> set[str | None]:
-    return {m.columns[i] for m in measurements for i in np.flatnonzero(m.failed).tolist()}
+def _failing(measurements: Iterable[Measurement]) -> set[str]:
+    return {column for m in measurements for column in m.failing}

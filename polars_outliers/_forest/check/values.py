@@ -19,10 +19,10 @@ STANDARD_ERRORS = 3.5
 
 _CONSTANT_MARGIN = 0.8
 _ZEROS_MARGIN = 0.5
-_RANGE_MARGIN = 0.4
-_RANGE_SLACK = 0.05  # of its width
-_MIN_UNIT_FACTOR = 1.3
-_MIN_SHARED_UNIT_FACTOR = 2.0  # where the other columns have moved with it
+_NEAR_MARGIN, _FAR_MARGIN = 0.5, 0.2
+_NEAR_SLACK, _FAR_SLACK = 0.05, 0.25  # of the range's width
+_SURE_UNIT_FACTOR, _UNIT_FACTOR, _SHARED_UNIT_FACTOR = 1.15, 1.35, 2.0
+_FAR_SCORE = 2.5
 _STRETCH_SLACK = 1.5
 _MIN_UNIT_VALUES = 5
 
@@ -32,6 +32,14 @@ def finite_mean(values: Floats) -> tuple[Floats, Indices]:
     finite = np.isfinite(values)
     count = finite.sum(axis=1)
     return np.where(finite, values, 0).sum(axis=1) / count, count
+
+
+def finite_median(values: Floats) -> Floats:
+    """Return the upper median of each feature's finite values, or NaN."""
+    finite = np.isfinite(values)
+    ordered = np.sort(np.where(finite, values, np.nan))
+    medians: Floats = ordered[np.arange(len(values)), finite.sum(axis=1) // 2]
+    return medians
 
 
 @dataclass(frozen=True)
@@ -71,7 +79,7 @@ class Values:
             self._names,
             usual.mean,
             np.where(self._is_number, shares, np.nan),
-            share_limit(usual.high[:, self.length], _ZEROS_MARGIN, self._counts),
+            share_limit(usual.mean, usual.high[:, self.length], _ZEROS_MARGIN, self._counts),
             lambda i: (
                 f"{self._names[i]!r} is zero in {percent(shares[i])} of its values, "
                 f"against {percent(usual.mean[i])} in the reference data"
@@ -83,16 +91,16 @@ class Values:
         usual, n_numbers = self.reference.values, len(self.encoding.numbers)
         value, count = commonest(np.sort(self.values, axis=1))
         shares = count / self._counts
-        highest = np.where(
+        mean, highest = np.where(
             value == usual.mode,
-            usual.at_mode.high[:, self.length],
-            usual.at_runner_up.high[:, self.length],
+            [usual.at_mode.mean, usual.at_mode.high[:, self.length]],
+            [usual.at_runner_up.mean, usual.at_runner_up.high[:, self.length]],
         )
 
         def cause(i: int) -> str:
             shown = number(value[i])
             if i >= n_numbers:
-                shown = repr(self.encoding.categories[i - n_numbers].levels[int(value[i])])
+                shown = repr(self.encoding.texts[i - n_numbers].levels[int(value[i])])
             return f"{self._names[i]!r} has gone constant: {percent(shares[i])} of it is {shown}"
 
         return Measurement(
@@ -100,22 +108,25 @@ class Values:
             self._names,
             usual.at_mode.mean,
             np.where(self.reference.is_steady, shares, np.nan),
-            share_limit(highest, _CONSTANT_MARGIN, self._counts),
+            share_limit(mean, highest, _CONSTANT_MARGIN, self._counts),
             cause,
         )
 
     def out_of_range(self) -> Measurement:
         """Measure the share of values clearly outside the fitted range."""
         low, high = self.reference.values.low, self.reference.values.high
-        slack = _RANGE_SLACK * high - _RANGE_SLACK * low
-        outside = (self.values < (low - slack)[:, None]) | (self.values > (high + slack)[:, None])
-        shares, usual = outside.sum(axis=1) / self._counts, np.zeros(len(low))
+        beyond = np.maximum(low[:, None] - self.values, self.values - high[:, None])
+        beyond /= (high - low)[:, None]
+        n_outside, n_far = ((beyond > slack).sum(axis=1) for slack in (_NEAR_SLACK, _FAR_SLACK))
+        shares, usual = n_outside / self._counts, np.zeros(len(low))
+        # A record day oversteps the range by a little.
+        margin = np.where(2 * n_far > n_outside, _FAR_MARGIN, _NEAR_MARGIN)
         return Measurement(
             "out_of_range",
             self._names,
             usual,
             np.where(self._is_number, shares, np.nan),
-            share_limit(usual, _RANGE_MARGIN, self._counts),
+            share_limit(usual, usual, margin, self._counts),
             lambda i: (
                 f"{self._names[i]!r} has left the fitted range, {number(low[i], 4)} to "
                 f"{number(high[i], 4)}, in {percent(shares[i])} of its values: if they are "
@@ -123,28 +134,36 @@ class Values:
             ),
         )
 
-    def unit(self, predicted: Floats) -> Measurement:
+    def unit(self, predicted: Floats, rmse: Floats) -> Measurement:
         """Measure the factor by which a column's typical size has changed.
 
-        A cold day moves the temperature too, but also its predictions, which are of shape
-        (n_checked, n_rows). So the limit is tight only where they have stayed behind.
+        A cold day moves the temperature too, but also its predictions. So the limit is wide unless
+        they have stayed behind. If they have by far more than their `rmse`, that lead is the
+        factor. Both are of shape (n_checked, n_rows).
         """
         usual, excess = self.reference.values.magnitude, self.reference.fit.excess
         checked, magnitudes = slice(len(predicted)), magnitude(self.values)
         mean, counts = finite_mean(magnitudes)
         shift = mean - usual.mean
-        side, least = np.sign(shift), np.log(_MIN_UNIT_FACTOR)
-        limit = self._usual_move(usual, side, counts)
-        limit += np.maximum(np.log(_MIN_SHARED_UNIT_FACTOR), usual.std)
-        ahead = finite_mean(magnitudes[checked] - magnitude(predicted))[0] - excess.mean
-        usual_lead = self._usual_move(excess, side[checked], counts[checked])
-        alone = ahead * side[checked] > np.maximum(least, usual_lead)
-        noise = STANDARD_ERRORS * usual.std / np.sqrt(counts)
-        limit[checked] = np.where(alone, np.maximum(least, noise[checked]), limit[checked])
         # Wrong cells or a fog move the mean too, but leave the last tenth of the values behind.
-        moved = (size_deciles(magnitudes) - self.reference.values.size_deciles) * side[:, None]
-        last = np.where(side > 0, moved[:, 0], moved[:, 1])
-        factors = np.exp(np.clip(2 * last, 0, np.abs(shift)))
+        moved = size_deciles(magnitudes) - self.reference.values.size_deciles
+        size = np.clip(2 * np.where(shift > 0, moved[:, 0], -moved[:, 1]), 0, np.abs(shift))
+        move = self._usual_move(usual, shift, counts)
+        limit = move + np.maximum(np.log(_SHARED_UNIT_FACTOR), usual.std)
+
+        gaps = magnitudes[checked] - magnitude(predicted) - excess.mean[:, None]
+        lead = finite_median(gaps)
+        least = np.log(_UNIT_FACTOR)
+        leads = np.abs(lead) > np.maximum(least, self._usual_move(excess, lead, counts[checked]))
+        is_alone = leads & (lead * shift[checked] > 0)
+        limit[checked][is_alone] = np.maximum(least, move[checked])[is_alone]
+        error = finite_median(np.log1p(rmse / np.abs(predicted)))
+        scatter = finite_median(np.abs(gaps - lead[:, None]))  # a unit is the same in every row
+        far = np.flatnonzero(leads & (np.abs(lead) > _FAR_SCORE * np.maximum(error, 1.5 * scatter)))
+        # Of two columns that contradict each other, the one that has moved is to fail by more.
+        limit[far] = np.maximum(least - size[far] * is_alone[far], np.log(_SURE_UNIT_FACTOR))
+        shift[far], size[far] = lead[far], np.abs(lead[far])
+        factors = np.exp(size)
         return Measurement(
             "unit",
             self._names,
@@ -152,8 +171,8 @@ class Values:
             np.where(self._is_number & (counts >= _MIN_UNIT_VALUES), factors, np.nan),
             np.exp(limit),
             lambda i: (
-                f"{self._names[i]!r} is about {number(factors[i], 2)} times "
-                f"{'larger' if shift[i] > 0 else 'smaller'} than in the reference data: its unit "
+                f"{self._names[i]!r} is about {number(np.exp(abs(shift[i])), 2)} times "
+                f"{'larger' if shift[i] > 0 else 'smaller'} than usual: its unit "
                 "may have changed; if not, refit the model"
             ),
         )

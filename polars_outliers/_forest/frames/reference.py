@@ -17,6 +17,8 @@ import polars as pl
 from polars_outliers._arrays import Floats, Indices, Mask, slices, thinned
 from polars_outliers._forest.frames.encoding import Encoding
 from polars_outliers._forest.frames.profile import Profile
+from polars_outliers._forest.parameters import THRESHOLD
+from polars_outliers._forest.preprocess.links import Link
 from polars_outliers._forest.preprocess.matrix import UNSEEN
 from polars_outliers._forest.preprocess.ranks import centred_ranks, commonest, correlation
 from polars_outliers._forest.score.cells import Cells
@@ -31,8 +33,9 @@ _CHUNK_CELLS = 1 << 18
 _MIN_BLOCK_ROWS, _MAX_BLOCKS = 24, 256
 _BLOCKS_PER_STRETCH = np.array([1, 4, 16, 64])
 _MIN_STRETCH_VALUES = 10
-_ODD_STRETCHES = 0.01  # left out on each side, so that one bad day does not become the norm
+_ODD_STRETCHES = 0.02  # left out on each side, so that one bad day does not become the norm
 _ODD_VALUES = 0.001
+_FLEETING = 0.005  # of the rows
 
 
 @record("spread", "mean std low high")
@@ -134,7 +137,7 @@ class FitProfile:
         return cls(
             Spread.of(excess, np.isfinite(excess)),
             Spread.of(_in_blocks(surprise(scores)), scored),
-            Spread.of(_in_blocks(is_wrong(cells, columns, rows)), scored),
+            Spread.of(_in_blocks(np.abs(scores) > THRESHOLD), scored),
             correlation(*ranks),
         )
 
@@ -168,14 +171,14 @@ class Repetition:
         return 1 - self.single_share * math.exp(-self.decay * max(n_rows / self.n_rows - 1, 0))
 
 
-@record("reference", "names kinds repetition lengths nulls is_steady rare values fit")
+@record("reference", "names kinds repetition lengths nulls is_steady fleeting links values fit")
 @dataclass(frozen=True)
 class Reference:
     """The profile of the reference data, as `check` needs it.
 
     `lengths` are those of the stretches, in rows. `is_steady` is 0 for the features that move on
-    with each batch: times and keys. `rare` has, for each category feature, the share of rows whose
-    level occurs once: the Good-Turing estimate of how many new rows have a new level.
+    with each batch: times and keys. `fleeting` has, for each category feature, the share of rows
+    whose level comes and goes, as an order's number does: so many new rows may have a new level.
     """
 
     names: list[str]
@@ -184,7 +187,8 @@ class Reference:
     lengths: Floats
     nulls: Spread
     is_steady: Indices
-    rare: Floats
+    fleeting: Floats
+    links: list[Link]
     values: ValueProfile
     fit: FitProfile
 
@@ -204,6 +208,7 @@ class Reference:
 
         `hashes` profiles the row hashes of the whole data, if the frame is only a part of it.
         """
+        encoding = without_calendar(encoding)
         columns = [series_of(frame, name) for name in names]
         own_hashes = row_hashes(columns)
         if hashes is None:
@@ -211,13 +216,17 @@ class Reference:
             hashes.add(pl.Series(own_hashes))
         kept = thinned(sample, rows_to_measure(len(names)))
         numbers, codes = encoding.encode(frame if len(sample) == frame.height else frame[sample])
-        values = feature_values(numbers, codes, encoding)[:, sample.searchsorted(kept)]
+        measured = sample.searchsorted(kept)
+        values = feature_values(numbers[:, measured], codes[:, measured], encoding)
         missing = _in_blocks(np.array([is_missing(series)[kept] for series in columns]))
         most = max(_CHUNK_CELLS // len(kept), 1)
+        n_levels = [len(category.levels) for category in encoding.categories]
+        # A level that the encoding left out is no level.
         levels = [
-            np.bincount(row, minlength=len(category.levels) + 1)[:-1]
-            for row, category in zip(codes, encoding.categories, strict=True)
+            (np.where(row == UNSEEN, n, row), n) for row, n in zip(codes, n_levels, strict=True)
         ]
+        alone = _joined([ValueProfile.of(values[s]) for s in slices(len(values), most)])
+        checked, bounds = values[: encoding.n_checked], np.array([alone.low, alone.high])
         features = encoding.numbers + encoding.categories
         return cls(
             names,
@@ -228,8 +237,9 @@ class Reference:
                 [Spread.of(missing[s], np.ones_like(missing[s])) for s in slices(len(names), most)]
             ),
             np.array([f.name not in drifting for f in features], np.int64),
-            np.array([(counts == 1).sum() / counts.sum() for counts in levels], float),
-            _joined([ValueProfile.of(values[s]) for s in slices(len(values), most)]),
+            np.array([_fleeting_share(row, n) for row, n in levels]),
+            [Link.of(row[measured], n, checked, bounds) for row, n in levels],
+            alone,
             _joined([FitProfile.of(cells, s, kept) for s in slices(encoding.n_checked, most)]),
         )
 
@@ -241,6 +251,11 @@ class Reference:
 def rows_to_measure(n_columns: int) -> int:
     """Return how many rows describe a table well enough."""
     return min(max(_MAX_CELLS // n_columns, _MIN_ROWS), _MAX_ROWS)
+
+
+def without_calendar(encoding: Encoding) -> Encoding:
+    """Keep the features that are columns."""
+    return Encoding(encoding.numbers, [*encoding.texts], encoding.n_checked)
 
 
 def row_hashes(columns: list[pl.Series]) -> Indices:
@@ -261,9 +276,8 @@ def is_missing(series: pl.Series) -> Mask:
 def feature_values(numbers: Floats, codes: Indices, encoding: Encoding) -> Floats:
     """Stack the numbers and the category codes, with NaN for a null or unseen category."""
     n_levels = np.array([len(category.levels) for category in encoding.categories])
-    return np.concatenate(
-        [numbers, np.where((codes != UNSEEN) & (codes < n_levels[:, None]), codes, np.nan)]
-    )
+    is_known = (codes != UNSEEN) & (codes < n_levels[:, None])
+    return np.concatenate([numbers, np.where(is_known, codes, np.nan)])
 
 
 def magnitude(values: Floats) -> Floats:
@@ -285,9 +299,13 @@ def surprise(scores: Floats) -> Floats:
     return np.log1p(np.minimum(scores**2, 1e4))  # type: ignore[no-any-return]
 
 
-def is_wrong(cells: Cells, columns: slice, rows: Indices | slice) -> Mask:
-    """Mark the cells that count as wrong."""
-    return np.abs(cells.scores[columns, rows]) > 4
+def _fleeting_share(codes: Indices, n_levels: int) -> float:
+    """Return the share of values whose level occurs only within a short run of rows."""
+    rows = np.flatnonzero(codes < n_levels)
+    first, last = np.full(n_levels, len(codes)), np.zeros(n_levels, np.intp)
+    np.minimum.at(first, codes[rows], rows)
+    np.maximum.at(last, codes[rows], rows)
+    return float(((last - first)[codes[rows]] <= _FLEETING * len(codes)).sum() / max(len(rows), 1))
 
 
 def _in_blocks(values: Floats) -> Floats:
