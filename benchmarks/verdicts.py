@@ -94,6 +94,9 @@ def periods(table: Table) -> list[pl.DataFrame]:
 
 def breakages(batch: pl.DataFrame, table: Table, turn: int) -> dict[str, pl.DataFrame]:
     """Break a batch in each way. `turn` chooses the column and the size of the change."""
+    if "gain" in batch.columns:
+        is_off = pl.int_range(pl.len()) % 5 == 0
+        return {"rule broken in 20% of rows": batch.with_columns(pl.col("gain") + 3 * is_off)}
     measures = table.measures.split()
     name, other = measures[turn % len(measures)], measures[(turn + 1) % len(measures)]
     column, rng = pl.col(name), np.random.default_rng(turn)
@@ -136,6 +139,9 @@ def trials(name: str, quick: bool) -> Iterator[Trial]:
         yield "flights, in a row", table, model, cut
         months = [pl.concat(others[i : i + 24]) for i in range(0, len(others) - 23, 24)]
         yield "flights, by month", table, model, months
+        gain = pl.col("dep_delay") - pl.col("arr_delay")
+        model = po.fit_outforest(pl.concat(parts[::step]).with_columns(gain=gain))
+        yield "flights, with a rule", table, model, [b.with_columns(gain=gain) for b in batches]
         # The year has too few flights, so they are drawn again, each with a key of its own.
         key = pl.format("f{}", pl.int_range(pl.len()))
         model = po.fit_outforest(pl.concat(parts[::step]).with_columns(key=key))

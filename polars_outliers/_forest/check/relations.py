@@ -1,4 +1,4 @@
-"""Checks of how the columns go together: swapped, shuffled, and wrong cells."""
+"""Checks of how the columns go together: swapped, shuffled, broken rules and wrong cells."""
 
 from __future__ import annotations
 
@@ -17,6 +17,7 @@ from polars_outliers._forest.frames.reference import MAX_RANKED_ROWS, FitProfile
 from polars_outliers._forest.parameters import THRESHOLD
 from polars_outliers._forest.preprocess.links import Link
 from polars_outliers._forest.preprocess.ranks import centred_ranks, correlation
+from polars_outliers._forest.rules.rulebook import Rows, Rule
 from polars_outliers._frames import series_of, with_series
 from polars_outliers._types import nullable, to_floats
 
@@ -27,6 +28,7 @@ _MIN_SWAP_ROWS, _MAX_SWAP_ROWS = 5, 200
 _SWAP_LIMIT = 0.7
 _MIN_CORRELATION = 0.5
 _SHUFFLE_LIMIT = 0.7
+_RULE_MARGIN, _MAX_RULE_MARGIN = 0.025, 0.5  # the first is for each of its columns
 _WRONG_MARGIN = 0.35
 _ALL_WRONG_MARGIN = 0.045
 
@@ -59,14 +61,13 @@ def swapped(
         batches = [pl.concat(trials)] if rows_are_independent else trials
         scores = np.hstack([find(batch).cells.scores[suspects] for batch in batches])
         after = finite_mean(surprise(scores.reshape(-1, len(rows))))[0].reshape(len(suspects), -1)
-        left = np.maximum(after - normal[suspects, None], 0).sum(axis=0)
-        trial, before = (
-            np.nan_to_num(left, nan=np.inf).argmin(),
-            np.maximum(excess[suspects], 0).sum(),
-        )
-        best = list(pairs[trial])
-        if before - left[trial] > _MIN_SWAP_SURPRISE:
-            ended[best], partners[best] = 1 - left[trial] / before, best[::-1]
+        left = np.maximum(after - normal[suspects, None], 0)  # of shape (n_suspects, n_pairs)
+        gains = np.nan_to_num(np.maximum(excess[suspects], 0).sum() - left.sum(axis=0))
+        trial = gains.argmax()
+        if gains[trial] > _MIN_SWAP_SURPRISE:
+            best = list(pairs[trial])
+            remaining = left[np.isin(suspects, best), trial].sum()
+            ended[best], partners[best] = gains[trial] / (gains[trial] + remaining), best[::-1]
     return Measurement(
         "swapped",
         names,
@@ -140,6 +141,27 @@ def _lost_correlation(
             f"{names[i]!r} no longer goes with {partners[i]}, as if shuffled: their correlation "
             f"is {actual[i]:z.2f}, where {due[i]:.2f} would be usual"
         ),
+    )
+
+
+def broken_rules(found: Findings, rules: list[Rule]) -> Measurement:
+    """Measure the share of rows that break each exact rule. It stands under its first column."""
+    table = Rows(found.cells.values, found.cells.codes)
+    n_broken, counts = np.zeros((2, len(rules)))
+    for index, rule in enumerate(rules):
+        kept, broken = rule.check(table.cells(rule.features))
+        if len(rows := np.flatnonzero(broken)):
+            n_broken[index] = (~rule.is_exception(table, rows)).sum()
+        counts[index] = kept.sum() + n_broken[index]
+    usual, shares = np.array([rule.break_rate for rule in rules]), n_broken / counts
+    margins = np.minimum([_RULE_MARGIN * len(rule.columns) for rule in rules], _MAX_RULE_MARGIN)
+    return Measurement(
+        "broken_rule",
+        [rule.columns[0] for rule in rules],
+        usual,
+        shares,
+        share_limit(usual, usual, margins, counts),
+        lambda i: f"{percent(shares[i])} of rows break the rule {rules[i].text!r}",
     )
 
 

@@ -22,10 +22,20 @@ from polars_outliers._forest.frames.reference import (
     without_calendar,
 )
 from polars_outliers._forest.parameters import THRESHOLD, FlagParameters
+from polars_outliers._forest.rules.rulebook import Rulebook
 from polars_outliers._frames import Frame, schema_of
 from polars_outliers._types import is_of_kind
 
-_NEED_PROFILE = ("repeated_rows", "nulls", "zeros", "constant", "unit", "out_of_range", "shuffled")
+_NEED_PROFILE = (
+    "repeated_rows",
+    "nulls",
+    "zeros",
+    "constant",
+    "unit",
+    "out_of_range",
+    "shuffled",
+    "broken_rule",
+)
 
 
 def check_limits(detector: Detector, limits: LimitsArgument | None) -> Limits:
@@ -65,8 +75,11 @@ def _measure(
     """Run the checks that need rows."""
     reference, encoding = detector.reference, without_calendar(detector.encoding)
     options = FlagParameters(THRESHOLD, None, None, "no", 1, 0)
-    find = partial(detector.find, options=options, n_threads=n_threads)
-    found, fit = find(sample), reference and reference.fit
+    # Rules would put their own verdicts in place of the forests' scores, and are measured apart.
+    find = partial(
+        replace(detector, rulebook=Rulebook([])).find, options=options, n_threads=n_threads
+    )
+    found, fit = find(sample), reference.fit if reference else None
     fleeting = reference.fleeting if reference else np.zeros(len(encoding.categories))
     plain = [
         counts.new_categories(tally, encoding.texts, fleeting),
@@ -103,7 +116,7 @@ def _measure(
         measured = [
             m.only(lambda c: c is not None) if m.check == "wrong_cells" else m for m in measured
         ]
-    return measured
+    return measured + _limited([relations.broken_rules(found, detector.rulebook.rules)], limits)
 
 
 def _worst(measurement: Measurement) -> set[str]:

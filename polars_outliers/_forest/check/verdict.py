@@ -42,8 +42,9 @@ class Verdict:
         causes: dict[object, str] = {}
         for m in measurements:
             for i in np.flatnonzero(m.failed).tolist():
-                subject = (m.check,) if m.columns[i] is None else m.columns[i]
-                causes.setdefault(subject, f"{m.cause(i)} [{m.check}]")
+                cause = f"{m.cause(i)} [{m.check}]"
+                stands_alone = m.columns[i] is None or m.check == "broken_rule"
+                causes.setdefault((cause,) if stands_alone else m.columns[i], cause)
         self._causes = list(dict.fromkeys(causes.values()))
 
     @property

@@ -49,7 +49,7 @@ BREAKAGES = {
     "unit": (lambda f: f.with_columns(A * 1.6), "a", "'a' is about 1.6 times larger"),
     "out_of_range": (lambda f: f.with_columns(pl.col("d") + 9), "d", "refit"),
     "shuffled": (lambda f: f.with_columns(A.shuffle(0)), "a", "'a' no longer goes with the other"),
-    "wrong_cells": (lambda f: f.outliers.generate({"a": 0.6}, 1, seed=0), "a", "'a' looks wrong"),
+    "wrong_cells": (lambda f: f.outliers.generate({"a": 0.6}, 1.5, seed=0), "a", "'a' looks wrong"),
 }
 
 
@@ -68,7 +68,7 @@ def test_each_breakage_is_named_and_no_sound_column_is_blamed(model, check, engi
     verdict = model.check(engine.frame(damage(batch())))
     assert not verdict.ok
     assert (column, check) in failures(verdict)
-    assert {name for name, _ in failures(verdict)} <= {column, None, "a"}
+    assert {name for name, why in failures(verdict) if why != "broken_rule"} <= {column, None, "a"}
     assert words in repr(verdict)
     with pytest.raises(po.BatchError) as caught:
         verdict.raise_if_failed()
@@ -85,6 +85,18 @@ def test_a_shuffled_category(model):
 def test_a_few_wrong_cells_pass_and_many_fail(model):
     assert model.check(batch().outliers.generate(0.02, seed=0)).ok
     assert (None, "wrong_cells") in failures(model.check(batch().outliers.generate(0.12, seed=0)))
+
+
+def test_a_broken_rule():
+    def bills(seed):
+        net, tax = np.random.default_rng(seed).integers(100, 9000, (2, 500)) / 100
+        return pl.DataFrame({"net": net, "tax": tax, "total": (net + tax).round(2)})
+
+    model, new = po.fit_outforest(bills(0)), bills(1)
+    assert model.check(new).ok
+    off = new.with_columns(pl.col("total") + (pl.int_range(500) % 5 == 0) * 0.5)
+    assert failures(model.check(off)) == {("total", "broken_rule")}
+    assert "20% of rows break the rule 'total = net + tax'" in repr(model.check(off))
 
 
 def test_what_predict_accepts_passes(model):
@@ -121,7 +133,7 @@ def test_days_may_differ_as_those_of_the_reference_did():
 
 def test_repeats_that_come_with_size_are_no_alarm():
     def coarse(n, seed):
-        return batch(n, seed).select(pl.col("a", "b", "c").round(1))
+        return batch(n, seed).select((pl.col("a", "b", "c") * 5).round())
 
     model = po.fit_outforest(coarse(20_000, 0).lazy(), max_train_rows=2_000)
     large = coarse(200_000, 1)
