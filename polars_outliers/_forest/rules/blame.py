@@ -82,7 +82,8 @@ class _Inquiry:
         self.breaks, self.cells, self.rows = breaks, cells, rows
         self.scorer, self.n_checked = scorer.for_new_data(), len(scorer.models)
         self.table = Rows(cells.values, cells.codes).take(rows)
-        self.original = Rows(cells.values, cells.codes).take(rows)
+        self.matrix = cells.matrix(rows, scorer.transform)
+        self.masked = np.ascontiguousarray(cells.masked[:, rows])
         self.first_look = cells.probability[:, rows]
         self.settled = np.zeros(self.table.numbers.shape, bool)
 
@@ -105,8 +106,9 @@ class _Inquiry:
 
     def _undo_known_slips(self, rules: list[Rule]) -> None:
         """Accept the placeholders and swaps that the forests found, except in exceptions."""
+        original = Rows(self.matrix.values, self.matrix.codes)
         for rule in rules:
-            own = np.flatnonzero(rule.check(self.original.cells(rule.features))[1])
+            own = np.flatnonzero(rule.check(original.cells(rule.features))[1])
             own = own[~rule.is_exception(self.table, own)] if len(own) else own
             for column in (feature for feature in rule.features if feature < self.n_checked):
                 slips = self.cells.slip[column, self.rows[own]]
@@ -123,6 +125,7 @@ class _Inquiry:
 
     def _repair(self, feature: int, own: Indices, values: Floats) -> None:
         self.table.numbers[feature, own], self.settled[feature, own] = values, True
+        self.masked[feature, own] = True
 
     def _name(self, rule: Rule, column: int, own: Indices) -> None:
         """Note the rule of cells that the forests have flagged."""
@@ -133,7 +136,7 @@ class _Inquiry:
         """Return the factor on a repair's weight from the other rules of its feature."""
         factor = np.ones(len(own))
         for other in self.breaks.rulebook.by_feature[feature]:
-            if other is not rule:
+            if other is not rule and not (other.is_habit and rule.is_habit):
                 cells = self.table.cells(other.features, own)
                 was_kept, was_broken = other.check(cells)
                 cells[other.features.index(feature)] = values
@@ -158,18 +161,14 @@ class _Inquiry:
     def _equation(self, rule: Rule, relation: Equation, own: Indices, is_last: bool) -> None:
         """Weigh each cell by the forests, by its slips and by its other rules."""
         features, rows = rule.features, self.rows[own]
-        cells, matrix = (
-            self.table.cells(features, own),
-            self.cells.matrix(rows, self.scorer.transform),
-        )
-        masked = np.ascontiguousarray(self.cells.masked[:, rows] | self.settled[:, own])
-        masked[features] = True
+        cells, were_masked = self.table.cells(features, own), self.masked[np.c_[features], own]
+        self.masked[np.c_[features], own] = True
         found: dict[int, Evidence] = {}
         weights, supports = np.zeros(cells.shape), np.ones(cells.shape)
         for term, feature in enumerate(features):
             value, _ = solved = relation.solve(cells, term)
             if feature < self.n_checked:
-                found[term] = weigh(self.scorer, matrix, masked, rule, term, solved)
+                found[term] = weigh(self.scorer, self.matrix, own, self.masked, rule, term, solved)
                 value, weights[term] = found[term].value, found[term].weight
                 # The first look also saw how the cells of the equation go with each other.
                 weights[term] *= 1 + _FIRST_LOOK * self.first_look[feature, own]
@@ -178,6 +177,7 @@ class _Inquiry:
             weights[term] *= relation.leverage(term, np.where(value == 0, cells[term], value))
             supports[term] = self._support(rule, feature, own, value)
             weights[term, ~np.isfinite(value)] = 0
+        self.masked[np.c_[features], own] = were_masked
         is_open = ~self.settled[features][:, own] & ~np.isnan(cells)
         weights = (np.nan_to_num(weights * supports) + 1e-300) * is_open
         shares = np.nan_to_num(weights / weights.sum(axis=0))
@@ -308,15 +308,13 @@ class _Inquiry:
     def _swap_back(self, rule: Rule, own: Indices) -> None:
         """Exchange two bounds where that mends another rule of each, as with a value between."""
         (low, high), by_feature = rule.features, self.breaks.rulebook.by_feature
-        before, after = self.table.take(own), self.table.take(own)
-        after.numbers[[low, high]] = before.numbers[[high, low]]
         is_swapped = ~self.settled[rule.features][:, own].any(axis=0)
-        for column in (low, high):
-            others = [other for other in by_feature[column] if other is not rule]
-            was_broken, is_broken = (
-                np.any([other.check(rows.cells(other.features))[1] for other in others], axis=0)
-                for rows in (before, after)
-            )
+        for column, partner in ((low, high), (high, low)):
+            was_broken, is_broken = np.zeros((2, len(own)), bool)
+            for other in (other for other in by_feature[column] if other is not rule):
+                swapped = [{column: partner, partner: column}.get(f, f) for f in other.features]
+                was_broken |= other.check(self.table.cells(other.features, own))[1]
+                is_broken |= other.check(self.table.cells(swapped, own))[1]
             is_swapped &= was_broken & ~is_broken
         own = own[is_swapped]
         cells = self.table.cells(rule.features, own)

@@ -22,6 +22,7 @@ from polars_outliers._forest.rules.table import MIN_ROWS, SMALL, Table, are_erro
 _MAX_ROWS = 2_000  # for constants; breaks are counted in all rows
 _MAX_POWER = 3
 _MIN_ACTIVE = 8
+_MIN_VALUES = 6
 _MAX_NEAR_MISSES = 0.04  # of the rows; had whole numbers been rounded, far more would miss
 # A spread over the tolerance. The freer its constants, the more an equation must explain.
 _MIN_SHARPNESS = {"plain": 4, "short": 15, "long": 300}
@@ -62,8 +63,22 @@ def prune(table: Table, proposal: Proposal) -> tuple[Proposal, Floats] | None:
         and abs(slopes[0] * sizes[0] / sizes[kept[1]] - 1) < 0.15
     ):
         return prune(table, Proposal(proposal.features[kept], False, proposal.rows))  # a conversion
-    order = np.argsort(features := proposal.features[kept])
-    return replace(proposal, features=features[order]), (weights / sizes[kept])[order]
+    features, weights = proposal.features[kept], weights / sizes[kept]
+    if not proposal.is_product:
+        probes = table.probes[features]
+        rounding = np.linalg.norm(weights * table.steps[features]) / 12**0.5
+        noise = (
+            SINGLE_NOISE
+            * np.abs(weights)
+            @ np.abs(np.nan_to_num(probes[:, proposal.rows])).max(axis=1)
+        )
+        is_coarse = len(np.unique(cells[0])) < _MIN_VALUES and cells.shape[1] < 0.8 * count(
+            ~np.isnan(probes).any(axis=0)
+        )
+        if is_coarse or (error / cells.shape[1]) ** 0.5 > 1.8 * rounding + noise:
+            return None  # a quick test; `_holds` would fail
+    order = np.argsort(features)
+    return replace(proposal, features=features[order]), weights[order]
 
 
 def establish(table: Table, proposal: Proposal, weights: Floats, parts: Indices) -> Equation | None:
@@ -279,12 +294,13 @@ def _tightened(table: Table, rule: Equation) -> Equation:
     """Allow only for the rounding that took place: a count is exact, and so is a sum of cents."""
     cells = table.values[rule.features]
     terms = np.arange(len(cells))
-    alone = [terms == term for term in terms.tolist()]
+    alone, share = [terms == term for term in terms.tolist()], _MAX_NEAR_MISSES
     if isinstance(rule, Sum) and (np.abs(rule.weights) == 1).all():
-        alone = []  # such terms are rounded all or none
+        # Such terms are rounded all or none. If they are often 1 off, they only tend to agree.
+        alone, share = [], share / 5
     if (is_whole := rule.rounding == 0.5).any():
         choices = [~is_whole, *(~is_whole | own for own in alone if is_whole[own].any())]
-        rule = _tightest(rule, cells, [rule.rounding * own for own in choices], _MAX_NEAR_MISSES)
+        rule = _tightest(rule, cells, [rule.rounding * own for own in choices], share)
     if (full := rule.rounding).any():
         rule = _tightest(
             rule, cells, [0 * full, *(full * own for own in alone), np.minimum(full, full[0])], 0
@@ -344,6 +360,9 @@ def _holds(table: Table, rule: Equation) -> bool:
     # Where the result rests at its one usual value, such as 0, the rule holds by luck.
     active = cells[0] != table.centres[rule.features[0]]
     if count(active & ~broken) < max(MIN_ROWS // 2, count(active & broken)):
+        return False
+    # Answers on a short scale can nearly always agree without having to.
+    if broken.any() and len(np.unique(cells[0, ~broken][:_MAX_ROWS])) < _MIN_VALUES:
         return False
     longest = longest_constant(rule)
     freedom = "plain" if longest <= 1 else "short" if longest <= 3 or n_terms == 2 else "long"

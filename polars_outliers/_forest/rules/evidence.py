@@ -51,17 +51,18 @@ def near_miss_density(scorer: Scorer, feature: int, errors: Floats) -> Floats:
 def weigh(
     scorer: Scorer,
     matrix: Matrix,
+    rows: Indices,
     masked: Mask,
     rule: Rule,
     term: int,
     solved: tuple[Floats, Floats],
 ) -> Evidence:
-    """Judge a term in all rows of `matrix`, less `masked`. `solved` is as from `Sum.solve`."""
+    """Judge a term in some rows of `matrix`, less `masked`. `solved` is as from `Sum.solve`."""
     errors, (demanded, tolerance) = scorer.errors, solved
     column, step = rule.features[term], rule.steps[term]
-    observed, standardized = matrix.values[column], matrix.standardized[column]
-    both = scorer.predict(matrix, column, np.arange(len(matrix)), masked)
-    cells = Sample(np.full(len(matrix), column), observed, standardized, *both)
+    observed, standardized = matrix.values[column, rows], matrix.standardized[column, rows]
+    both = scorer.predict(matrix, column, rows, masked)
+    cells = Sample(np.full(len(rows), column), observed, standardized, *both)
     centre, spread = errors.units.centre[column, 0], errors.units.spread[column, 0]
     predicted, rmse = scorer.scale(column, observed, standardized, *both)
     predicted, rmse = centre + spread * predicted, spread * rmse

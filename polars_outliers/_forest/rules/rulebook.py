@@ -13,6 +13,8 @@ from polars_outliers._arrays import Floats, Indices, Mask
 from polars_outliers._forest.rules.kinds import Constant, Relation, Sum
 from polars_outliers._storage.records import record
 
+_RARE = 0.002
+
 
 class Rows(NamedTuple):
     """Numbers and category codes, of shape (n_features, n_rows). Rules count on into the codes."""
@@ -58,6 +60,13 @@ class Rule:
     def is_conversion(self) -> bool:
         """Whether each of two features is a function of the other."""
         return isinstance(self.relation, Sum) and len(self.features) == 2
+
+    @property
+    def is_habit(self) -> bool:
+        """Whether two columns are just usually equal, as one thing in two years may be."""
+        if not isinstance(relation := self.relation, Sum) or self.break_rate < _RARE:
+            return False
+        return relation.weights.tolist() == [-1, 1] and not relation.offset
 
     def check(self, cells: Floats) -> tuple[Mask, Mask]:
         """Mark the rows that keep the rule, and those that break it. A null does neither."""

@@ -17,6 +17,7 @@ from polars_outliers._forest.rules.rulebook import Rows, Rule, Rulebook
 from polars_outliers._forest.rules.table import MIN_ROWS, Table, count
 
 _BLOCK = 2_048  # features that can share an equation; more would take time in their square
+_MAX_EXCEPTIONS = 0.1  # of the rows
 
 
 @np.errstate(all="ignore")
@@ -51,16 +52,14 @@ def find_rules(
         others = labels[~np.isin(labels, relation.features)]
         terms = [] if isinstance(relation, Constant) else relation.features
         exceptions = find_exceptions(table, broken, terms, others)
-        rules.append(
-            Rule(
-                relation.describe(names),
-                [names[f] for f in relation.features],
-                table.steps[relation.features],
-                relation,
-                exceptions,
-                count(broken) / len(gap),
-            )
+        columns, steps = [names[f] for f in relation.features], table.steps[relation.features]
+        rule = Rule(
+            relation.describe(names), columns, steps, relation, exceptions, count(broken) / len(gap)
         )
+        if not exceptions or count(
+            rule.is_exception(Rows(table.values, rows.codes), np.flatnonzero(broken))
+        ) <= _MAX_EXCEPTIONS * len(gap):
+            rules.append(rule)
     return Rulebook(rules)
 
 
