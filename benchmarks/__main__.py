@@ -16,6 +16,7 @@ SUITES = {
     "files": files.run,
     "lof-inputs": interfaces.lof_inputs,
     "forest-inputs": interfaces.forest_inputs,
+    "rules": interfaces.rule_search,
     "calls": interfaces.calls,
     "accuracy": accuracy.detection,
     "slips": accuracy.slips,

@@ -15,6 +15,8 @@ import polars as pl
 import polars_outliers as po
 from benchmarks.measure import duration, header, ratio, row, seconds
 from benchmarks.tables import made_up
+from polars_outliers._forest.rules.rulebook import Rows
+from polars_outliers._forest.rules.search import find_rules
 
 Case = tuple[str, Callable[[], object]]
 x = pl.col("x")
@@ -138,6 +140,37 @@ def forest_inputs(quick: bool) -> None:
         time = seconds(lambda frame=frame: tuple(frame.outliers.outforest()), quick)
         per_cell = time / n_rows / n_columns
         row(f"{n_rows:,}", f"{n_columns:,}", duration(time), duration(1000 * per_cell))
+
+
+def _with_rules(frame: pl.DataFrame) -> pl.DataFrame:
+    """Make three in each ten columns a sum, a product and a conversion, and spoil 2% of cells."""
+    for first in range(0, frame.width - 9, 10):
+        a, b, c, d = (frame[f"x{first + i}"].round(2) for i in (0, 1, 5, 6))
+        derived = {first + 2: a + b, first + 7: c * d, first + 8: 1.8 * c + 32}
+        frame = frame.with_columns(a, b, c, d, **{f"x{i}": values for i, values in derived.items()})
+    return frame.outliers.generate(0.02, seed=0)
+
+
+def rule_search(quick: bool) -> None:
+    header("The search for exact rules", "Rows", "Columns", "Rules", "Search", "Share of a fit")
+    shapes = [(100, 10), (1000, 10), (50_000, 10), (1000, 300), (1000, 2000), (100, 20_000)]
+    for n_rows, n_columns in [(100, 10)] if quick else shapes:
+        plain = made_up(n_rows, n_columns)
+        for frame in [plain, _with_rules(plain)] if n_columns <= 2000 else [plain]:
+            rows = Rows(frame.to_numpy().T, np.empty((0, n_rows), np.intp))
+            columns = np.arange(n_columns)
+            search = partial(
+                find_rules, rows, np.arange(n_rows), frame.columns, n_columns, columns, []
+            )
+            time = seconds(search, quick)
+            fit = seconds(partial(po.fit_outforest, frame, n_threads=1), quick)
+            row(
+                f"{n_rows:,}",
+                f"{n_columns:,}",
+                len(search().rules),
+                duration(time),
+                f"{time / fit:.1%}",
+            )
 
 
 def _call_cases(n: int) -> Iterator[Case]:

@@ -45,4 +45,4 @@ for row, name, _ in planted:
 # A loan that is charged off has a balance of 0, whatever was repaid. That is no error.
 is_charged_off = new["loan_status"] == "Charged Off"
 kept = result.cleaned.filter(is_charged_off).equals(new.filter(is_charged_off))
-print(f"\nThe {is_charged_off.sum()} loans that were charged off are unchanged: {kept}")
+print(f"\nCharged-off loans are unchanged: {kept}")
