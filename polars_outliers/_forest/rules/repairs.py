@@ -24,18 +24,20 @@ def with_rules(
     """
     columns, rows = flagged
     suggested, rulebook = suggested.copy(), breaks.rulebook
+    is_exact = np.zeros(len(rows), bool)
     ruled = np.flatnonzero(np.isin(columns, list(rulebook.by_feature)))
     for cell, place in zip(
         ruled.tolist(), zip(columns[ruled].tolist(), rows[ruled].tolist(), strict=True), strict=True
     ):
         if place in breaks.blamed and np.isfinite(demanded := breaks.blamed[place].demanded):
-            suggested[cell] = demanded
+            suggested[cell], is_exact[cell] = demanded, True
     touched, own = np.unique(rows[ruled], return_inverse=True)
     before, after = table.take(touched), table.take(touched)
     cells = np.full(after.numbers.shape, -1)  # which flagged cell each repaired one is
     made = repaired[ruled]
     cells[columns[ruled[made]], own[made]] = ruled[made]
     after.numbers[cells >= 0] = suggested[cells[cells >= 0]]
+    cells[(cells >= 0) & is_exact[cells]] = -1  # from here on, only those that may move
     for rule in rulebook.rules:
         if rule.is_conversion:
             kept = rule.check(before.cells(rule.features))[0]
