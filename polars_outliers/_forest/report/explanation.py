@@ -19,7 +19,7 @@ from polars_outliers._forest.frames.findings import Findings
 from polars_outliers._forest.preprocess.matrix import Matrix
 from polars_outliers._forest.regression.column_model import ColumnModel, Fold, Inputs
 from polars_outliers._forest.report.display import number, printable, row_labels, texts
-from polars_outliers._forest.rules.blame import Blame
+from polars_outliers._forest.rules.inquiry import Blame
 from polars_outliers._forest.score.blame import TOSS_UP
 from polars_outliers._forest.score.scorer import Scorer
 from polars_outliers._forest.score.slips import COPY, PLACEHOLDER, SIGN, SWAP, undo

@@ -73,7 +73,7 @@ def prune(table: Table, proposal: Proposal) -> tuple[Proposal, Floats] | None:
             @ np.abs(np.nan_to_num(probes[:, proposal.rows])).max(axis=1)
         )
         is_coarse = len(np.unique(cells[0])) < _MIN_VALUES and cells.shape[1] < 0.8 * count(
-            ~np.isnan(probes).any(axis=0)
+            np.isfinite(probes.sum(axis=0))
         )
         if is_coarse or (error / cells.shape[1]) ** 0.5 > 1.8 * rounding + noise:
             return None  # a quick test; `_holds` would fail

@@ -4,12 +4,13 @@ from __future__ import annotations
 
 import numpy as np
 
-from polars_outliers._arrays import Indices, Mask
+from polars_outliers._arrays import Floats, Indices, Mask
 from polars_outliers._forest.rules.table import Table, count
 
 _MAX_EXCEPTIONS = 5
 _MAX_LABELS = 64
 _MIN_ROWS = 3
+_MIN_ONE_WAY = 6
 _MIN_EVIDENCE = 8  # a log likelihood ratio
 
 
@@ -49,3 +50,10 @@ def find_exceptions(
         found.append([feature, value])
         is_left &= table.values[feature] != value
     return found
+
+
+def usual_side(gaps: Floats) -> float:
+    """Return the sign that nearly all of many breaks share, as discounts would, or else 0."""
+    balance = np.sign(gaps).sum()
+    is_one_way = len(gaps) >= _MIN_ONE_WAY and abs(balance) >= 0.8 * len(gaps)
+    return float(np.sign(balance)) if is_one_way else 0.0

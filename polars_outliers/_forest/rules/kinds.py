@@ -198,3 +198,10 @@ class Constant:
 
 Equation: TypeAlias = Sum | Product
 Relation: TypeAlias = Sum | Product | Inequality | Constant
+
+
+def is_identity(relation: Relation) -> bool:
+    """Tell whether a relation says that two features are equal."""
+    return (
+        isinstance(relation, Sum) and relation.weights.tolist() == [-1, 1] and not relation.offset
+    )

@@ -5,7 +5,7 @@ from __future__ import annotations
 import numpy as np
 
 from polars_outliers._arrays import Floats, Indices, Mask
-from polars_outliers._forest.rules.blame import Breaks
+from polars_outliers._forest.rules.inquiry import Breaks
 from polars_outliers._forest.rules.kinds import Inequality
 from polars_outliers._forest.rules.rounding import as_decimals
 from polars_outliers._forest.rules.rulebook import Rows, Rulebook

@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from polars_outliers._arrays import Floats, Indices, Mask
-from polars_outliers._forest.rules.kinds import Constant, Relation, Sum
+from polars_outliers._forest.rules.kinds import Constant, Relation, Sum, is_identity
 from polars_outliers._storage.records import record
 
 _RARE = 0.002
@@ -35,14 +35,14 @@ class Rows(NamedTuple):
         return Rows(self.numbers[:, rows], self.codes[:, rows])
 
 
-@record("rule", "text columns steps relation exceptions break_rate")
+@record("rule", "text columns steps relation exceptions side break_rate")
 @dataclass(frozen=True, eq=False)
 class Rule:
     """A relation among `columns`, and the share of the fitted rows that broke it.
 
     `steps` has the power of ten that each column is rounded to, or 0.
     `exceptions` pairs features with values that mark rows where the rule is known to fail, as a
-    written-off loan's balance does.
+    written-off loan's balance does. `side` is the sign of the gaps, if the rule fails one way only.
     """
 
     text: str
@@ -50,6 +50,7 @@ class Rule:
     steps: Floats
     relation: Relation
     exceptions: list[list[float]]
+    side: float
     break_rate: float
 
     @property
@@ -64,9 +65,7 @@ class Rule:
     @property
     def is_habit(self) -> bool:
         """Whether two columns are just usually equal, as one thing in two years may be."""
-        if not isinstance(relation := self.relation, Sum) or self.break_rate < _RARE:
-            return False
-        return relation.weights.tolist() == [-1, 1] and not relation.offset
+        return is_identity(self.relation) and self.break_rate >= _RARE
 
     def check(self, cells: Floats) -> tuple[Mask, Mask]:
         """Mark the rows that keep the rule, and those that break it. A null does neither."""
@@ -79,7 +78,7 @@ class Rule:
     def is_exception(self, table: Rows, rows: Indices) -> Mask:
         """Mark the rows of a kind that is known to break the rule."""
         pairs = np.reshape(self.exceptions, (-1, 2))
-        cells = table.cells(pairs[:, 0].astype(int).tolist(), rows).reshape(-1, len(rows))
+        cells = table.cells(pairs[:, 0].astype(int).tolist(), rows).reshape(len(pairs), len(rows))
         return (cells == pairs[:, 1:]).any(axis=0)  # type: ignore[no-any-return]
 
 

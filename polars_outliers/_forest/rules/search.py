@@ -9,8 +9,15 @@ import numpy as np
 from polars_outliers._arrays import Floats, Indices, slices
 from polars_outliers._forest.rules.constants import find_constants
 from polars_outliers._forest.rules.equations import establish, longest_constant, prune
-from polars_outliers._forest.rules.exceptions import find_exceptions
-from polars_outliers._forest.rules.kinds import Constant, Equation, Product, Relation, Sum
+from polars_outliers._forest.rules.exceptions import find_exceptions, usual_side
+from polars_outliers._forest.rules.kinds import (
+    Constant,
+    Equation,
+    Product,
+    Relation,
+    Sum,
+    is_identity,
+)
 from polars_outliers._forest.rules.orderings import find_orderings
 from polars_outliers._forest.rules.proposals import Proposal, propose
 from polars_outliers._forest.rules.rulebook import Rows, Rule, Rulebook
@@ -54,7 +61,13 @@ def find_rules(
         exceptions = find_exceptions(table, broken, terms, others)
         columns, steps = [names[f] for f in relation.features], table.steps[relation.features]
         rule = Rule(
-            relation.describe(names), columns, steps, relation, exceptions, count(broken) / len(gap)
+            relation.describe(names),
+            columns,
+            steps,
+            relation,
+            exceptions,
+            usual_side(gap[broken]),
+            count(broken) / len(gap),
         )
         if not exceptions or count(
             rule.is_exception(Rows(table.values, rows.codes), np.flatnonzero(broken))
@@ -70,12 +83,13 @@ def _relations(
     equations = [rule for block in blocks for rule in _equations(table, plain[block])]
     equations = [rule for rule in equations if min(rule.features) < n_checked]
     together = {(a, b) for rule in equations for a in rule.features for b in rule.features}
-    copies = [max(rule.features) for rule in equations if len(rule.features) == 2]
-    checked = np.setdiff1d(np.arange(n_checked), copies)
+    copies = [rule for rule in equations if len(rule.features) == 2]
+    checked = np.setdiff1d(np.arange(n_checked), [max(rule.features) for rule in copies])
+    twins = [max(rule.features) for rule in copies if is_identity(rule)]
     counts = checked[table.steps[checked] == 1]
     others: list[Relation] = [
         *find_constants(table, checked, labels, counts),
-        *find_orderings(table, checked, names),
+        *find_orderings(table, np.setdiff1d(np.arange(n_checked), twins), names),
     ]
     return [*equations, *(rule for rule in others if tuple(rule.features) not in together)]
 

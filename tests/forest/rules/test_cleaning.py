@@ -119,6 +119,18 @@ def test_a_kind_of_row_that_breaks_the_rule_is_not_overwritten():
     assert result.cleaned.equals(frame)
 
 
+def test_a_few_discounts_are_flagged_and_kept():
+    rng = np.random.default_rng(0)
+    item, count = rng.integers(0, 30, 900), rng.integers(1, 10, 900)
+    price, is_discounted = money(rng, 30, 3)[item], np.arange(900) % 50 == 0
+    amount = (count * price * np.where(is_discounted, 0.9, 1)).round(2)
+    frame = pl.DataFrame({"item_id": item, "count": count, "price": price, "amount": amount})
+    result = po.outforest(frame)
+    assert "amount = count * price" in result.model.rules
+    assert set(result.outliers["row"]) >= set(range(0, 900, 50))
+    assert result.cleaned.equals(frame)
+
+
 def test_a_null_neither_keeps_nor_breaks_a_rule(model):
     assert in_row(model.predict(with_cells(ledger(50, 1), 3, tax=None)), 3).is_empty()
 
