@@ -7,7 +7,7 @@ import os
 import platform
 from importlib.metadata import version
 
-from benchmarks import accuracy, files, interfaces, memory, peers
+from benchmarks import accuracy, files, interfaces, memory, peers, verdicts
 
 SUITES = {
     "lof": peers.lof,
@@ -20,6 +20,7 @@ SUITES = {
     "calls": interfaces.calls,
     "accuracy": accuracy.detection,
     "slips": accuracy.slips,
+    "verdicts": verdicts.run,
 }
 
 

@@ -185,6 +185,15 @@ def _call_cases(n: int) -> Iterator[Case]:
             f"`predict`, lazy, {engine}",
             partial(pl.collect_all, list(model.predict(frame.lazy())), engine=engine),
         )
+    yield "`check`", partial(model.check, frame)
+    yield "`check`, lazy", partial(model.check, frame.lazy())
+    yield "`predict` and `split`", lambda: model.predict(frame).split()
+    yield "`apply_repairs`", partial(po.apply_repairs, frame, result.outliers)
+    keyed = frame.with_row_index("id")
+    by_key = partial(
+        po.apply_repairs, repairs=model.predict(keyed, index="id").outliers, index="id"
+    )
+    yield "`apply_repairs`, lazy, by key", lambda: by_key(keyed.lazy()).collect()
     yield "`summary`", result.summary
     yield "`repr`", partial(repr, result)
     yield "`explain`", result.explain

@@ -51,6 +51,8 @@ def _stream(folder: Path, what: str) -> tuple[int, int, float]:
     if what == "fit_outforest":
         return _watch(lambda: po.fit_outforest(data))
     model = po.load(folder / "model")
+    if what == "check":
+        return _watch(lambda: model.check(data))
     if what == "clean_files":
         return _watch(lambda: model.clean_files(folder / "data.parquet", folder / "out"))
     return _watch(lambda: model.predict(data).cleaned.sink_parquet(folder / "out.parquet"))
@@ -75,7 +77,7 @@ def run(quick: bool) -> None:
         model.save(folder / "model")
         for n_parts in (1,) if quick else (60, 6):
             pl.concat([part.lazy()] * n_parts).sink_parquet(folder / "data.parquet")
-            for what in ("sink_parquet", "clean_files", "fit_outforest"):
+            for what in ("sink_parquet", "check", "clean_files", "fit_outforest"):
                 _, peak, elapsed = _alone(_stream, folder, what)
                 row(
                     f"`{what}`",

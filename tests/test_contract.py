@@ -28,6 +28,9 @@ METHODS = {
     "fit_outforest": lambda reference, frame, name: (
         po.fit_outforest(reference, name, n_trees=2).predict(frame).cleaned
     ),
+    "apply_repairs": lambda reference, frame, name: frame.outliers.apply_repairs(
+        po.fit_outforest(reference, name, n_trees=2).predict(frame, threshold=1).outliers
+    ),
     "generate": lambda reference, frame, name: frame.outliers.generate({name: 0.1}, seed=0),
 }
 every_method = pytest.mark.parametrize("method", METHODS)
@@ -88,8 +91,23 @@ def test_null_constant_and_infinite_columns(method, engine, value):
 @pytest.mark.parametrize("dtype", EXTREMES, ids=str)
 def test_every_type_at_its_extremes(method, engine, dtype):
     frame = FRAME.with_columns(a=pl.Series((EXTREMES[dtype] * 20)[:60], dtype=dtype))
+    if method == "apply_repairs" and not (dtype.is_float() or dtype == pl.Int8):
+        with pytest.raises(ValueError, match="Float64"):
+            run(method, engine, frame)
+        return
     result = run(method, engine, frame.with_columns(b=pl.col("a").reverse()))
     assert result.null_count().sum_horizontal().item() == 0
+
+
+@pytest.mark.parametrize("dtype", EXTREMES, ids=str)
+def test_verdicts_and_splits_at_the_extremes(engine, dtype):
+    frame = FRAME.with_columns(a=pl.Series((EXTREMES[dtype] * 20)[:60], dtype=dtype))
+    model = po.fit_outforest(frame, n_trees=2)
+    assert model.check(engine.frame(frame)).ok
+    assert not po.fit_outforest(FRAME, n_trees=2).check(engine.frame(frame)).ok
+    for part in (frame, frame[:0], frame[:1]):
+        good, bad = map(engine.collect, model.predict(engine.frame(part)).split())
+        assert_frame_equal(pl.concat([good, bad]), part, check_row_order=False, check_exact=True)
 
 
 @every_method
@@ -149,6 +167,7 @@ def test_a_bad_k_raises_at_the_call(engine, k, error):
     ("name", "value"),
     [
         *[("columns", "absent"), ("columns", 3), ("columns", []), ("predictors", pl.col("a") + 1)],
+        *[("index", "absent"), ("index", 3)],
         *[("method", "fast"), ("replace", "NA"), ("impute", True), ("progress", "yes")],
         *[("threshold", 0), ("threshold", np.nan), ("threshold", "3"), ("pmm_k", 0)],
         *[("max_n_outliers", -1), ("max_prop_outliers", 1.5), ("seed", -1), ("n_threads", 0)],
@@ -175,6 +194,8 @@ def test_a_bad_forest_argument_is_named_at_the_call(engine, name, value):
         (lambda: po.outforest(FRAME).plot("pie"), "what"),
         (lambda: po.outforest(FRAME).explain(-1), "n"),
         (lambda: po.fit_outforest(FRAME).clean_files([], "out", executor=2), "executor"),
+        (lambda: po.fit_outforest(FRAME).check([1]), "batch"),
+        (lambda: po.apply_repairs(FRAME, "review.csv"), "repairs"),
         (lambda: po.load(3), "path"),
     ],
 )
@@ -268,6 +289,14 @@ def check_promises(frame, result, options):
     assert outliers["score"].equals(
         (outliers["observed"] - outliers["predicted"]) / outliers["rmse"]
     )
+    good, bad = result.split()
+    assert good.height + bad.height == frame.height
+    verdict = result.model.check(frame.lazy())
+    assert verdict.ok == verdict.report["ok"].all()
+    assert verdict.report.equals(result.model.check(frame).report)
+    assert not result.model.check(frame.drop(result.model.columns[0])).ok
+    if not (np.abs(outliers.select("observed", "suggested").to_numpy()) >= 2**53).any():
+        assert_frame_equal(po.apply_repairs(frame, outliers.filter("repaired")), cleaned)
     assert result.explain(3).height == min(3, outliers.height)
     assert result.summary()["n_outliers"].sum() == outliers.height
     assert f"{outliers.height} of" in repr(result)

@@ -7,9 +7,13 @@ import polars as pl
 EXAMPLES = Path(__file__).parents[1] / "docs" / "examples"
 
 
-def run(script, folder, *arguments):
+def start(script, folder, *arguments):
     command = [sys.executable, EXAMPLES / script, *arguments]
-    ended = subprocess.run(command, cwd=folder, capture_output=True, encoding="utf-8")
+    return subprocess.run(command, cwd=folder, capture_output=True, encoding="utf-8")
+
+
+def run(script, folder, *arguments):
+    ended = start(script, folder, *arguments)
     assert (ended.returncode, ended.stderr) == (0, "")
     return ended.stdout
 
@@ -19,12 +23,16 @@ def test_quickstart_finds_what_it_plants(tmp_path):
     assert {line.partition(":")[0] for line in explained} == {"row 10", "row 40", "row 200"}
 
 
-def test_etl_repairs_the_wind_of_1048_mph(tmp_path):
-    assert "The worst: wind_speed = 1048.4" in run("etl.py", tmp_path, "job")
+def test_etl_repairs_the_wind_of_1048_mph_and_stops_at_the_change_of_unit(tmp_path):
+    ended = start("etl.py", tmp_path, "job")
+    assert "Repaired wind_speed = 1048.36 at EWR, 12 Feb 08:00" in ended.stdout
+    assert ended.returncode == 1
+    assert "13.parquet: rejected: 'pressure' is about 34 times smaller" in ended.stderr
     cleaned = pl.read_parquet(tmp_path / "job" / "cleaned")
-    assert cleaned.height == pl.read_parquet(tmp_path / "job" / "raw" / "*.parquet").height - 2226
+    assert cleaned.height == 3 * 72
     assert cleaned["wind_speed"].max() < 60
-    assert pl.read_csv(tmp_path / "job" / "outliers.csv").height < 0.01 * cleaned.height
+    audit = pl.read_csv(tmp_path / "job" / "audit.csv")
+    assert audit.filter("repaired").select("origin", "col").rows() == [("EWR", "wind_speed")]
 
 
 def test_ledger_repairs_what_its_rules_settle_and_no_more(tmp_path):

@@ -17,6 +17,13 @@ def calls(eager: pl.DataFrame, lazy: pl.LazyFrame) -> None:
     assert_type(po.outforest(lazy).explain(), pl.DataFrame)
     assert_type(po.fit_outforest(lazy).predict(cleaned).scores, pl.DataFrame)
     assert_type(po.fit_outforest(eager).clean_files(["a.parquet"], "out"), pl.DataFrame)
+    verdict = po.fit_outforest(eager, index="id").check(
+        lazy, limits={"unit": None, ("x", "nulls"): 1}
+    )
+    assert_type(verdict, po.Verdict)
+    assert_type(verdict.ok, bool)
+    assert_type(po.outforest(lazy, index=["id"]).split(), tuple[pl.LazyFrame, pl.LazyFrame])
+    assert_type(po.apply_repairs(lazy, outliers, index="id"), pl.LazyFrame)
     assert_type(po.fit_lof1d(eager, "x").predict(lazy), pl.LazyFrame)
     assert_type(po.generate_outliers(eager["x"], p=0.1), pl.Series)
     assert_type(po.load("model"), po.OutForestModel | po.Lof1dModel)

@@ -11,12 +11,17 @@ import polars as pl
 from polars_outliers._arrays import Floats, thinned
 from polars_outliers._forest.check.counts import percent, share_limit
 from polars_outliers._forest.check.limits import Measurement
-from polars_outliers._forest.check.values import STANDARD_ERRORS, finite_mean, finite_median
+from polars_outliers._forest.check.values import STANDARD_ERRORS
 from polars_outliers._forest.frames.findings import Findings
 from polars_outliers._forest.frames.reference import MAX_RANKED_ROWS, FitProfile, surprise
 from polars_outliers._forest.parameters import THRESHOLD
 from polars_outliers._forest.preprocess.links import Link
-from polars_outliers._forest.preprocess.ranks import centred_ranks, correlation
+from polars_outliers._forest.preprocess.ranks import (
+    centred_ranks,
+    correlation,
+    finite_mean,
+    finite_median,
+)
 from polars_outliers._forest.rules.rulebook import Rows, Rule
 from polars_outliers._frames import series_of, with_series
 from polars_outliers._types import nullable, to_floats

@@ -12,7 +12,7 @@ from polars_outliers._forest.check.counts import percent, share_limit
 from polars_outliers._forest.check.limits import Measurement
 from polars_outliers._forest.frames.encoding import Encoding
 from polars_outliers._forest.frames.reference import Reference, Spread, magnitude, size_deciles
-from polars_outliers._forest.preprocess.ranks import commonest
+from polars_outliers._forest.preprocess.ranks import commonest, finite_mean, finite_median
 from polars_outliers._forest.report.display import number
 
 STANDARD_ERRORS = 3.5
@@ -25,21 +25,6 @@ _SURE_UNIT_FACTOR, _UNIT_FACTOR, _SHARED_UNIT_FACTOR = 1.15, 1.35, 2.0
 _FAR_SCORE = 2.5
 _STRETCH_SLACK = 1.5
 _MIN_UNIT_VALUES = 5
-
-
-def finite_mean(values: Floats) -> tuple[Floats, Indices]:
-    """Return the mean and the count of each feature's finite values."""
-    finite = np.isfinite(values)
-    count = finite.sum(axis=1)
-    return np.where(finite, values, 0).sum(axis=1) / count, count
-
-
-def finite_median(values: Floats) -> Floats:
-    """Return the upper median of each feature's finite values, or NaN."""
-    finite = np.isfinite(values)
-    ordered = np.sort(np.where(finite, values, np.nan))
-    medians: Floats = ordered[np.arange(len(values)), finite.sum(axis=1) // 2]
-    return medians
 
 
 @dataclass(frozen=True)
@@ -151,7 +136,9 @@ class Values:
         move = self._usual_move(usual, shift, counts)
         limit = move + np.maximum(np.log(_SHARED_UNIT_FACTOR), usual.std)
 
-        gaps = magnitudes[checked] - magnitude(predicted) - excess.mean[:, None]
+        gaps = (
+            magnitudes[checked] - magnitude(predicted) - self.reference.fit.median_excess[:, None]
+        )
         lead = finite_median(gaps)
         least = np.log(_UNIT_FACTOR)
         leads = np.abs(lead) > np.maximum(least, self._usual_move(excess, lead, counts[checked]))

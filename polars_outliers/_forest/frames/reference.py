@@ -20,7 +20,12 @@ from polars_outliers._forest.frames.profile import Profile
 from polars_outliers._forest.parameters import THRESHOLD
 from polars_outliers._forest.preprocess.links import Link
 from polars_outliers._forest.preprocess.matrix import UNSEEN
-from polars_outliers._forest.preprocess.ranks import centred_ranks, commonest, correlation
+from polars_outliers._forest.preprocess.ranks import (
+    centred_ranks,
+    commonest,
+    correlation,
+    finite_median,
+)
 from polars_outliers._forest.score.cells import Cells
 from polars_outliers._frames import series_of
 from polars_outliers._storage.records import record
@@ -114,12 +119,13 @@ class ValueProfile:
         )
 
 
-@record("fit_profile", "excess surprise wrong correlation")
+@record("fit_profile", "excess median_excess surprise wrong correlation")
 @dataclass(frozen=True)
 class FitProfile:
     """Each checked column against its predictions. `excess` is the difference in magnitude."""
 
     excess: Spread
+    median_excess: Floats
     surprise: Spread
     wrong: Spread
     correlation: Floats
@@ -136,6 +142,7 @@ class FitProfile:
         ranks = (centred_ranks(thinned(m, MAX_RANKED_ROWS)) for m in (observed, predicted))
         return cls(
             Spread.of(excess, np.isfinite(excess)),
+            finite_median(excess.reshape(len(excess), -1)),
             Spread.of(_in_blocks(surprise(scores)), scored),
             Spread.of(_in_blocks(np.abs(scores) > THRESHOLD), scored),
             correlation(*ranks),

@@ -1,10 +1,25 @@
-"""Ties, ranks and rank correlations of many features at once. NaN stands for a missing value."""
+"""Averages, ties, ranks and correlations of many features at once. NaN is a missing value."""
 
 from __future__ import annotations
 
 import numpy as np
 
 from polars_outliers._arrays import Floats, Indices
+
+
+def finite_mean(values: Floats) -> tuple[Floats, Indices]:
+    """Return the mean and the count of each feature's finite values."""
+    finite = np.isfinite(values)
+    count = finite.sum(axis=1)
+    return np.where(finite, values, 0).sum(axis=1) / count, count
+
+
+def finite_median(values: Floats) -> Floats:
+    """Return the upper median of each feature's finite values, or NaN."""
+    finite = np.isfinite(values)
+    ordered = np.sort(np.where(finite, values, np.nan))
+    medians: Floats = ordered[np.arange(len(values)), finite.sum(axis=1) // 2]
+    return medians
 
 
 def _run_starts(ordered: Floats) -> Indices:
