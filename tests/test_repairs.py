@@ -130,7 +130,7 @@ VALUES = {
 @given(st.sampled_from(list(VALUES)), st.sampled_from(READERS), st.data())
 def test_values_survive_csv_exactly(dtype, reader, data):
     old, new = (pl.Series([data.draw(VALUES[dtype])], dtype=dtype) for _ in range(2))
-    repairs = repair(row=0, observed=old.cast(pl.Float64), suggested=new.cast(pl.Float64))
+    repairs = repair(row=0, observed=old.cast(pl.Float64), suggested=float(new[0]))
     repaired = po.apply_repairs(pl.DataFrame({"x": old}), through_csv(repairs, **reader))
     assert_frame_equal(repaired, pl.DataFrame({"x": new}), check_exact=True)
 

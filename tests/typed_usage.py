@@ -27,4 +27,4 @@ def calls(eager: pl.DataFrame, lazy: pl.LazyFrame) -> None:
     assert_type(po.fit_lof1d(eager, "x").predict(lazy), pl.LazyFrame)
     assert_type(po.generate_outliers(eager["x"], p=0.1), pl.Series)
     assert_type(po.load("model"), po.OutForestModel | po.Lof1dModel)
-    po.outforest(eager, method="quick")  # type: ignore[call-overload]
+    po.outforest(eager, method="quick")  # type: ignore[arg-type]

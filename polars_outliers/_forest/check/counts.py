@@ -18,7 +18,7 @@ from polars_outliers._frames import listed, series_of
 
 _SHARE_ERRORS, _SPARE_CELLS = 3.5, 3
 _NULLS_MARGIN = 0.25
-_REPEATS_MARGIN = 0.25
+_MIN_REPEATS_MARGIN, _MAX_REPEATS_MARGIN = 0.1, 0.3
 _CATEGORIES_MARGIN = 0.3
 _EXAMPLES_SHOWN = 3
 _DATE_AS_TEXT = re.compile(r"\d{4}[-/]\d\d\b|\d\d?[-/.]\d\d?[-/.]\d{4}")
@@ -88,13 +88,15 @@ def nulls(tally: Tally, reference: Reference) -> Measurement:
 def repeated_rows(tally: Tally, reference: Reference) -> Measurement:
     """Measure the share of rows that have an identical twin."""
     usual = np.array([reference.repetition.share(tally.n_rows)])
+    # Where rows repeat by nature they do so in bursts, as the bookings of a group do.
+    margin = np.minimum(_MIN_REPEATS_MARGIN + 2 * usual, _MAX_REPEATS_MARGIN)
     share = tally.repeats.share(tally.n_rows) if tally.names == reference.names else np.nan
     return Measurement(
         "repeated_rows",
         [None],
         usual,
         np.array([share]),
-        share_limit(usual, usual, _REPEATS_MARGIN, tally.n_rows / 2),
+        share_limit(usual, usual, margin, tally.n_rows / 2),
         lambda _: (
             f"{percent(share)} of rows are repeated, where {percent(usual[0])} would be usual"
         ),

@@ -13,7 +13,12 @@ from polars_outliers._forest.check.counts import percent, share_limit
 from polars_outliers._forest.check.limits import Measurement
 from polars_outliers._forest.check.values import STANDARD_ERRORS
 from polars_outliers._forest.frames.findings import Findings
-from polars_outliers._forest.frames.reference import MAX_RANKED_ROWS, FitProfile, surprise
+from polars_outliers._forest.frames.reference import (
+    MAX_RANKED_ROWS,
+    FitProfile,
+    Reference,
+    surprise,
+)
 from polars_outliers._forest.parameters import THRESHOLD
 from polars_outliers._forest.preprocess.links import Link
 from polars_outliers._forest.preprocess.ranks import (
@@ -40,13 +45,13 @@ _ALL_WRONG_MARGIN = 0.045
 
 def swapped(
     found: Findings,
-    usual: FitProfile | None,
+    reference: Reference | None,
     find: Callable[[pl.DataFrame], Findings],
     rows_are_independent: bool,
 ) -> Measurement:
     """Exchange the most surprising columns in pairs, and measure how much surprise that ends."""
     names = found.names
-    normal = np.full(len(names), _NORMAL_SURPRISE) if usual is None else usual.surprise.mean
+    normal = reference.fit.surprise.mean if reference else np.full(len(names), _NORMAL_SURPRISE)
     mean, counts = finite_mean(surprise(found.cells.scores))
     excess = np.where(counts >= _MIN_SWAP_ROWS, mean - normal, -np.inf)
     ended, partners = np.zeros(len(names)), np.arange(len(names))
@@ -68,6 +73,13 @@ def swapped(
         after = finite_mean(surprise(scores.reshape(-1, len(rows))))[0].reshape(len(suspects), -1)
         left = np.maximum(after - normal[suspects, None], 0)  # of shape (n_suspects, n_pairs)
         gains = np.nan_to_num(np.maximum(excess[suspects], 0).sum() - left.sum(axis=0))
+        if reference:  # a value out of range predicts nothing, and so surprises nobody
+            medians = finite_median(found.cells.observed)[np.fliplr(pairs)]
+            low, high = (
+                reference.values.low[np.array(pairs)],
+                reference.values.high[np.array(pairs)],
+            )
+            gains *= (np.abs(medians - (low + high) / 2) < high - low).all(axis=1)
         trial = gains.argmax()
         if gains[trial] > _MIN_SWAP_SURPRISE:
             best = list(pairs[trial])

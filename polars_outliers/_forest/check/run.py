@@ -83,7 +83,7 @@ def _measure(
     fleeting = reference.fleeting if reference else np.zeros(len(encoding.categories))
     plain = [
         counts.new_categories(tally, encoding.texts, fleeting),
-        relations.swapped(found, fit, find, detector.rows_are_independent),
+        relations.swapped(found, reference, find, detector.rows_are_independent),
     ]
     if reference is None:
         return _limited([*plain, *relations.wrong_cells(found, None, 0)], limits)

@@ -22,7 +22,7 @@ _ZEROS_MARGIN = 0.5
 _NEAR_MARGIN, _FAR_MARGIN = 0.5, 0.2
 _NEAR_SLACK, _FAR_SLACK = 0.05, 0.25  # of the range's width
 _SURE_UNIT_FACTOR, _UNIT_FACTOR, _SHARED_UNIT_FACTOR = 1.15, 1.35, 2.0
-_FAR_SCORE = 2.5
+_FAR_SCORE, _FAR_MOVE = 2.5, 2
 _STRETCH_SLACK = 1.5
 _MIN_UNIT_VALUES = 5
 
@@ -146,7 +146,11 @@ class Values:
         limit[checked][is_alone] = np.maximum(least, move[checked])[is_alone]
         error = finite_median(np.log1p(rmse / np.abs(predicted)))
         scatter = finite_median(np.abs(gaps - lead[:, None]))  # a unit is the same in every row
-        far = np.flatnonzero(leads & (np.abs(lead) > _FAR_SCORE * np.maximum(error, 1.5 * scatter)))
+        is_far = leads & (np.abs(lead) > _FAR_SCORE * np.maximum(error, 1.5 * scatter))
+        # Predictions do not follow a column far out of its range, so there its own move counts.
+        far = np.flatnonzero(
+            is_far & (size[checked] < np.maximum(np.abs(lead), _FAR_MOVE * limit[checked]))
+        )
         # Of two columns that contradict each other, the one that has moved is to fail by more.
         limit[far] = np.maximum(least - size[far] * is_alone[far], np.log(_SURE_UNIT_FACTOR))
         shift[far], size[far] = lead[far], np.abs(lead[far])

@@ -134,7 +134,9 @@ class Findings:
         """Each flagged cell's suggestion, as its column would hold it."""
         suggested = np.empty(len(self.flagged[0]))
         for column, own in self._flags_by_column.items():
-            suggested[own] = to_floats(self._typed_suggestions[column])
+            typed = self._typed_suggestions[column]
+            # Polars 1 casts a long Decimal to a float that is not the nearest; its text is safe.
+            suggested[own] = to_floats(typed.cast(pl.String) if typed.dtype.is_decimal() else typed)
         return suggested
 
     def _slips(self) -> pl.Series:

@@ -77,6 +77,13 @@ def test_each_breakage_is_named_and_no_sound_column_is_blamed(model, check, engi
     assert error.report.equals(verdict.report)
 
 
+def test_all_columns_in_another_unit_are_no_swap(model):
+    verdict = model.check(batch().with_columns(cs.float() * 100))
+    assert {check for _, check in failures(verdict)} >= {"unit", "out_of_range"}
+    assert "swapped" not in repr(verdict)
+    assert verdict.report.filter(check="unit")["observed"].is_between(90, 110).sum() == 4
+
+
 def test_a_shuffled_category(model):
     verdict = model.check(batch().with_columns(pl.col("g").shuffle(0)))
     assert "'g' no longer goes with 'd'" in repr(verdict)
