@@ -7,7 +7,7 @@ import numpy as np
 from polars_outliers._arrays import Floats, Indices, slices
 from polars_outliers._forest.rules.evidence import Evidence, near_miss_density, weigh
 from polars_outliers._forest.rules.inquiry import MENDS_EQUATION, PLAIN_ODDS, Breaks, Inquiry
-from polars_outliers._forest.rules.kinds import Constant, Equation, Inequality
+from polars_outliers._forest.rules.kinds import Constant, Equation, Inequality, is_identity
 from polars_outliers._forest.rules.rulebook import Rows, Rule, Rulebook
 from polars_outliers._forest.score.blame import TOSS_UP
 from polars_outliers._forest.score.cells import Cells
@@ -122,9 +122,12 @@ def _blame_equation(
     fits = np.nan_to_num([evidence.fit for evidence in found.values()])
 
     # A break the usual way is one more exception, unless a slip or a gross error explains it.
-    is_usual = np.sign(relation.gap(cells)[0]) == rule.side
-    is_exception = rule.is_exception(case.table, own)
-    is_exception |= is_usual & ~(is_slip | (odds > _GROSS)).any(axis=0)
+    is_gross = (odds > _GROSS) & (case.first_look[np.c_[rule.features][checked], own] > _UNDECIDED)
+    if is_identity(relation):  # perhaps one thing at two times, which may differ by any amount
+        outside = case.scorer.transform.is_out_of_range(case.matrix.standardized[:, own])
+        is_gross &= outside[rule.features][checked]
+    is_exception = rule.is_usual(relation.gap(cells)[0]) & ~(is_slip | is_gross).any(axis=0)
+    is_exception |= rule.is_exception(case.table, own)
     is_confirmed = supports >= MENDS_EQUATION
     stands_out = odds > np.maximum(1, _GROSS * (odds.sum(axis=0) - odds))
     trust = np.where(is_confirmed[checked] | is_slip | stands_out, 1, fits / (fits + _MIN_FIT))
@@ -166,11 +169,14 @@ def _blame_constant(
     wrong_witness = (relation.witnesses(cells) == 1) * np.clip(odds, PLAIN_ODDS, 0.2)
     share = weight / (weight + wrong_key + wrong_witness)
 
-    # In later data a value may have changed for good, as prices do.
-    may_be_true = rule.is_exception(case.table, own) | (case.cells.folds is None)
-    may_be_true |= np.sign(value - cells[0]) == rule.side
-    extreme = case.scorer.transform.extreme[column]
-    may_be_true &= (slip == NO_SLIP) & (np.abs(case.matrix.standardized[column, own]) <= extreme)
+    # In later data a value may have changed for good, as prices do, but seldom by much.
+    transform = case.scorer.transform
+    is_gross = np.abs(value - cells[0]) > transform.spread[column] / 2
+    is_gross &= case.first_look[column, own] > _UNDECIDED
+    may_be_true = (case.cells.folds is None) & ~is_gross
+    may_be_true |= rule.is_exception(case.table, own) | rule.is_usual(value - cells[0])
+    is_extreme = np.abs(case.matrix.standardized[column, own]) > transform.extreme[column]
+    may_be_true &= (slip == NO_SLIP) & ~is_extreme
     share[may_be_true] = share[may_be_true].clip(max=_UNDECIDED)
     pick = ((share >= TOSS_UP) | is_last) & ~case.settled[column, own]
     if key < case.n_checked:

@@ -52,8 +52,8 @@ def find_exceptions(
     return found
 
 
-def usual_side(gaps: Floats) -> float:
-    """Return the sign that nearly all of many breaks share, as discounts would, or else 0."""
+def usual_sides(gaps: Floats) -> list[float]:
+    """Return the sign that nearly all of many breaks share, as discounts would, if there is one."""
     balance = np.sign(gaps).sum()
     is_one_way = len(gaps) >= _MIN_ONE_WAY and abs(balance) >= 0.8 * len(gaps)
-    return float(np.sign(balance)) if is_one_way else 0.0
+    return [float(np.sign(balance))] if is_one_way else []

@@ -79,7 +79,7 @@ class Inquiry:
         """Return the factor on a repair's weight from the other rules of its feature."""
         factor = np.ones(len(own))
         for other in self.breaks.rulebook.by_feature[feature]:
-            if other is not rule and not (other.is_habit and rule.is_habit):
+            if other is not rule:
                 cells = self.table.cells(other.features, own)
                 was_kept, was_broken = other.check(cells)
                 cells[other.features.index(feature)] = values

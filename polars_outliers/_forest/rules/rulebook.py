@@ -3,17 +3,17 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
 
 from polars_outliers._arrays import Floats, Indices, Mask
-from polars_outliers._forest.rules.kinds import Constant, Relation, Sum, is_identity
+from polars_outliers._forest.rules.kinds import Constant, Relation, Sum
 from polars_outliers._storage.records import record
 
-_RARE = 0.002
+_MIN_BREAKS, _MIN_EXCESS = 10, 10
 
 
 class Rows(NamedTuple):
@@ -35,14 +35,14 @@ class Rows(NamedTuple):
         return Rows(self.numbers[:, rows], self.codes[:, rows])
 
 
-@record("rule", "text columns steps relation exceptions side break_rate")
+@record("rule", "text columns steps relation exceptions sides break_rate")
 @dataclass(frozen=True, eq=False)
 class Rule:
     """A relation among `columns`, and the share of the fitted rows that broke it.
 
     `steps` has the power of ten that each column is rounded to, or 0.
     `exceptions` pairs features with values that mark rows where the rule is known to fail, as a
-    written-off loan's balance does. `side` is the sign of the gaps, if the rule fails one way only.
+    written-off loan's balance does. `sides` has the signs of the gap with which it fails in others.
     """
 
     text: str
@@ -50,7 +50,7 @@ class Rule:
     steps: Floats
     relation: Relation
     exceptions: list[list[float]]
-    side: float
+    sides: list[float]
     break_rate: float
 
     @property
@@ -62,10 +62,9 @@ class Rule:
         """Whether each of two features is a function of the other."""
         return isinstance(self.relation, Sum) and len(self.features) == 2
 
-    @property
-    def is_habit(self) -> bool:
-        """Whether two columns are just usually equal, as one thing in two years may be."""
-        return is_identity(self.relation) and self.break_rate >= _RARE
+    def is_usual(self, gaps: Floats) -> Mask:
+        """Mark the breaks of a sign that true rows are known to have."""
+        return np.isin(np.sign(gaps), self.sides)
 
     def check(self, cells: Floats) -> tuple[Mask, Mask]:
         """Mark the rows that keep the rule, and those that break it. A null does neither."""
@@ -97,6 +96,20 @@ class Rulebook:
             for feature in rule.features:
                 rules[feature].append(rule)
         return dict(rules)
+
+    def given(self, probability: Floats, sample: Indices) -> Rulebook:
+        """Take a rule's breaks for true rows, if the table has far too few errors to explain them.
+
+        `probability`, of shape (n_checked, n_rows), is that of each cell being wrong.
+        """
+        if not self.rules:
+            return self
+        error_rate = np.median([np.nanmean(column[sample]) for column in probability])
+        rules = []
+        for rule in self.rules:
+            most = max(_MIN_BREAKS / len(sample), _MIN_EXCESS * len(rule.features) * error_rate)
+            rules.append(replace(rule, sides=[-1, 1]) if rule.break_rate >= most else rule)
+        return Rulebook(rules)
 
     def copies(self) -> list[list[int]]:
         """Return each set of features that hold one thing in different units, in order."""

@@ -9,7 +9,7 @@ import numpy as np
 from polars_outliers._arrays import Floats, Indices, slices
 from polars_outliers._forest.rules.constants import find_constants
 from polars_outliers._forest.rules.equations import establish, longest_constant, prune
-from polars_outliers._forest.rules.exceptions import find_exceptions, usual_side
+from polars_outliers._forest.rules.exceptions import find_exceptions, usual_sides
 from polars_outliers._forest.rules.kinds import (
     Constant,
     Equation,
@@ -66,7 +66,7 @@ def find_rules(
             steps,
             relation,
             exceptions,
-            usual_side(gap[broken]),
+            usual_sides(gap[broken]),
             count(broken) / len(gap),
         )
         if not exceptions or count(

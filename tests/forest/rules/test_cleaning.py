@@ -131,6 +131,17 @@ def test_a_few_discounts_are_flagged_and_kept():
     assert result.cleaned.equals(frame)
 
 
+def test_columns_that_are_only_usually_equal_do_not_outvote_each_other():
+    rng = np.random.default_rng(0)
+    first, moved = rng.uniform(1, 90, (2, 1000)).round(1)
+    third = np.where(np.arange(1000) % 50 == 0, moved, first)
+    frame = ledger(1000, 1).with_columns(a=first, b=first, c=third)
+    result = po.outforest(frame)
+    assert "b = a" in result.model.rules
+    assert set(result.outliers["row"]) >= set(range(0, 1000, 50))
+    assert result.cleaned.equals(frame)
+
+
 def test_a_null_neither_keeps_nor_breaks_a_rule(model):
     assert in_row(model.predict(with_cells(ledger(50, 1), 3, tax=None)), 3).is_empty()
 
