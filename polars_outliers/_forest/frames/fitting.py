@@ -122,7 +122,6 @@ class FitJob:
             )
         if not self.ordering:  # or chance would decide which of equal rows gets which result
             cells.copy_rows(sources, twins)
-        rulebook = rulebook.given(cells.probability, sample)
         breaks = blame_breaks(rulebook, cells, scorer)
         donors = [Donors.of(cells, column, learnt) for column in scorer.columns]
         skipped = [[name, reason] for name, reason in roles.skipped.items()]

@@ -5,12 +5,13 @@ from __future__ import annotations
 import numpy as np
 
 from polars_outliers._arrays import Floats, Indices, Mask
+from polars_outliers._forest.rules.kinds import Relation, is_identity
 from polars_outliers._forest.rules.table import Table, count
 
 _MAX_EXCEPTIONS = 5
 _MAX_LABELS = 64
 _MIN_ROWS = 3
-_MIN_ONE_WAY = 6
+_MIN_USUAL = 6
 _MIN_EVIDENCE = 8  # a log likelihood ratio
 
 
@@ -52,8 +53,12 @@ def find_exceptions(
     return found
 
 
-def usual_sides(gaps: Floats) -> list[float]:
-    """Return the sign that nearly all of many breaks share, as discounts would, if there is one."""
-    balance = np.sign(gaps).sum()
-    is_one_way = len(gaps) >= _MIN_ONE_WAY and abs(balance) >= 0.8 * len(gaps)
-    return [float(np.sign(balance))] if is_one_way else []
+def usual_sides(table: Table, relation: Relation, gaps: Floats) -> list[float]:
+    """Return the signs of the breaks that are likelier true rows than errors, given all `gaps`."""
+    if len(gaps) < _MIN_USUAL:
+        return []
+    # Two counts or codes that are mostly equal are one thing at two times, as is a pupil's school.
+    if is_identity(relation) and (table.steps[relation.features] == 1).all():
+        return [-1, 1]
+    balance = np.sign(gaps).mean()  # discounts all go one way
+    return [float(np.sign(balance))] if abs(balance) >= 0.8 else []

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple
 
@@ -12,8 +12,6 @@ import numpy as np
 from polars_outliers._arrays import Floats, Indices, Mask
 from polars_outliers._forest.rules.kinds import Constant, Relation, Sum
 from polars_outliers._storage.records import record
-
-_MIN_BREAKS, _MIN_EXCESS = 10, 10
 
 
 class Rows(NamedTuple):
@@ -96,20 +94,6 @@ class Rulebook:
             for feature in rule.features:
                 rules[feature].append(rule)
         return dict(rules)
-
-    def given(self, probability: Floats, sample: Indices) -> Rulebook:
-        """Take a rule's breaks for true rows, if the table has far too few errors to explain them.
-
-        `probability`, of shape (n_checked, n_rows), is that of each cell being wrong.
-        """
-        if not self.rules:
-            return self
-        error_rate = np.median([np.nanmean(column[sample]) for column in probability])
-        rules = []
-        for rule in self.rules:
-            most = max(_MIN_BREAKS / len(sample), _MIN_EXCESS * len(rule.features) * error_rate)
-            rules.append(replace(rule, sides=[-1, 1]) if rule.break_rate >= most else rule)
-        return Rulebook(rules)
 
     def copies(self) -> list[list[int]]:
         """Return each set of features that hold one thing in different units, in order."""

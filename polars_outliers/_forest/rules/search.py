@@ -66,7 +66,7 @@ def find_rules(
             steps,
             relation,
             exceptions,
-            usual_sides(gap[broken]),
+            usual_sides(table, relation, gap[broken]),
             count(broken) / len(gap),
         )
         if not exceptions or count(

@@ -133,7 +133,7 @@ def test_a_few_discounts_are_flagged_and_kept():
 
 def test_columns_that_are_only_usually_equal_do_not_outvote_each_other():
     rng = np.random.default_rng(0)
-    first, moved = rng.uniform(1, 90, (2, 1000)).round(1)
+    first, moved = rng.integers(1, 900, (2, 1000))
     third = np.where(np.arange(1000) % 50 == 0, moved, first)
     frame = ledger(1000, 1).with_columns(a=first, b=first, c=third)
     result = po.outforest(frame)
