@@ -78,8 +78,8 @@ def _circle(values: Floats, timeline: Timeline) -> Transform | None:
     jumps = np.abs(np.diff(values))[np.diff(timeline.series) == 0]
     for turn in (360, 2 * np.pi):
         shares = jumps[jumps > turn / 2] / turn
-        n_wraps, n_lesser = ((np.abs(shares - size) < 0.1).sum() for size in (0.91, 0.7))
-        if n_wraps < 2 * n_lesser + _MIN_WRAPS:
+        n_wraps, n_lesser = ((np.abs(shares - size) < 0.05).sum() for size in (0.951, 0.75))
+        if n_wraps < 1.5 * n_lesser + _MIN_WRAPS:
             continue
         for centre in (turn / 2, 0):
             distances = np.abs(values[~np.isnan(values)] - centre) / turn
