@@ -13,6 +13,7 @@ from polars_outliers._forest.score.slips import COPY, FACTORS, NO_SLIP, PLACEHOL
 
 _UNFAMILIAR_ROWS = 1e-3  # the share of rows that follow rules of their own, with no sign of it
 _UNFAMILIAR_CELLS = 0.25  # the share of such a row's cells that are unlike their prediction
+_JOLT = 2.5  # in residual_std: how far such a row strays between ordinary neighbours
 _SWAPS = 1e-4  # the share of rows in which two given cells are exchanged
 _MIN_COPIED_DIGITS = 3  # fewer are often equal by chance
 # Slips mix up cells that lie near each other. Among thousands, some far one would fit by chance.
@@ -34,16 +35,20 @@ def diagnose(
     is_blamed: Mask,
     is_unfamiliar: Mask,
     values: Floats,
+    event: Floats | float = 0,
+    is_anchored: Mask | bool = False,
 ) -> Diagnosis:
     """Weigh the explanations of some cells, which are sorted by row.
 
     `rows`, `is_blamed` and `is_unfamiliar`, which marks a row that is visibly unlike the reference
     data, are of shape (n_cells,). `values`, of shape (n_checked, n_rows), has the whole rows.
+    In a series, `event` adds to the density of true values, and `is_anchored` marks the cells whose
+    neighbours show that the fitted relations apply.
     """
-    causes, true = errors.wrong_densities(cells), errors.true_density(cells)
+    causes, true = errors.wrong_densities(cells), errors.true_density(cells) + event
     source = _copy_sources(cells, rows, values)
     wrong = causes.sum(axis=0)
-    strange = _unfamiliar_density(errors, cells, true)
+    strange = _unfamiliar_density(errors, cells, true, is_anchored)
 
     # Several surprises in a row are likelier one unfamiliar row than as many errors.
     evidence = np.log((strange + wrong) / (true + wrong))
@@ -59,7 +64,9 @@ def diagnose(
     return _with_swaps(found, errors, cells, rows, is_blamed, total)
 
 
-def _unfamiliar_density(errors: ErrorModel, cells: Sample, true: Floats) -> Floats:
+def _unfamiliar_density(
+    errors: ErrorModel, cells: Sample, true: Floats, is_anchored: Mask | bool
+) -> Floats:
     """Return the density of true values in a row to which the fitted relations may not apply."""
     width = np.hypot(errors.marginals.spread[cells.columns], cells.residual_std)
     distance = (errors.units.transformed(cells.standardized, cells.columns) - cells.mean) / width
@@ -70,6 +77,10 @@ def _unfamiliar_density(errors: ErrorModel, cells: Sample, true: Floats) -> Floa
         / width
         / errors.units.stretch(cells.standardized, cells.columns)
     )
+    if np.any(is_anchored):
+        residuals, unit = errors.residuals(cells)
+        jolted = np.exp(-((residuals / _JOLT) ** 2) / 2) / (np.sqrt(2 * np.pi) * _JOLT * unit)
+        loose = np.where(is_anchored, jolted, loose)
     loose *= errors.rarity(cells.columns, cells.values)
     return (1 - _UNFAMILIAR_CELLS) * true + _UNFAMILIAR_CELLS * loose
 

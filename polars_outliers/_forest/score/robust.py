@@ -136,22 +136,21 @@ class RobustScorer(Scorer):
             if len(features):
                 is_unfamiliar[own] = outside[np.ix_(features, which[own])].any(axis=0)
         is_unfamiliar |= (matrix.codes[:, distinct] == UNSEEN).any(axis=0)[which]
-        if self.series:  # neighbours show whether the model holds here, even in an unseen series
-            is_unfamiliar &= matrix.missing[columns - self.series.n_features, rows]
+        is_anchored = np.zeros(len(rows), bool)
+        if self.series:
+            is_anchored = ~matrix.missing[columns - self.series.n_features, rows]
         cells, share = estimates.sample(matrix, columns, rows), estimates.share[columns, rows]
         found = diagnose(
             self.errors,
             cells,
             rows,
             estimates.masked[columns, rows] & self._is_witness[columns],
-            is_unfamiliar,
+            is_unfamiliar & ~is_anchored,
             matrix.values[: len(self.models)],
+            self.event_density(matrix, cells, rows),
+            is_anchored,
         )
         probability = found.probability * np.where(found.slip == SWAP, 1, share)
-        if self.series:
-            event = self.event_density(matrix, cells, rows)
-            wrong = self.errors.wrong_densities(cells).sum(axis=0)
-            probability /= 1 + found.probability * event / wrong
         return Diagnosis(
             probability, np.where(probability > 0.5, found.slip, NO_SLIP), found.partner
         )

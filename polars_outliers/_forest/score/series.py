@@ -18,6 +18,7 @@ from polars_outliers._forest.regression.linear import weighted_sum
 from polars_outliers._forest.score.error_model import ErrorModel, Sample, student_t
 from polars_outliers._storage.records import record
 
+_DEGREES, _PEAK = 8, 0.387  # of Student's t, and its density at 0
 _EVENT = 6  # in usual spreads: neighbours this odd are as likely an event as not
 
 
@@ -78,8 +79,8 @@ class SeriesErrors:
         level = matrix.transformed[levels, rows]
         predicted = transform.transformed(errors.units.untransformed(cells.mean, columns), columns)
         oddness = np.hypot(level - predicted, spread)
-        chance = 1 / (1 + (_EVENT * self.usual_spreads[columns] / oddness) ** 4)
-        shape = 3 / 8 * student_t((matrix.transformed[columns, rows] - level) / spread, 4)
+        chance = 1 / (1 + (_EVENT * self.usual_spreads[columns] / oddness) ** 8)
+        shape = _PEAK * student_t((matrix.transformed[columns, rows] - level) / spread, _DEGREES)
         width = spread * transform.stretch(cells.standardized, columns)
         # What comes to rest stops at exactly zero.
         width = np.where(

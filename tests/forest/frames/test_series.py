@@ -86,6 +86,26 @@ def test_a_real_event_is_not_repaired(event, with_twin):
         assert flags(result.outliers.filter("repaired")) == {(100, "x")}
 
 
+def test_a_glitch_in_two_columns_at_once_is_repaired():
+    frame = sensors(seed=1)
+    frame = frame.with_columns(dew=frame["temp"] + np.random.default_rng(0).normal(0, 0.1, 900))
+    row = frame["temp"][50:250].arg_max() + 50
+    result = po.outforest(with_cells(frame, row, temp=15.0, dew=15.0), **ORDER)
+    assert flags(result.outliers.filter("repaired")) == {(row, "temp"), (row, "dew")}
+
+
+def test_a_record_day_in_columns_that_move_together_is_kept():
+    rng = np.random.default_rng(0)
+    visits = (200 + 40 * np.sin(HOURS / 50) + rng.normal(0, 15, 600)) * np.where(HOURS == 300, 3, 1)
+    frame = series(visits, takings=12 * visits * rng.normal(1, 0.04, 600))
+    assert_frame_equal(po.outforest(frame, order_by="at").cleaned, frame)
+
+
+def test_a_glitch_is_repaired_in_a_series_that_the_model_has_not_seen(model):
+    frame = mirrored(sensors(seed=1), 100).with_columns(pl.col("site") + " annex")
+    assert flags(model.predict(frame).outliers.filter("repaired")) == {(100, "temp")}
+
+
 def test_a_run_of_placeholders_is_no_step():
     frame = series(np.where((HOURS >= 300) & (HOURS < 310), -999, QUIET))
     changed = po.outforest(frame, order_by="at").cleaned["x"].ne_missing(frame["x"])
