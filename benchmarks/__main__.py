@@ -7,7 +7,7 @@ import os
 import platform
 from importlib.metadata import version
 
-from benchmarks import accuracy, files, interfaces, memory, peers, verdicts
+from benchmarks import accuracy, files, interfaces, memory, peers, series, verdicts
 
 SUITES = {
     "lof": peers.lof,
@@ -20,6 +20,8 @@ SUITES = {
     "calls": interfaces.calls,
     "accuracy": accuracy.detection,
     "slips": accuracy.slips,
+    "series": series.accuracy,
+    "series-speed": series.speed,
     "verdicts": verdicts.run,
 }
 

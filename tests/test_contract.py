@@ -14,6 +14,11 @@ import polars_outliers as po
 from polars_outliers._frames import column
 from tests.tables import related, with_cells
 
+
+def as_series(frame):
+    return {"order_by": frame.columns[1], "by": frame.columns[-1]}
+
+
 # Each takes reference data, the frame to work on, and the column of interest.
 METHODS = {
     "lof1d": lambda reference, frame, name: frame.outliers.lof1d(name),
@@ -24,6 +29,12 @@ METHODS = {
     "robust": lambda reference, frame, name: frame.outliers.outforest(name, n_trees=2).cleaned,
     "classic": lambda reference, frame, name: (
         frame.outliers.outforest(name, method="classic", n_trees=2).cleaned
+    ),
+    "series": lambda reference, frame, name: (
+        frame.outliers.outforest(name, **as_series(reference), n_trees=2).cleaned
+    ),
+    "fitted series": lambda reference, frame, name: (
+        po.fit_outforest(reference, name, **as_series(reference), n_trees=2).predict(frame).cleaned
     ),
     "fit_outforest": lambda reference, frame, name: (
         po.fit_outforest(reference, name, n_trees=2).predict(frame).cleaned
@@ -71,7 +82,7 @@ def run(method, engine, frame, name="a", reference=None):
 @every_method
 @pytest.mark.parametrize("n_rows", [0, 1])
 def test_empty_and_one_row_frames(method, engine, n_rows):
-    if method in ("robust", "classic"):
+    if method in ("robust", "classic", "series"):
         with pytest.raises(ValueError, match="too few rows"):
             run(method, engine, FRAME[:n_rows])
     else:
@@ -250,12 +261,15 @@ OPTIONS = {
     "max_prop_outliers": st.none() | st.floats(0, 1),
     "max_train_rows": st.sampled_from([10, None]),
     "columns": st.sampled_from([None, pl.selectors.numeric()]),
+    "order_by": st.sampled_from([None, None, "at"]),
 }
 
 
 @settings(max_examples=250)
 @given(mixed_frames(), st.fixed_dictionaries(OPTIONS))
 def test_outforest_keeps_its_promises_on_any_small_frame(frame, options):
+    if options["order_by"]:
+        frame = frame.with_columns(at=(pl.int_range(pl.len()) ** 2 % 23).replace(1, None))
     try:
         result = frame.outliers.outforest(**options, n_trees=2, min_node_size=2)
     except ValueError as error:

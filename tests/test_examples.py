@@ -42,3 +42,13 @@ def test_ledger_repairs_what_its_rules_settle_and_no_more(tmp_path):
     assert "Row 20: paid_interest was 493.63, then 4936.3, and is now 493.63" in lines
     assert "Row 30: paid_total was 1237.9, then 1247.9, and is now 1247.9" in lines
     assert lines[-1] == "Charged-off loans are unchanged: True"
+
+
+def test_series_blames_the_glitch_and_not_the_hours_around_it(tmp_path):
+    printed = run("series.py", tmp_path)
+    assert "JFK, 09 May 02:00: temp is 13.1, but" in printed
+    hours = [line.strip("│ ").split("┆")[2:] for line in printed.splitlines()[-6:-1]]
+    temp, score, cleaned = zip(*(map(float, cells) for cells in hours), strict=True)
+    assert [abs(size) > 3 for size in score] == [False, False, True, False, False]
+    assert (cleaned[:2], cleaned[3:]) == (temp[:2], temp[3:])
+    assert 53 < cleaned[2] < 61

@@ -79,8 +79,10 @@ class Ordering:
         # Whole numbers stay exact until each series' start is taken off.
         elif time.dtype.is_temporal():
             time = nanoseconds(time)
-        else:
-            time = time.cast(pl.Int128 if time.dtype.is_integer() else pl.Float64)
+        elif not time.dtype.is_integer():
+            time = time.cast(pl.Float64) / 2  # no difference of halves can overflow
+        elif time.dtype.is_signed_integer():
+            time = time.cast(pl.Int128)
         keys = {f"key {i}": series_of(frame, name) for i, name in enumerate(self.by)}
         at = pl.col("time")
         ordered = (

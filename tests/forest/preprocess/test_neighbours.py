@@ -99,7 +99,7 @@ def test_rows_of_one_time_are_one_point():
         expected["x"].to_numpy()
     )
     assert line.series.tolist() == [0] * 4 + [1] * 4 + [2] * 4
-    assert line.times.tolist() == [0, 1, 2, 4] * 3
+    assert (line.times / line.step).tolist() == [0, 1, 2, 4] * 3
 
 
 @pytest.mark.parametrize("dtype", [pl.Int64, pl.UInt64, pl.Datetime("ns"), pl.Duration("ns")])
