@@ -95,13 +95,16 @@ def _circle(values: Floats, timeline: Timeline) -> Transform | None:
 
 def _at_points(observed: Floats, units: Transform, period: float, timeline: Timeline) -> Floats:
     """Return a column at each point, in transformed units and without its impossible values."""
-    observed = observed[timeline.rows]
-    standardized = units.standardized(observed[None])
+    values = timeline.at_points(observed[timeline.rows])
+    standardized = units.standardized(values[None])
     if period:
         standardized[units.is_out_of_range(standardized)] = np.nan
-    # A run of zeros may be a machine at rest, which is a step like any other.
-    standardized[units.is_placeholder(observed[None], standardized) & (observed != 0)] = np.nan
-    return timeline.at_points(units.transformed(standardized[0], 0))
+    # A run of zeros may be a machine at rest, and a lone 98 the shoulder of a peak. Other runs of
+    # placeholders would pass for steps.
+    codes = np.flatnonzero(units.is_placeholder(values[None], standardized)[0] & (values != 0))
+    repeats = (np.diff(values[codes]) == 0) & (np.diff(timeline.series[codes]) == 0)
+    standardized[0, np.append(codes[:-1][repeats], codes[1:][repeats])] = np.nan
+    return units.transformed(standardized[0], 0)
 
 
 def _joined(parts: Sequence[Transform]) -> Transform:

@@ -19,7 +19,7 @@ from polars_outliers._forest.score.error_model import ErrorModel, Sample, studen
 from polars_outliers._storage.records import record
 
 _DEGREES, _PEAK = 8, 0.387  # of Student's t, and its density at 0
-_EVENT = 6  # in usual spreads: neighbours this odd are as likely an event as not
+_EVENT = 5  # in usual spreads: neighbours this odd are as likely an event as not
 
 
 @record("series_errors", "usual_spreads")

@@ -106,6 +106,12 @@ def test_a_glitch_is_repaired_in_a_series_that_the_model_has_not_seen(model):
     assert flags(model.predict(frame).outliers.filter("repaired")) == {(100, "temp")}
 
 
+def test_a_peak_may_pass_through_values_that_look_like_placeholders():
+    counts = np.random.default_rng(21).poisson(50, 600)
+    counts[299:302] = 87, 115, 97
+    assert_frame_equal(po.outforest(series(counts), order_by="at").cleaned, series(counts))
+
+
 def test_a_run_of_placeholders_is_no_step():
     frame = series(np.where((HOURS >= 300) & (HOURS < 310), -999, QUIET))
     changed = po.outforest(frame, order_by="at").cleaned["x"].ne_missing(frame["x"])
