@@ -42,7 +42,7 @@ def _from_version_1(name: str, old: dict[str, Any]) -> Record:
     tag = _VERSION_1_TAGS.get(name) or re.sub("(?<=.)(?=[A-Z])", "_", name).lower()
     fields = {_VERSION_1_KEYS.get(key, key.lstrip("_")): value for key, value in old.items()}
     if tag == "column_model":
-        fields |= {"scale_power": 1, "extrapolation_error": 0.35}
+        fields["extrapolation_error"] = 0.35
     if tag == "scorer" and fields["robust"]:
         tag = "robust_scorer"
     if tag == "key":
@@ -76,18 +76,20 @@ def _assumed_calibration(scorer: dict[str, Any], donors: list[Record]) -> Record
     n, tails = len(donors), scorer["tails"]
     shares = (np.arange(256) + 0.5) / 256
     values = (donor.fields["observed"] for donor in donors)
+    quantiles = np.array(
+        [np.quantile(v if len(v) else [0.0], shares, method="nearest") for v in values]
+    )
+    lowest, median = quantiles[:, 0], quantiles[:, 128]
     # The wider a tail was found, the more weight goes to few degrees of freedom.
-    shapes = np.exp(-2 * np.log(np.array([1, 1.5, 2, 3, 4, 6, 9]) * tails[..., None] ** 2 / 3) ** 2)
+    shapes = np.exp(-2 * np.log(np.array([1, 1.5, 2, 3, 4, 6, 9]) * tails[..., None] ** 2 / 4) ** 2)
     fields = {
-        "quantiles": np.array(
-            [np.quantile(v if len(v) else [0.0], shares, method="nearest") for v in values]
-        ),
-        "floors": scorer["floors"],
-        "reach": 1.07 * tails,
+        "quantiles": quantiles,
+        "floors": 0.75 * scorer["floors"],
+        "reach": tails,
         "tail_mass": 0.08 * tails,
         "tail_shape": shapes / shapes.sum(axis=-1, keepdims=True),
-        "negative": np.ones(n),
-        "piles": np.zeros((n, 2, 2)),
+        "negative": np.where((lowest >= 0) & (4 * lowest < median), 0.01, 1),
+        "piles": np.zeros((n, 3, 2)),
         "rates": np.tile([1e-3, 2e-3, 1e-3, 2e-4, 2e-4], (n, 1)),
         "placeholder_rates": np.tile([1e-5, 1e-4], (n, 1)),
     }

@@ -151,7 +151,7 @@ def test_collect_all_fits_once(engine_name, monkeypatch):
     from polars_outliers._forest.frames import fitting
 
     fits, train = [], fitting.fit_cells
-    monkeypatch.setattr(fitting, "fit_cells", lambda *args: fits.append(1) or train(*args))
+    monkeypatch.setattr(fitting, "fit_cells", lambda *a, **k: fits.append(1) or train(*a, **k))
     pl.collect_all(list(DIRTY.lazy().outliers.outforest()), engine=engine_name)
     assert len(fits) == 1
 

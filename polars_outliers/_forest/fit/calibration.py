@@ -7,11 +7,12 @@ likelihood from incomplete data via the EM algorithm", Journal of the Royal Stat
 
 from __future__ import annotations
 
+import math
 from dataclasses import replace
 
 import numpy as np
 
-from polars_outliers._arrays import Floats, Indices, thinned
+from polars_outliers._arrays import Floats, Indices, Mask, thinned
 from polars_outliers._forest.preprocess.matrix import Matrix
 from polars_outliers._forest.score.error_model import (
     DEGREES_OF_FREEDOM,
@@ -20,24 +21,26 @@ from polars_outliers._forest.score.error_model import (
     SUSPECT,
     TAIL_GRID,
     TAIL_START,
+    TAIL_SURVIVAL,
     Calibration,
+    ErrorModel,
     Sample,
     tail_densities,
     with_new_data_rates,
 )
-from polars_outliers._forest.score.marginals import quantiles_of
+from polars_outliers._forest.score.marginals import N_QUANTILES, quantiles_of
 from polars_outliers._forest.score.robust import RobustScorer
 from polars_outliers._forest.score.scorer import Estimates
 
-_ROUNDS = 20
-_FAR = 2.5  # nearer cells are taken to be true
+_ROUNDS = 15
+_MAX_TAIL_CELLS = 100
+_REMOTE = 4  # in scales of a true error
+_NEAR = np.linspace(TAIL_START, 2.5, 9)  # cells this near are taken to be true, and only counted
 _NORMAL_TAIL_MASS, _PRIOR_ROWS = 0.07, 30
-_SHAPE_PRIOR = -(np.log(DEGREES_OF_FREEDOM / 4) ** 2) / (2 * 0.5**2)
-_POOLED = 0.7  # the weight of the table's rates beside a column's own
-_PRIOR_ERRORS = 0.2  # of each kind, in a table
-_THIN = 0.0044  # the normal density at `SUSPECT`
-_HARMLESS = 2.7  # the score of a departure that should just go unflagged
-_MIN_REPEATS = 5
+_SHAPE_PRIOR = -2 * np.log(DEGREES_OF_FREEDOM / 5) ** 2
+_POOLED = 0.9  # the weight of the table's rates beside a column's own
+PRIOR_ERRORS = 0.1  # of each kind, in a table
+_FLAGGED = 0.0045  # the share of true values past a score of `SUSPECT`, on one side
 
 
 def _normalized(log_weights: Floats) -> Floats:
@@ -52,81 +55,71 @@ def default_calibration(observed: Floats) -> Calibration:
         Calibration(
             quantiles=np.array([quantiles_of(values) for values in observed]),
             floors=np.zeros((n, 2)),
-            reach=np.full((n, 2), 1.07),
+            reach=np.ones((n, 2)),
             tail_mass=np.full((n, 2), _NORMAL_TAIL_MASS),
             tail_shape=np.tile(_normalized(_SHAPE_PRIOR), (n, 2, 1)),
             negative=np.ones(n),
-            piles=np.zeros((n, 2, 2)),
+            piles=np.zeros((n, 3, 2)),
             rates=np.zeros((n, len(KINDS))),
             placeholder_rates=np.zeros((n, 2)),
         )
     )
 
 
-def with_piles(scorer: RobustScorer, matrix: Matrix, estimates: Estimates) -> RobustScorer:
-    """Allow for repeated values: steps, a value that fills much of a column, zeros and codes."""
-    calibration, marginals = scorer.calibration, scorer.errors.marginals
-    floors, piles, codes = (
-        np.zeros_like(part)
-        for part in (calibration.floors, calibration.piles, calibration.placeholder_rates)
-    )
-    placeholders = scorer.transform.is_placeholder(matrix.values, matrix.standardized)
-    absurd = placeholders | scorer.transform.is_extreme(matrix.standardized) | matrix.missing
-    for column in scorer.columns:
-        rows = np.flatnonzero(~absurd[column])
-        if not len(rows):
-            continue
-        standardized = matrix.standardized[column, rows]
-        distinct, counts = np.unique(standardized, return_counts=True)
-        errors = np.abs(standardized - estimates.predicted[column, rows])
-        floors[column] = _floor(distinct, counts, errors[standardized != 0])
+class _Tails:
+    """Each column's lower and upper tail, in turn, fitted to near cells and weighted far ones."""
 
-        # The less the other columns say of this one, the less a common value in an odd place means.
-        unexplained = min(
-            float(
-                np.mean(np.minimum(errors, 3) ** 2)
-                / (np.mean(np.minimum(np.abs(standardized), 3) ** 2) + 1e-12)
-            ),
-            1,
+    def __init__(self, tails: Indices, sizes: Floats, is_far: Mask, n_known: Indices) -> None:
+        """`tails`, `sizes` and `is_far` are of shape (n_checked, n_rows)."""
+        self.n_tails, self.n_known = 2 * len(tails), np.repeat(n_known, 2)
+        is_near, n_bins = (sizes > TAIL_START) & ~is_far, len(_NEAR) - 1
+        bins = n_bins * tails[is_near] + _NEAR[1:-1].searchsorted(sizes[is_near])
+        self.near = np.bincount(bins, minlength=n_bins * self.n_tails).reshape(-1, n_bins)
+        middles = np.log(tail_densities((_NEAR[1:] + _NEAR[:-1]) / 2))
+        self.evidence = np.einsum("tb,bd->td", self.near, middles)
+        self.tails, self.sizes = tails[is_far], sizes[is_far]
+        self.densities = tail_densities(np.maximum(self.sizes, TAIL_START)).T + 1e-300
+        self.logarithms = np.log(self.densities)
+
+    def total(self, weights: Floats) -> Floats:
+        """Add up weights of the far cells, by tail."""
+        return np.bincount(self.tails, weights * (self.sizes > TAIL_START), self.n_tails)
+
+    def fit(self, weights: Floats) -> tuple[Floats, Floats]:
+        """Return each tail's mass, and the posterior of its degrees of freedom."""
+        counts = self.near.sum(axis=1) + self.total(weights) + _NORMAL_TAIL_MASS * _PRIOR_ROWS
+        evidence = (
+            self.evidence + np.array([self.total(weights * part) for part in self.logarithms]).T
         )
-        values = matrix.values[column]
-        commonest = values[rows[np.argmax(standardized == distinct[counts.argmax()])]]
-        zeros, others = (
-            max(int((placeholders[column] & kind).sum()) - 1, 0) / len(matrix)
-            for kind in (values == 0, values != 0)
+        # No tail is exactly Student's, so its many near cells must not settle its far end.
+        evidence /= np.maximum(1, counts / _MAX_TAIL_CELLS)[:, None]
+        mass = counts / (self.n_known + _PRIOR_ROWS)
+        return mass.clip(max=0.45), _normalized(_SHAPE_PRIOR + evidence)
+
+    def reach(self, weights: Floats) -> Floats:
+        """Return how far each tail runs before only `_FLAGGED` of the true values are left."""
+        # A tail thins out. Remote cells that outnumber those on the way are a batch of errors.
+        is_remote = self.sizes > _REMOTE
+        on_the_way = self.total(weights * (~is_remote & (self.sizes > SUSPECT)))
+        credit = np.minimum((on_the_way + 1) / (self.total(weights * is_remote) + 1), 1)
+        mass, shape = self.fit(weights * np.where(is_remote, credit[self.tails], 1))
+        left = mass[:, None] * np.einsum("td,gd->tg", shape, TAIL_SURVIVAL)
+        return (
+            np.array([np.interp(-math.log(_FLAGGED), -np.log(own), TAIL_GRID) for own in left])
+            / SUSPECT
         )
-        is_true = unexplained / (unexplained + 0.1)
-        share = (counts.max() - 1) / len(rows)
-        piles[column] = [
-            [commonest, 0.5 * share**2 * unexplained / max(marginals.step[column], 0.2)],
-            [0, zeros * is_true / marginals.step[column]],
-        ]
-        codes[column] = zeros * (1 - is_true), others
-    codes += _PRIOR_ERRORS / estimates.mean.size
-    return scorer.calibrated(
-        replace(calibration, floors=floors, piles=piles, placeholder_rates=codes)
-    )
 
 
-def _floor(distinct: Floats, counts: Indices, departures: Floats) -> float:
-    """Return the scale that allows one step among few values, or a usual departure from a pile.
-
-    Errors are near zero in most rows of such columns, so every shower in a column of rain, and
-    every house with one room more than expected, would count as an error.
-    """
-    common = counts >= max(0.02 * counts.sum(), _MIN_REPEATS)
-    floor = (
-        np.diff(distinct[common]).min()
-        if common.sum() > 1 and counts[common].sum() > 0.85 * counts.sum()
-        else 0
-    )
-    if _MIN_REPEATS <= len(departures) < counts.sum() / 2:
-        floor = max(floor, np.quantile(departures, 0.8))
-    return float(floor) / _HARMLESS
+def _expected_negative(errors: ErrorModel, cells: Sample) -> Floats:
+    """Return roughly what share of each column the tails would put below zero."""
+    few = Sample(cells.columns, *(thinned(part, N_QUANTILES) for part in cells[1:]))
+    distance = -errors.residuals(errors.with_values(few, np.zeros(few.mean.shape)))[0]
+    # A quarter of Student's t with two degrees of freedom: a cautious count, in closed form.
+    return (1 - distance / np.sqrt(2 + distance**2)).mean(axis=1) / 8  # type: ignore[no-any-return]
 
 
 def calibrate(scorer: RobustScorer, matrix: Matrix, estimates: Estimates) -> RobustScorer:
-    """Fit the tails of the true values and the rates of the wrong ones."""
+    """Fit the tails of true values, the rarity of negative ones, and the rates of wrong ones."""
     errors, n_checked = scorer.errors, len(scorer.models)
     known = ~matrix.missing[:n_checked]
     n_known = np.maximum(known.sum(axis=1), 1)
@@ -138,82 +131,49 @@ def calibrate(scorer: RobustScorer, matrix: Matrix, estimates: Estimates) -> Rob
         estimates.residual_std,
     )
     residuals, units = errors.residuals(everything)
-    sizes = np.where(known, np.abs(residuals), 0)
-    tails = 2 * everything.columns + (residuals >= 0)
-
-    # How many cells the tails would put below zero, read from a few rows.
-    probe = thinned(np.arange(len(matrix)), 256)
-    few = Sample(everything.columns, *(part[:, probe] for part in everything[1:]))
-    to_zero = -errors.residuals(errors.with_values(few, np.zeros(few.mean.shape)))[0]
-    expected_negative = n_known * (0.5 - to_zero / (2 * np.sqrt(2 + to_zero**2))).mean(axis=1) / 2
-    is_negative = known & (everything.values < 0)
-    is_far = (sizes > _FAR) | (
-        is_negative & (is_negative.sum(axis=1) < 0.5 * expected_negative)[:, None]
-    )
-    sure_negative = (is_negative & ~is_far).sum(axis=1)
-
-    shoulder = (sizes > TAIL_START) & ~is_far
-    steps = ((sizes[shoulder] - TAIL_START) * 8).astype(np.intp).clip(max=7)
-    histogram = np.bincount(8 * tails[shoulder] + steps, minlength=16 * n_checked).reshape(-1, 8)
-    shoulder_fit = np.einsum(
-        "ts,sd->td", histogram, np.log(tail_densities(TAIL_START + (np.arange(8) + 0.5) / 8))
-    )
+    sizes, is_negative = np.where(known, np.abs(residuals), 0), known & (everything.values < 0)
+    expected_negative = n_known * _expected_negative(errors, everything)
+    doubts_sign = is_negative.sum(axis=1) < expected_negative
+    is_far = (sizes > _NEAR[-1]) | (is_negative & doubts_sign[:, None])
+    tails = _Tails(2 * everything.columns + (residuals >= 0), sizes, is_far, n_known)
 
     columns, rows = np.nonzero(is_far)
-    cells, share = estimates.sample(matrix, columns, rows), estimates.share[columns, rows]
-    tail, in_tail, negative = tails[is_far], sizes[is_far] > TAIL_START, is_negative[is_far]
-    shapes, unit = tail_densities(np.maximum(sizes[is_far], TAIL_START)).T + 1e-300, units[is_far]
-    log_shapes = np.log(shapes)
+    cells, units, is_negative = (
+        estimates.sample(matrix, columns, rows),
+        units[is_far],
+        is_negative[is_far],
+    )
     causes = errors.cause_densities(cells)
     kinds = np.array([causes[kind == KIND_OF_CAUSE].sum(axis=0) for kind in KINDS])
-    fixed = errors.pile_density(cells) + errors.placeholder_density(cells)
-    fixed += scorer.event_density(matrix, cells, rows)
+    repeated = errors.pile_density(cells) + errors.placeholder_density(cells)
+
     mass, shape = (
-        np.full(2 * n_checked, _NORMAL_TAIL_MASS),
-        np.tile(_normalized(_SHAPE_PRIOR), (2 * n_checked, 1)),
+        errors.calibration.tail_mass.ravel(),
+        errors.calibration.tail_shape.reshape(2 * n_checked, -1),
     )
-    rates, rarity = np.full((len(KINDS), n_checked), 2e-3), np.full(n_checked, 0.1)
+    rates, negative = errors.calibration.rates.T, np.where(doubts_sign, 0.1, 1)
     for _ in range(_ROUNDS):
-        true = (
-            mass[tail]
-            * (shape[tail].T * shapes).sum(axis=0)
-            / unit
-            * np.where(negative, rarity[columns], 1)
-        )
+        true = mass[tails.tails] * (shape[tails.tails].T * tails.densities).sum(axis=0) / units
+        true *= np.where(is_negative, negative[columns], 1)
         wrong = rates[:, columns] * kinds
-        total = (true + wrong.sum(axis=0) + fixed) / share
-        is_true = true / total
-        counts = histogram.sum(axis=1) + np.bincount(tail, is_true * in_tail, len(mass))
-        mass = (counts + _NORMAL_TAIL_MASS * _PRIOR_ROWS) / (np.repeat(n_known, 2) + _PRIOR_ROWS)
-        fit = (
-            shoulder_fit
-            + np.array(
-                [np.bincount(tail, is_true * in_tail * part, len(mass)) for part in log_shapes]
-            ).T
-        )
-        shape = _normalized(_SHAPE_PRIOR + fit / np.maximum(1, counts / 1e9)[:, None])
+        total = (true + wrong.sum(axis=0) + repeated) / estimates.share[columns, rows]
+
+        mass, shape = tails.fit(true / total)
         found = np.array([np.bincount(columns, part / total, n_checked) for part in wrong])
-        pooled = (found.sum(axis=1, keepdims=True) + _PRIOR_ERRORS) / n_known.sum()
+        pooled = (found.sum(axis=1, keepdims=True) + PRIOR_ERRORS) / n_known.sum()
         rates = _POOLED * pooled + (1 - _POOLED) * found / n_known
-        rarity = np.minimum(
-            1,
-            (sure_negative + np.bincount(columns, is_true * negative, n_checked) + 0.5)
-            / (0.5 * expected_negative + 0.5),
+        n_negative = np.bincount(columns, true / total * is_negative, n_checked)
+        negative = np.where(
+            doubts_sign, np.minimum((n_negative + 0.5) / (expected_negative + 0.5), 1), 1
         )
 
-    density = mass[:, None] * np.einsum("td,gd->tg", shape, tail_densities(TAIL_GRID[:100]))
-    reach = (
-        np.array([np.interp(-np.log(_THIN), -np.log(own), TAIL_GRID[:100]) for own in density])
-        / SUSPECT
-    )
-    reach = np.maximum(reach**1, 1.0)
     return scorer.calibrated(
         replace(
             scorer.calibration,
-            reach=reach.reshape(-1, 2),
-            tail_mass=mass.reshape(-1, 2).clip(max=0.45),
+            reach=tails.reach(true / total).reshape(-1, 2),
+            tail_mass=mass.reshape(-1, 2),
             tail_shape=shape.reshape(n_checked, 2, -1),
-            negative=rarity,
+            negative=negative,
             rates=rates.T,
         )
     )

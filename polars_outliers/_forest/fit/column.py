@@ -20,13 +20,13 @@ from polars_outliers._forest.regression.linear import Linear, fit_linear, fit_me
 from polars_outliers._forest.regression.trees import ForestBuilder, ForestParameters
 
 _PROBE_ROWS = 128
-_SCALE_ROWS = 20_000
+_SCALE_ROWS, _SCALE_LEAF, _SCALE_DEPTH = 20_000, 45, 6
+_LABEL_CAPS = (0.8, 0.99)  # quantiles that bound the errors of masked cells, and of the others
 _ROWS_FOR_ONE_FOLD = 10_000  # one fold then knows enough, and predicts in a fraction of the time
 _MAX_FOREST_WEIGHT = 1.2  # above 1, since averaging trees shrinks what they find
 # Tight at first, or a batch of errors would widen the limit enough to let itself in.
 _TRIMS = (2.5, 2.5, 3.5, 4)
 MIN_RMSE = 1e-9
-_SCALE_POWER = 2
 _MAX_EXTRAPOLATION_ERROR = 0.35
 
 
@@ -103,7 +103,7 @@ def _fit_stages(
     n_numbers, n_categories = len(data.numbers), len(data.codes)
     unmeasured = Sensitivity(np.zeros(n_numbers), np.zeros(n_numbers), np.zeros(n_categories), 0)
     model = ColumnModel(
-        data.predictors, [], 1, 1.0, unmeasured, 1.0, None, _SCALE_POWER, _MAX_EXTRAPOLATION_ERROR
+        data.predictors, [], 1, 1.0, unmeasured, 1.0, None, _MAX_EXTRAPOLATION_ERROR
     )
     inputs = model.prepare(data.numbers.copy(), data.codes)
     folds, builder, known = [], None, ~np.isnan(data.target)
@@ -175,12 +175,15 @@ def _fit_scale(
         scale = max(_robust_scale(sizes), scale / 2)
     if builder and parameters:
         trusted = data.sample_weight[known] > 0
-        limits = np.quantile(sizes[trusted] if trusted.any() else sizes, [0.95, 0.995])
-        labels = (np.minimum(sizes, limits.take(trusted)) + MIN_RMSE) ** (1 / _SCALE_POWER)
+        limits = np.quantile(sizes[trusted] if trusted.any() else sizes, _LABEL_CAPS)
+        labels = np.minimum(sizes, limits.take(trusted)) + MIN_RMSE
         rows = thinned(np.arange(len(known)), _SCALE_ROWS)
         # Large leaves, since this forest sees every row: a wrong cell must not excuse itself.
         shape = ForestParameters(
-            parameters.n_trees, max(45, len(rows) / 300), 6, parameters.seed - 1
+            parameters.n_trees,
+            max(_SCALE_LEAF, len(rows) / 300),
+            _SCALE_DEPTH,
+            parameters.seed - 1,
         )
         features = model.folds[0].features(inputs, predicted).take(known[rows], axis=1)
         model = replace(

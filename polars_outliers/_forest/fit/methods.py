@@ -9,6 +9,7 @@ import numpy as np
 from polars_outliers._arrays import Floats
 from polars_outliers._forest.fit.calibration import calibrate
 from polars_outliers._forest.fit.column import MIN_RMSE, Fit, fit_boosted, fit_forests
+from polars_outliers._forest.fit.piles import with_recurring
 from polars_outliers._forest.fit.screening import out_of_fold, screen
 from polars_outliers._forest.fit.training_data import FitPlan, TrainingData
 from polars_outliers._forest.preprocess.matrix import Matrix
@@ -50,7 +51,7 @@ def fit_robust(matrix: Matrix, plan: FitPlan, advance: Advance) -> tuple[Scorer,
 
     fits = run_all(fit, range(plan.n_checked), plan.n_threads)
     scorer, estimates = out_of_fold(fits, matrix, masked, plan)
-    scorer = calibrate(scorer, matrix, estimates)
+    scorer = calibrate(with_recurring(scorer, matrix, estimates), matrix, estimates)
     rescaled = scorer.estimates(
         matrix, list(zip(estimates.mean, estimates.residual_std, strict=True)), estimates.masked
     )

@@ -54,6 +54,8 @@ def _plan(features: Features, sample: Indices, options: FitParameters, n_threads
     standardized = transform.standardized(numbers)
     placeholders = transform.is_placeholder(numbers, standardized)
     transform, admitted = admit_clusters(standardized, placeholders, codes, may_predict, transform)
+    absurd = (placeholders & ~admitted) | transform.is_extreme(standardized)
+    calibration = default_calibration(np.where(absurd, np.nan, numbers)[: features.n_checked])
     in_range = np.where(transform.is_out_of_range(standardized), np.nan, standardized)
     transformed = Matrix.of(numbers, in_range, codes, None, transform).transformed
     targets = np.arange(features.n_checked if options.imputation == "linear" else len(numbers))
@@ -76,7 +78,7 @@ def _plan(features: Features, sample: Indices, options: FitParameters, n_threads
         features.n_levels,
         choices,
         options,
-        default_calibration(numbers[: features.n_checked]),
+        calibration,
         series,
         n_threads,
     )

@@ -5,8 +5,8 @@ from __future__ import annotations
 import numpy as np
 
 from polars_outliers._arrays import Floats, Indices, Mask
-from polars_outliers._forest.fit.calibration import with_piles
 from polars_outliers._forest.fit.column import Fit, fit_boosted
+from polars_outliers._forest.fit.piles import with_piles
 from polars_outliers._forest.fit.training_data import FitPlan, TrainingData
 from polars_outliers._forest.preprocess.matrix import Matrix
 from polars_outliers._forest.preprocess.transform import Transform

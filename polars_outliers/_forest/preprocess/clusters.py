@@ -13,7 +13,7 @@ from polars_outliers._arrays import Floats, Indices, Mask, bisect
 from polars_outliers._forest.preprocess.transform import EXTREME, Transform
 
 _MIN_ROWS = 5
-_MIN_SHARE = 0.7  # of the rows like them in the other column
+MIN_SHARE = 0.7  # of the rows like them in the other column
 
 
 def admit_clusters(
@@ -58,7 +58,7 @@ def _by_level(codes: Indices, rows: Indices) -> Mask:
     for levels in codes:
         counts = np.bincount(levels)
         own = np.bincount(levels[rows], minlength=len(counts))
-        explained |= ((own >= 3) & (own >= _MIN_SHARE * counts))[levels[rows]]
+        explained |= ((own >= 3) & (own >= MIN_SHARE * counts))[levels[rows]]
     return explained
 
 
@@ -70,7 +70,7 @@ def _by_range(witnesses: Floats, ordered: Floats, features: Floats) -> Mask:
     starts, stops = features * ordered.shape[1], (features + 1) * ordered.shape[1]
     n_alike = bisect(starts, stops, lambda i: ordered.take(i, mode="clip") <= high)
     n_alike -= bisect(starts, stops, lambda i: ordered.take(i, mode="clip") < low)
-    telling = inside >= np.maximum(_MIN_ROWS - 1, _MIN_SHARE * n_alike)
+    telling = inside >= np.maximum(_MIN_ROWS - 1, MIN_SHARE * n_alike)
     values, low, high = witnesses[telling].T, low[telling], high[telling]
     near = (values >= low - 3 * (high - low)) & (values <= high + 3 * (high - low))
     return np.asarray(near.any(axis=1))

@@ -11,6 +11,8 @@ from polars_outliers._arrays import Floats, Indices, thinned
 
 _MAX_ROWS = 10_000
 _MIN_FEATURE_STD = 0.1
+_MANY_GAPS = 0.1  # of a feature's rows; pairs measured on such different rows contradict each other
+_MAX_CHAINED_ROWS, _ROUNDS = 2_000, 10
 _MAX_FOR_ALL_PAIRS = 256  # features; with more, it costs less to measure only the pairs asked for
 
 
@@ -24,7 +26,7 @@ class Moments:
 
     @cached_property
     def correlation(self) -> Floats:
-        """Of shape (n_features, n_features); each pair is measured on the rows that have both."""
+        """Of shape (n_features, n_features)."""
         return _correlation(self.centred)
 
     def correlation_of(self, chosen: Indices) -> Floats:
@@ -47,13 +49,34 @@ def moments(features: Floats) -> Moments:
 
 
 def _correlation(centred: Floats) -> Floats:
-    gaps = np.isnan(centred)
-    present, centred = (~gaps).astype(np.float64), np.where(gaps, 0, centred)
+    present = (~np.isnan(centred)).astype(np.float64)
     counts = np.maximum(present @ present.T, 1)
-    means = centred @ present.T / counts
-    deviations = np.sqrt(np.maximum((centred**2) @ present.T / counts - means**2, 1e-12))
-    correlation: Floats = centred @ centred.T / counts - means * means.T
-    correlation /= deviations * deviations.T
+    if counts.diagonal().min(initial=np.inf) < (1 - _MANY_GAPS) * centred.shape[1]:
+        correlation = _chained_correlation(thinned(centred, _MAX_CHAINED_ROWS))
+    else:
+        centred = np.where(present, centred, 0)
+        means = centred @ present.T / counts
+        deviations = np.sqrt(np.maximum((centred**2) @ present.T / counts - means**2, 1e-12))
+        correlation = (centred @ centred.T / counts - means * means.T) / (deviations * deviations.T)
     correlation *= 1 - np.minimum(1, (5 / counts) ** 2)  # a few shared rows prove nothing
     np.fill_diagonal(correlation, 1)
     return correlation.clip(-1, 1)
+
+
+def _chained_correlation(centred: Floats) -> Floats:
+    """Fill each feature's gaps from the others and measure again, in turns: a mean-field EM."""
+    gaps = np.isnan(centred)
+    filled, shares = np.where(gaps, 0, centred), gaps.mean(axis=1)
+    variances = (filled**2).mean(axis=1) / np.maximum(1 - shares, 1e-9) + 1e-12
+    # Few rows would let each feature be filled in perfectly.
+    ridge = variances * (1e-6 + (len(filled) / np.maximum((~gaps).sum(axis=1), 1)) ** 2)
+    unknown, incomplete = variances, np.flatnonzero(shares)
+    for _ in range(_ROUNDS):
+        covariance = filled @ filled.T / filled.shape[1] + np.diag(shares * unknown + ridge)
+        precision = np.linalg.inv(covariance)
+        unknown = 1 / precision.diagonal()
+        for feature in incomplete.tolist():
+            filled[feature] -= gaps[feature] * (precision[feature] @ filled) * unknown[feature]
+        filled -= filled.mean(axis=1, keepdims=True)
+    deviations = np.sqrt(covariance.diagonal())
+    return covariance / np.outer(deviations, deviations)  # type: ignore[no-any-return]

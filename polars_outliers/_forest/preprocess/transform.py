@@ -66,9 +66,12 @@ class Transform:
         """Mark the values outside the fitted range."""
         return (standardized < self.low) | (standardized > self.high)
 
-    def is_placeholder(self, values: Floats, standardized: Floats) -> Mask:
-        """Mark the codes outside the fitted range; both are of shape (n_numbers, n_rows)."""
-        marked = self.is_out_of_range(standardized)
+    def is_placeholder(
+        self, values: Floats, standardized: Floats, features: Indices | None = None
+    ) -> Mask:
+        """Mark the codes beyond a wide gap. By default the first axis runs over the features."""
+        low, high = (end if features is None else end[features, 0] for end in (self.low, self.high))
+        marked: Mask = (standardized < low - _WIDE_GAP) | (standardized > high + _WIDE_GAP)
         marked[marked] = looks_like_code(values[marked])
         return marked
 
@@ -152,7 +155,7 @@ def _measure(ordered: Floats) -> tuple[float, ...]:
     )
     half_spread = min(max(half_spread, 1e-320), 8e307)
     standardized = (halves / half_spread).clip(-_FARTHEST, _FARTHEST)
-    curvature, knee = _skew(standardized)
+    curvature, knee = _skew(standardized, -0.5 * centre / half_spread)
     transformed = _shifted_log(standardized, np.array(curvature), np.array(knee))
     width = max(
         (_quantile(transformed, 1 - _TAIL) - _quantile(transformed, _TAIL))
@@ -180,7 +183,7 @@ def _measure(ordered: Floats) -> tuple[float, ...]:
     )
 
 
-def _skew(standardized: Floats) -> tuple[float, float]:
+def _skew(standardized: Floats, zero: float) -> tuple[float, float]:
     """Return `curvature` and `knee`: the logarithm's origin is at `-1 / curvature`."""
     # Means of bands, since single quantiles of a column of counts are lopsided by chance.
     lower, middle, upper = (
@@ -194,6 +197,9 @@ def _skew(standardized: Floats) -> tuple[float, float]:
     origin = middle - below * above / (above - below)
     if origin * (above - below) >= 0:
         return 0.0, 1.0
+    # A column that spans orders of magnitude needs the plain logarithm, for its small values' sake.
+    if origin < zero < _quantile(standardized, 0.05) and zero / origin > 0.75:
+        return -1 / zero, 1 - _quantile(standardized, _KNEE) / zero
     # A pile of equal values at the short end would pull the origin right up to it.
     short_end = (standardized if origin < 0 else standardized[::-1])[: len(standardized) // 5 + 1]
     max_curvature = (

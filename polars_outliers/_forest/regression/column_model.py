@@ -91,16 +91,14 @@ class Sensitivity:
 
 @record(
     "column_model",
-    "predictors folds n_serving forest_weight sensitivity scale scale_forest scale_power "
-    "extrapolation_error",
+    "predictors folds n_serving forest_weight sensitivity scale scale_forest extrapolation_error",
 )
 @dataclass(frozen=True)
 class ColumnModel:
     """A model per fold, and the scale of their errors. All of it is in standard units.
 
-    New rows get the mean of the first `n_serving` folds. `scale_forest` predicts a root of the
-    error's size, and `scale_power` undoes that. `extrapolation_error` is added for each unit that
-    predictors past their fitted range move the prediction.
+    New rows get the mean of the first `n_serving` folds. `extrapolation_error` is added for
+    each unit that predictors past their fitted range move the prediction.
     """
 
     predictors: Predictors
@@ -110,7 +108,6 @@ class ColumnModel:
     sensitivity: Sensitivity
     scale: float
     scale_forest: Forest | None
-    scale_power: int
     extrapolation_error: float
 
     def prepare(self, numbers: Floats, codes: Indices) -> Inputs:
@@ -157,7 +154,7 @@ class ColumnModel:
         if self.scale_forest is None:
             return np.ones(len(predicted))
         departure = self.scale_forest.predict(self.folds[0].features(inputs, predicted))
-        return (1 + (1 - _MIN_LOCAL_SCALE) * np.maximum(departure, -1)) ** self.scale_power
+        return 1 + (1 - _MIN_LOCAL_SCALE) * np.maximum(departure, -1)
 
     def predict(self, inputs: Inputs, folds: Indices | None) -> tuple[Floats, Floats]:
         """Return each row's prediction and the standard deviation of its error."""

@@ -34,7 +34,6 @@ _BINS = 64
 _ROW_SHARE = 0.63  # that of a bootstrap sample
 _FEATURE_SHARE = 0.5
 _ROWS_FOR_BINS = 2048
-_CELLS_WORTH_SAMPLING = 20_000
 _LARGEST = 1e30  # XGBoost works in float32
 
 
@@ -122,15 +121,13 @@ class ForestBuilder:
         import xgboost
 
         self._bins = parameters.parameters(len(example))["max_bin"]
-        self._edges = None
-        if example.size > _CELLS_WORTH_SAMPLING:
-            # XGBoost's own sketch of all rows takes as long as ten trees.
-            sample = np.sort(thinned(example, _ROWS_FOR_BINS), axis=1)
-            ranks = np.linspace(0, sample.shape[1] - 1, min(self._bins, sample.shape[1]))
-            values = sample[:, ranks.astype(int)]
-            # Between values, not on them: level means differ a little from fold to fold.
-            edges = np.column_stack([values[:, 0], (values[:, :-1] + values[:, 1:]) / 2])
-            self._edges = xgboost.QuantileDMatrix(_as_rows(edges), nthread=1, max_bin=self._bins)
+        # XGBoost's own sketch takes as long as ten trees, and lets a bin span the gap to a cluster.
+        sample = np.sort(thinned(example, _ROWS_FOR_BINS), axis=1)
+        ranks = np.linspace(0, sample.shape[1] - 1, min(self._bins, sample.shape[1]))
+        values = sample[:, ranks.astype(int)]
+        # Between values, not on them: level means differ a little from fold to fold.
+        edges = np.column_stack([values[:, 0], (values[:, :-1] + values[:, 1:]) / 2])
+        self._edges = xgboost.QuantileDMatrix(_as_rows(edges), nthread=1, max_bin=self._bins)
 
     def grow(self, features: Floats, labels: Floats, parameters: ForestParameters) -> Forest:
         """Fit a forest to the labels."""
@@ -138,10 +135,7 @@ class ForestBuilder:
 
         stop_if_abandoned()
         rows = _as_rows(features)
-        if self._edges is None:
-            data = xgboost.DMatrix(rows, nthread=1)
-        else:
-            data = xgboost.QuantileDMatrix(rows, ref=self._edges, nthread=1, max_bin=self._bins)
+        data = xgboost.QuantileDMatrix(rows, ref=self._edges, nthread=1, max_bin=self._bins)
         with _openmp().limit(limits=1):
             booster = xgboost.Booster(
                 {**parameters.parameters(len(features)), "max_bin": self._bins}, [data]
@@ -149,7 +143,10 @@ class ForestBuilder:
             # The gradient of squared error at 0; setting labels would wake all cores.
             gradient = (-labels).astype(np.float32)
             booster.boost(data, 0, grad=gradient, hess=np.ones_like(gradient))
-            return Forest(bytes(booster.save_raw("ubj")))
+            forest = Forest(bytes(booster.save_raw("ubj")))
+            # A slice has the trees without the buffers of training, and is quicker than loading.
+            vars(forest)["_booster"] = booster[:]
+        return forest
 
 
 def check_parameters(overrides: Mapping[str, Any]) -> None:

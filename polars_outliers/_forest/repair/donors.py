@@ -37,15 +37,15 @@ class Donors:
     def nearest(self, predicted: Floats, reach: Floats, k: int) -> Floats:
         """Return the values of the `k` nearest donors, of shape (n_cells, k), in the donors' order.
 
-        Rows with one prediction can differ widely in spread, so a donor whose value is not within
-        `reach` of the prediction gives way to the next.
+        Rows with one prediction can differ widely in spread, so a donor whose own error is beyond
+        `reach` gives way to the next.
         """
         n_donors, ranks = len(self.predicted), self.predicted.searchsorted(predicted)[:, None]
         width = min(2 * (k + _SPARE_DONORS), n_donors)
         window = (ranks - width // 2).clip(0, n_donors - width) + np.arange(width)
-        is_far = np.abs(self.observed[window] - predicted[:, None]) > reach[:, None]
+        is_far = np.abs(self.observed[window] - self.predicted[window]) > reach[:, None]
         distances = np.abs(self.predicted[window] - predicted[:, None])
-        best = np.lexsort((np.abs(window + 0.5 - ranks), distances, is_far))[:, :k]
+        best = np.lexsort((np.abs(window - ranks), window >= ranks, distances, is_far))[:, :k]
         # Too few within reach: those that are stand in for the rest.
         n_near = (~is_far).sum(axis=1, keepdims=True)
         best = np.take_along_axis(best, np.arange(best.shape[1]) % np.where(n_near, n_near, k), 1)

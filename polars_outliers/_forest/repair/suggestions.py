@@ -10,7 +10,7 @@ import numpy as np
 from polars_outliers._arrays import Floats, Indices
 from polars_outliers._forest.parameters import FlagParameters
 from polars_outliers._forest.repair.donors import Donors
-from polars_outliers._forest.score.cells import Cells
+from polars_outliers._forest.score.cells import Cells, score_weight
 from polars_outliers._forest.score.error_model import SUSPECT, ErrorModel
 from polars_outliers._forest.score.scorer import Scorer
 from polars_outliers._forest.score.slips import NO_SLIP, PLACEHOLDER, SIGN, SWAP, undo
@@ -32,6 +32,7 @@ def suggest(
     observed, predicted, rmse = (
         part[column, rows] for part in (cells.observed, cells.predicted, cells.rmse)
     )
+    rmse = rmse * score_weight(cells.probability[column, rows])  # as if the cell were true
     if options.replace == "null":
         return np.full(len(rows), np.nan)
     if options.replace == "predictions":
@@ -41,7 +42,7 @@ def suggest(
             predicted, np.full(len(rows), np.inf), observed, options.pmm_k, options.seed
         )
     if options.replace == "pmm":
-        return donors.draw(predicted, SUSPECT * rmse, observed, options.pmm_k, options.seed)
+        return donors.draw(predicted, (SUSPECT + 1) * rmse, observed, options.pmm_k, options.seed)
 
     matched = donors.best(predicted, rmse, options.pmm_k)
     values = np.where(np.isnan(matched), _as_recorded(predicted, column, scorer.errors), matched)
@@ -61,7 +62,9 @@ def suggest(
 def _as_recorded(predicted: Floats, column: int, errors: ErrorModel) -> Floats:
     """Give predictions the decimals of their column, and a sign that it has."""
     if errors.limits(column)[0] >= 0:
-        predicted = np.maximum(predicted, 0)
+        predicted = np.where(
+            predicted < 0, max(errors.calibration.quantiles[column, 0], 0), predicted
+        )
     decimals = errors.marginals.decimals[column]
     return (
         predicted

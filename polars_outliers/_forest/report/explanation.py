@@ -21,6 +21,7 @@ from polars_outliers._forest.regression.column_model import ColumnModel, Fold, I
 from polars_outliers._forest.report.display import number, printable, row_labels, texts
 from polars_outliers._forest.rules.inquiry import Blame
 from polars_outliers._forest.score.blame import TOSS_UP
+from polars_outliers._forest.score.cells import score_weight
 from polars_outliers._forest.score.scorer import Scorer
 from polars_outliers._forest.score.slips import COPY, PLACEHOLDER, SIGN, SWAP, undo
 from polars_outliers._frames import series_of
@@ -94,13 +95,12 @@ def _expected_range(
     at_observed = scorer.scale(column, observed, matrix.standardized[column, own], *both)[1]
     # `rmse` is the scale on the observed side; the other side has a scale of its own.
     predicted, rmse = found.cells.predicted[column, rows], found.cells.rmse[column, rows]
+    # Values at the ends get no weight, yet a cell that its weight alone flagged must be outside.
+    weight = score_weight(found.cells.probability[column, rows])
+    weight[np.abs(found.cells.scores[column, rows]) <= weight * found.options.threshold] = 1
+    width, ones = found.options.threshold * rmse * weight / at_observed, np.ones(len(own))
     low, high = (
-        predicted
-        + side
-        * found.options.threshold
-        * rmse
-        / at_observed
-        * scorer.scale(column, np.ones(len(own)), np.full(len(own), side * np.inf), *both)[1]
+        predicted + side * width * scorer.scale(column, ones, side * np.inf * ones, *both)[1]
         for side in (-1, 1)
     )
     # A row past the reference data's limits shows that they were none.

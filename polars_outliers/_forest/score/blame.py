@@ -22,9 +22,8 @@ TOSS_UP = 0.85  # a cell with less of its row's blame than this has a serious ri
 
 _ROUNDS = 5
 _SUSPECTS_PER_ROUND = 3  # or an eighth of the columns
-_LESSER_SUSPECT = 2.5
-_TEMPERATURE = 1
-_MIN_INFLUENCE = 0.05
+_LESSER_SUSPECT = 2.2  # the least score of a rival, in a row that has a suspect
+_MIN_INFLUENCE = 0.3  # in residual_std: a cell that a suspect moves less is not predicted again
 
 
 class _Contest(NamedTuple):
@@ -114,7 +113,7 @@ class _Search:
         gain = np.log(self.errors.wrong_densities(own).sum(axis=0)) - np.log(
             self.errors.true_density(own)
         )
-        gain += 1 * np.bincount(trials, relief, len(rows))
+        gain += np.bincount(trials, relief, len(rows))
 
         n_checked = len(self.scorer.models)
         winners = _best_rivals(
@@ -122,7 +121,7 @@ class _Search:
         )
         chosen = winners == np.arange(len(rows))
         lost = np.flatnonzero(~chosen & chosen[winners])
-        odds = np.exp((gain[lost] - gain[winners[lost]]) / _TEMPERATURE)
+        odds = np.exp(gain[lost] - gain[winners[lost]])
         self.contests.append(
             _Contest(
                 rows[lost],
@@ -149,7 +148,7 @@ class _Search:
             total = 1 + np.bincount(group, odds)[group]
             self.now.share[winners, rows] = 1 / total
             size = np.abs(self.matrix.standardized[losers, rows] - state[2]) / state[3]
-            serious = (odds / total > 1 - TOSS_UP) & (size > 4.5)
+            serious = (odds / total > 1 - TOSS_UP) & (size > SUSPECT)
             self.now.share[losers[serious], rows[serious]] = (odds / total)[serious]
             self.state[:, losers[serious], rows[serious]] = state[:, serious]
 

@@ -10,7 +10,6 @@ import numpy as np
 from polars_outliers._arrays import Floats, Indices, Mask, slices
 from polars_outliers._forest.preprocess.matrix import NO_FOLD, Matrix
 from polars_outliers._forest.preprocess.transform import Transform
-from polars_outliers._forest.score.error_model import SUSPECT
 from polars_outliers._forest.score.scorer import Estimates, Scorer
 from polars_outliers._forest.score.slips import SWAP
 from polars_outliers._progress import Advance
@@ -19,6 +18,13 @@ from polars_outliers._threads import run_all
 _CHUNK_CELLS = 1 << 19
 _MIN_CHUNK_ROWS = 8192
 _ROWS_WORTH_THREADS = 512
+_WORTH_DIAGNOSIS = 2  # in absolute score
+_MAX_WEIGHT = 3
+
+
+def score_weight(probability: Floats) -> Floats:
+    """Return the factor that lifts a likely error's score above an equal but true surprise."""
+    return np.fmax(1, _MAX_WEIGHT * np.sqrt(probability))  # type: ignore[no-any-return]
 
 
 @dataclass(frozen=True)
@@ -94,7 +100,9 @@ class Cells:
         where = slice(rows[0], rows[-1] + 1) if (np.diff(rows) == 1).all() else rows
         self.masked[:, where] = estimates.masked
         observed = matrix.values[: len(self.scores)]
-        predicted, rmse = scorer.errors.units.original(estimates.predicted, estimates.scale)
+        # A cell that may only be the victim of a rival is that much less of a surprise.
+        scale = estimates.scale / np.sqrt(estimates.share)
+        predicted, rmse = scorer.errors.units.original(estimates.predicted, scale)
         scores = (observed - predicted) / rmse
         self.predicted[:, where], self.rmse[:, where], self.scores[:, where] = (
             predicted,
@@ -102,7 +110,7 @@ class Cells:
             scores,
         )
 
-        own, columns = np.nonzero((np.abs(scores) > min(self.threshold, SUSPECT)).T)
+        own, columns = np.nonzero((np.abs(scores) > min(self.threshold, _WORTH_DIAGNOSIS)).T)
         self.probability[columns, rows[own]] = scorer.certainty
         self.share[columns, rows[own]] = 1
         is_finite = np.isfinite(observed[columns, own])
@@ -116,6 +124,12 @@ class Cells:
             self.share[cells] = np.where(
                 found.slip == SWAP, 1, estimates.share[columns[part], own[part]]
             )
+        is_odd = np.abs(scores[columns, own]) > _WORTH_DIAGNOSIS
+        own, columns = own[is_odd], columns[is_odd]
+        self.rmse[columns, rows[own]] = rmse = rmse[columns, own] / score_weight(
+            self.probability[columns, rows[own]]
+        )
+        self.scores[columns, rows[own]] = (observed[columns, own] - predicted[columns, own]) / rmse
 
     def row_probability(self, columns: Indices, rows: Indices) -> Floats:
         """Return the probability that each cell is wrong, or else one that it contradicts."""

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from typing import NamedTuple
 
 import numpy as np
@@ -14,7 +15,7 @@ from polars_outliers._forest.score.slips import COPY, FACTORS, NO_SLIP, PLACEHOL
 _UNFAMILIAR_ROWS = 1e-3  # the share of rows that follow rules of their own, with no sign of it
 _UNFAMILIAR_CELLS = 0.25  # the share of such a row's cells that are unlike their prediction
 _JOLT = 2.5  # in residual_std: how far such a row strays between ordinary neighbours
-_SWAPS = 1e-4  # the share of rows in which two given cells are exchanged
+_SWAPS = 2e-4  # the share of rows in which two cells are exchanged
 _MIN_COPIED_DIGITS = 3  # fewer are often equal by chance
 # Slips mix up cells that lie near each other. Among thousands, some far one would fit by chance.
 _COPY_REACH, _SWAP_REACH = 32, 8  # in columns, and in blamed cells
@@ -82,7 +83,7 @@ def _unfamiliar_density(
         jolted = np.exp(-((residuals / _JOLT) ** 2) / 2) / (np.sqrt(2 * np.pi) * _JOLT * unit)
         loose = np.where(is_anchored, jolted, loose)
     loose *= errors.rarity(cells.columns, cells.values)
-    return (1 - _UNFAMILIAR_CELLS) * true + _UNFAMILIAR_CELLS * loose
+    return (1 - _UNFAMILIAR_CELLS) * true + _UNFAMILIAR_CELLS * loose  # type: ignore[no-any-return]
 
 
 def _copy_sources(cells: Sample, rows: Indices, values: Floats) -> Indices:
@@ -121,7 +122,7 @@ def _with_swaps(
         errors.smooth_density(errors.with_values(cells.take(a), cells.values[b])) / total[a]
         for a, b in ((own, other), (other, own))
     )
-    odds = _SWAPS * (there * back)
+    odds = _SWAPS / math.comb(len(errors.marginals.std), 2) * (there * back)
     best = np.zeros(len(rows))
     np.maximum.at(best, own, odds)
     swapped = (odds > 1) & (odds == best[own]) & (odds == best[other])

@@ -13,9 +13,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from polars_outliers._arrays import Floats, Indices, Mask
-from polars_outliers._forest.preprocess.placeholders import looks_like_code
-from polars_outliers._forest.preprocess.transform import Transform
+from polars_outliers._arrays import Floats, Indices
+from polars_outliers._forest.preprocess.transform import EXTREME, Transform
 from polars_outliers._forest.score.marginals import Marginals, has_decimals
 from polars_outliers._forest.score.slips import FACTORS, POWERS
 from polars_outliers._storage.records import record
@@ -30,9 +29,10 @@ KIND_OF_CAUSE = np.array(
 )
 
 _SHARE_OF_KIND = 1 / np.bincount(KIND_OF_CAUSE)[KIND_OF_CAUSE]
-_MIN_RESIDUAL_STD = 0.015  # in spreads of the column
-_TIGHT = 0.3
+_MIN_RESIDUAL_STD = 0.03  # in spreads of the column
+_TIGHT = 0.7  # in spreads: a narrower true error than this needs a larger score
 _ANYTHING_WIDTH = 4  # standard deviations
+_GARBAGE = 0.15  # the part of "anything" that has no width
 _TINY = 1e-300
 
 
@@ -42,7 +42,11 @@ def student_t(scores: Floats, degrees: Floats | float) -> Floats:
 
 
 TAIL_GRID = np.geomspace(TAIL_START, 1e5, 400)
-_TAIL_AREAS = np.trapezoid(student_t(TAIL_GRID, DEGREES_OF_FREEDOM[:, None]), TAIL_GRID)
+_ON_GRID = student_t(TAIL_GRID[:, None], DEGREES_OF_FREEDOM)
+_STRIPS = (_ON_GRID[1:] + _ON_GRID[:-1]) / 2 * np.diff(TAIL_GRID)[:, None]
+_TAIL_AREAS = _STRIPS.sum(axis=0)
+# The share of each tail that lies past each point of the grid.
+TAIL_SURVIVAL = np.cumsum([*_STRIPS, _STRIPS[-1]][::-1], axis=0)[::-1] / _TAIL_AREAS
 _CORE_AREA = math.sqrt(2 * math.pi) * math.erf(TAIL_START / math.sqrt(2))
 
 
@@ -65,14 +69,15 @@ class Calibration:
     floors : of shape (n_checked, 2)
         The least error to expect below and above the prediction, in standardized units.
     reach : of shape (n_checked, 2)
-        How much further than a normal tail each tail runs before it is as thin.
+        How far each tail runs before few true values are left, in units of `SUSPECT`.
     tail_mass, tail_shape : of shape (n_checked, 2) and (n_checked, 2, len(DEGREES_OF_FREEDOM))
         The share of true values in each tail, and the weight of each shape in it.
     negative : of shape (n_checked,)
         How often true values are below zero, as a share of how often the tails would put them
         there.
-    piles : of shape (n_checked, 2, 2)
-        For the commonest value and for zero: the value, and the density that it has in any row.
+    piles : of shape (n_checked, 3, 2)
+        For the commonest value, zero and a recurring surprise: the value, and the density that it
+        has in any row.
     rates : of shape (n_checked, len(KINDS))
         The share of cells that are wrong in each way.
     placeholder_rates : of shape (n_checked, 2)
@@ -116,14 +121,12 @@ class ErrorModel:
     calibration: Calibration
 
     def _width(
-        self, columns: Indices | int, predicted: Floats, residual_std: Floats, is_above: Mask
-    ) -> tuple[Floats, Floats]:
-        """Return the scale of a true value's error and its floor, in the model's units."""
-        floor = self.calibration.floors[columns, is_above.astype(np.intp)] / self.units.stretch(
-            predicted, columns
-        )
+        self, columns: Indices | int, predicted: Floats, residual_std: Floats, side: Indices
+    ) -> Floats:
+        """Return the scale of a true value's error below (0) or above (1), in the model's units."""
+        floor = self.calibration.floors[columns, side] / self.units.stretch(predicted, columns)
         least = _MIN_RESIDUAL_STD * self.marginals.spread[columns]
-        return np.sqrt(residual_std**2 + least**2), floor
+        return np.sqrt(residual_std**2 + floor**2 + least**2)  # type: ignore[no-any-return]
 
     def limits(self, column: int) -> tuple[float, float]:
         """Return the ends of what is possible: zero if no true value is below it, or a pile."""
@@ -146,29 +149,32 @@ class ErrorModel:
     ) -> tuple[Floats, Floats]:
         """Return predictions and the unit of their scores, both in standardized units.
 
-        A score is `SUSPECT` where a true value's density has fallen to a fixed level. A tail falls
-        about as the fourth power, so a narrow or a rare error must go further or less far to get
-        there.
+        A score is `SUSPECT` where few true values lie further out. Wrong values spread over the
+        whole column, so the narrower a true error is beside that, the further out they outnumber
+        it.
         """
         predicted = self.units.untransformed(mean, columns)
         is_above = standardized >= predicted
-        width, floor = self._width(columns, predicted, residual_std, is_above)
-        width *= np.maximum(1, (_TIGHT * self.marginals.spread[columns] / width) ** 0.25)
-        width = np.maximum(width * self.calibration.reach[columns, is_above.astype(np.intp)], floor)
-        side = np.where(is_above, SUSPECT, -SUSPECT)
-        scale = (self.units.untransformed(mean + side * width, columns) - predicted) / side
+        side, step = is_above.astype(np.intp), np.where(is_above, SUSPECT, -SUSPECT)
+        width = self._width(columns, predicted, residual_std, side)
+        narrowness = np.cbrt(_TIGHT * self.marginals.spread[columns] / width)
+        width *= np.maximum(self.calibration.reach[columns, side] * narrowness, 1)
+        scale = (self.units.untransformed(mean + step * width, columns) - predicted) / step
         if (values < 0).any():
-            scale *= self.rarity(columns, values) ** 0.25
+            scale *= np.cbrt(self.rarity(columns, values))
         return predicted, np.maximum(scale, 1e-9)
 
     def residuals(self, cells: Sample) -> tuple[Floats, Floats]:
         """Return each error in scales of a true one, and the standardized units in that scale."""
         columns, predicted = cells.columns, self.units.untransformed(cells.mean, cells.columns)
-        width = np.hypot(
-            *self._width(columns, predicted, cells.residual_std, cells.standardized >= predicted)
-        )
-        errors = self.units.transformed(cells.standardized, columns) - cells.mean
-        return errors / width, width * self.units.stretch(cells.standardized, columns)
+        side = (cells.standardized >= predicted).astype(np.intp)
+        width = self._width(columns, predicted, cells.residual_std, side)
+        # Far past the data the logarithm turns straight, or it would make light of any number.
+        limit = np.maximum(self.units.extreme[columns, 0], EXTREME * np.abs(predicted))
+        known = cells.standardized.clip(-limit, limit)
+        stretch = self.units.stretch(known, columns)
+        errors = self.units.transformed(known, columns) + (cells.standardized - known) / stretch
+        return (errors - cells.mean) / width, width * stretch
 
     def pile_density(self, cells: Sample) -> Floats:
         """Return what a column's commonest value, or zero, has on top of its smooth density."""
@@ -203,7 +209,10 @@ class ErrorModel:
         """
         columns, known = cells.columns, self.marginals
         width = _ANYTHING_WIDTH * known.std[columns]
-        anything = student_t(cells.standardized / width, 2) / (math.sqrt(8) * width)
+        near = student_t(cells.standardized / width, 2) / math.sqrt(8)
+        # Garbage comes in every order of magnitude.
+        size = math.e + np.abs(cells.standardized) / width
+        anything = ((1 - _GARBAGE) * near + _GARBAGE / (2 * size * np.log(size) ** 2)) / width
         undone = self.with_values(cells, cells.values / FACTORS[:, None])
         slips = self.smooth_density(undone) / np.abs(FACTORS[:, None])
         slips *= (cells.values != 0) & (
@@ -222,11 +231,12 @@ class ErrorModel:
     def placeholder_density(self, cells: Sample) -> Floats:
         """Return the density of each value as a code for "no answer", times the rate of those."""
         columns = cells.columns
-        is_outside = (cells.standardized < self.units.low[columns, 0]) | (
-            cells.standardized > self.units.high[columns, 0]
-        )
         rates = self.calibration.placeholder_rates[columns, (cells.values != 0).astype(np.intp)]
-        return (is_outside & looks_like_code(cells.values)) * rates / self.marginals.step[columns]  # type: ignore[no-any-return]
+        return (  # type: ignore[no-any-return]
+            self.units.is_placeholder(cells.values, cells.standardized, columns)
+            * rates
+            / self.marginals.step[columns]
+        )
 
     def wrong_densities(self, cells: Sample) -> Floats:
         """Return rate times density for each cause, and last for a placeholder."""

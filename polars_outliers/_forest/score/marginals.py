@@ -11,6 +11,7 @@ N_QUANTILES = 256
 
 _BIN_WIDTH, _N_BINS = 0.2, 40  # on an axis that is logarithmic far from the centre
 _MAX_DECIMALS = 6
+_MAX_LOG_SPREAD = 0.5
 
 
 def quantiles_of(values: Floats) -> Floats:
@@ -36,13 +37,17 @@ class Marginals:
     is the share of values that need one decimal fewer.
     """
 
+    @np.errstate(all="ignore")
     def __init__(self, quantiles: Floats, units: Transform) -> None:
         self._units, columns = units, np.arange(len(quantiles))[:, None]
         standardized = units.standardized(quantiles)
-        in_range = standardized.clip(units.low, units.high)
-        self.std = np.maximum(in_range.std(axis=1), 1)
-        transformed = units.transformed(in_range, columns)
-        self.spread = np.where(units.curvature[:, 0], transformed.std(axis=1) + 1e-9, 1)
+        self.std = np.maximum(standardized.std(axis=1), 1)
+        # On a logarithmic scale half as much again is a large error, whatever the column spans.
+        curvature = np.abs(units.curvature[:, 0])
+        logarithmic = np.minimum(
+            units.transformed(standardized, columns).std(axis=1), _MAX_LOG_SPREAD / curvature
+        )
+        self.spread = np.where(curvature, logarithmic + 1e-9, self.std)
         self.decimals = np.full(len(quantiles), np.nan)
         for decimals in range(_MAX_DECIMALS, -1, -1):
             self.decimals[has_decimals(quantiles, decimals).mean(axis=1) > 0.9] = decimals
@@ -63,7 +68,7 @@ class Marginals:
 
     def _bins(self, standardized: Floats, columns: Indices) -> Indices:
         position = np.arcsinh(self._units.transformed(standardized, columns) / self.spread[columns])
-        return np.rint(position / _BIN_WIDTH + _N_BINS / 2).clip(0, _N_BINS - 1).astype(np.intp)
+        return np.rint(position / _BIN_WIDTH + _N_BINS / 2).clip(0, _N_BINS - 1).astype(np.intp)  # type: ignore[no-any-return]
 
     def density(self, standardized: Floats, columns: Indices) -> Floats:
         """Return a histogram's density at each value."""

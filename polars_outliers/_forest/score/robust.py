@@ -38,21 +38,24 @@ class RobustScorer(Scorer):
         return blame(self, matrix, self.estimate(matrix, self.absurd(matrix), n_threads), n_threads)
 
     def absurd(self, matrix: Matrix) -> Mask:
-        """Mark what nothing should be predicted from: placeholders, and lone extreme values.
+        """Mark what nothing should be predicted from: placeholders and extreme values.
 
-        Extreme values that come together may be a trend that went on, so blame must judge them.
+        Where other cells of the row are out of range too, a trend may have gone on, and blame must
+        judge. Placeholders are no such company, nor are values of an impossible sign.
         """
-        placeholders = self.transform.is_placeholder(matrix.values, matrix.standardized)
-        extreme = self.transform.is_extreme(matrix.standardized)
-        rows = np.flatnonzero(extreme.any(axis=0))
-        outside = (
-            self.transform.is_out_of_range(matrix.standardized[:, rows]) & ~placeholders[:, rows]
-        )
-        others = outside[self._is_witness].sum(axis=0) - outside * self._is_witness[:, None]
-        extreme[: len(self.models), rows] &= others[: len(self.models)] == 0
+        transform, n_checked = self.transform, len(self.models)
+        placeholders = transform.is_placeholder(matrix.values, matrix.standardized)
+        extreme = transform.is_extreme(matrix.standardized)
         absurd: Mask = placeholders | extreme
         if self.series:  # the context is made of sound cells, however far out
             absurd[-self.series.n_features :] = False
+        rows = np.flatnonzero(absurd.any(axis=0))
+        company = transform.is_out_of_range(matrix.standardized[:, rows])
+        company &= ~placeholders[:, rows] & self._is_witness[:, None]
+        may_be_negative = self.calibration.negative[:, None] > 0.5
+        company[:n_checked] &= may_be_negative | (matrix.values[:n_checked, rows] >= 0)
+        is_vouched = (company.sum(axis=0) > company) & ~(placeholders & extreme)[:, rows]
+        absurd[:n_checked, rows] &= ~is_vouched[:n_checked]
         return absurd
 
     @cached_property

@@ -67,3 +67,27 @@ def test_a_lone_column_has_no_drivers():
     explained = with_cells(SIZES.select("a"), 0, a=np.inf).outliers.outforest().explain(1)
     assert explained["drivers"].to_list() == [[]]
     assert explained[0, "sentence"].endswith("was expected.")
+
+
+def test_a_float32_is_written_as_it_was_typed():
+    result = with_cells(SIZES, 0, a=900.1).cast({"a": pl.Float32}).outliers.outforest()
+    assert result.explain(1)[0, "sentence"].startswith("a is 900.1, ")
+    assert " 900.1 " in repr(result)
+
+
+def test_no_impossible_value_is_expected():
+    rng = np.random.default_rng(0)
+    frame = pl.DataFrame(
+        {"enzyme": np.abs(rng.normal(0, 30, 600)).round(), "x": rng.normal(size=600)}
+    )
+    explained = with_cells(frame, 0, enzyme=700.0).outliers.outforest("enzyme").explain(None)
+    assert explained["low"].min() == 0
+    assert explained.columns[-3:] == ["score", "probability", "replacement"]
+
+
+def test_heavy_tails_are_not_taken_for_slips():
+    rng = np.random.default_rng(0)
+    frame = pl.DataFrame((50 * np.exp(0.4 * rng.standard_t(4, (3000, 3)))).round(1))
+    explained = frame.outliers.outforest().explain(None)
+    assert explained.height > 20
+    assert explained["slip"].count() <= 1
