@@ -71,7 +71,6 @@ TABLES = {
         "city",
         "sales volume median listings city",
     ),
-    # No limit was chosen with this one in view.
     "rodents, by month": Table(
         ("ratdat", "surveys"),
         ("year", "month"),
@@ -79,6 +78,15 @@ TABLES = {
         "weight hindfoot_length",
         "species_id",
         "weight hindfoot_length species_id",
+    ),
+    # No limit was chosen with this one in view.
+    "storms, by month": Table(
+        ("dplyr", "storms"),
+        ("year", "month"),
+        "year month day hour lat long status wind pressure",
+        "wind pressure",
+        "status",
+        "wind pressure status",
     ),
 }
 SMALL, MOST_BATCHES = 50, 80

@@ -39,6 +39,7 @@ _MIN_BLOCK_ROWS, _MAX_BLOCKS = 24, 256
 _BLOCKS_PER_STRETCH = np.array([1, 4, 16, 64])
 _MIN_STRETCH_VALUES = 10
 _ODD_STRETCHES = 0.02  # left out on each side, so that one bad day does not become the norm
+_ODD_NULLS = 0.05  # outages are common, and are what the check is for
 _ODD_VALUES = 0.001
 _FLEETING = 0.005  # of the rows
 
@@ -57,7 +58,7 @@ class Spread:
     high: Floats
 
     @classmethod
-    def of(cls, measures: Floats, counted: Mask) -> Spread:
+    def of(cls, measures: Floats, counted: Mask, odd: float = _ODD_STRETCHES) -> Spread:
         """Summarise the counted cells. Both are of shape (n_columns, n_blocks, n_block_rows)."""
         n_blocks = measures.shape[1]
         measures = np.where(counted, measures, 0.0)
@@ -73,7 +74,7 @@ class Spread:
         )
         means = np.where(counts >= _MIN_STRETCH_VALUES, sums / counts, mean[:, None, None])
         means.sort(axis=2)
-        n_odd = int(_ODD_STRETCHES * n_blocks)
+        n_odd = int(odd * n_blocks)
         low, high = means[..., n_odd].copy(), means[..., -1 - n_odd].copy()
         return cls(mean, np.sqrt(np.maximum(variance, 0)), low, high)
 
@@ -241,7 +242,10 @@ class Reference:
             Repetition.of(own_hashes[sample], hashes),
             _lengths(missing.shape[1]) * hashes.n_values / missing.shape[1],
             _joined(
-                [Spread.of(missing[s], np.ones_like(missing[s])) for s in slices(len(names), most)]
+                [
+                    Spread.of(missing[s], np.ones_like(missing[s]), _ODD_NULLS)
+                    for s in slices(len(names), most)
+                ]
             ),
             np.array([f.name not in drifting for f in features], np.int64),
             np.array([_fleeting_share(row, n) for row, n in levels]),
