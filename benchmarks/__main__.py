@@ -7,13 +7,13 @@ import os
 import platform
 from importlib.metadata import version
 
-from benchmarks import accuracy, files, interfaces, memory, peers, series, verdicts
+from benchmarks import accuracy, interfaces, memory, peers, series, verdicts
 
 SUITES = {
     "lof": peers.lof,
     "forest": peers.forest,
     "memory": memory.run,
-    "files": files.run,
+    "interfaces": interfaces.ranking,
     "lof-inputs": interfaces.lof_inputs,
     "forest-inputs": interfaces.forest_inputs,
     "rules": interfaces.rule_search,

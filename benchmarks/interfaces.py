@@ -1,4 +1,4 @@
-"""Every public call, on inputs of many shapes and three sizes."""
+"""Every public call at three sizes, beside its peer or floor; then inputs of many shapes."""
 
 from __future__ import annotations
 
@@ -6,7 +6,8 @@ import subprocess
 import sys
 import tempfile
 from collections.abc import Callable, Iterator
-from functools import partial
+from functools import cache, partial
+from itertools import chain
 from pathlib import Path
 
 import numpy as np
@@ -15,11 +16,122 @@ import polars as pl
 import polars_outliers as po
 from benchmarks.measure import duration, header, ratio, row, seconds
 from benchmarks.tables import made_up
+from polars_outliers._forest.parameters import MAX_TRAIN_ROWS
 from polars_outliers._forest.rules.rulebook import Rows
 from polars_outliers._forest.rules.search import find_rules
 
 Case = tuple[str, Callable[[], object]]
+Pair = tuple[Case, Case]  # a call, and its peer or floor
 x = pl.col("x")
+_SMALL_FILE_ROWS, _N_LARGE_FILES = 2500, 2
+
+
+def _dirty(n: int, seed: int) -> pl.DataFrame:
+    return made_up(n, seed=seed).outliers.generate(0.01, seed=seed)
+
+
+def _fitting_pairs(frame: pl.DataFrame) -> Iterator[Pair]:
+    def case(label: str, data: pl.DataFrame = frame, **options: str) -> Case:
+        return label, lambda: tuple(data.outliers.outforest(frame.columns, **options))
+
+    default = case("`outforest`")
+    yield default, case("classic", method="classic")
+    yield ("`outforest`, default repair", default[1]), case('`replace="no"`', replace="no")
+    number = pl.int_range(frame.height)
+    series = frame.with_columns(at=number % 100, sensor=number // 100)
+    yield case("`outforest`, `order_by`", series, order_by="at", by="sensor"), default
+    ruled = _with_rules(made_up(frame.height), 0.01)
+    yield case("`outforest`, three exact rules", ruled), default
+    yield ("the rule search alone", _search(ruled)), default
+
+
+def _model_pairs(frame: pl.DataFrame, model: po.OutForestModel) -> Iterator[Pair]:
+    def stream(plans: object) -> object:
+        return pl.collect_all(list(plans), engine="streaming")
+
+    eager = "`predict`", lambda: tuple(model.predict(frame))
+    lazy = "`predict`, lazy", lambda: stream(model.predict(frame.lazy()))
+    yield lazy, eager
+    yield ("`check`", partial(model.check, frame)), eager
+    yield ("`check`, lazy", partial(model.check, frame.lazy())), lazy
+    yield ("`predict` and `split`", lambda: model.predict(frame).split()), eager
+    yield ("`predict` and `split`, lazy", lambda: stream(model.predict(frame.lazy()).split())), lazy
+
+
+def _repair_pairs(frame: pl.DataFrame, model: po.OutForestModel) -> Iterator[Pair]:
+    keyed = frame.with_row_index("id")
+    repairs = model.predict(keyed, index="id").outliers
+    shuffled = keyed.sample(fraction=1, shuffle=True, seed=0)
+
+    def scatter() -> pl.DataFrame:
+        return frame.with_columns(
+            frame[name].clone().scatter(own["row"], own["suggested"])
+            for (name,), own in repairs.group_by("col")
+        )
+
+    def update() -> pl.DataFrame:
+        return shuffled.update(repairs.pivot("col", index="id", values="suggested"), on="id")
+
+    by_key = partial(po.apply_repairs, repairs=repairs, index="id")
+    joined = "Polars' `update`, unverified", update
+    by_row = "`apply_repairs`", partial(po.apply_repairs, frame, repairs)
+    yield by_row, ("Polars' `scatter`, unverified", scatter)
+    yield ("`apply_repairs`, by key", partial(by_key, shuffled)), joined
+    yield ("`apply_repairs`, by key, lazy", lambda: by_key(shuffled.lazy()).collect()), joined
+
+
+def _file_pairs(frame: pl.DataFrame, model: po.OutForestModel, folder: Path) -> Iterator[Pair]:
+    def sink_each(source: Path) -> None:
+        for path in source.iterdir():
+            model.predict(pl.scan_parquet(path)).cleaned.sink_parquet(folder / "sunk.parquet")
+
+    for label, n_rows in (
+        (f"files of {_SMALL_FILE_ROWS:,} rows", _SMALL_FILE_ROWS),
+        (f"{_N_LARGE_FILES} files", frame.height // _N_LARGE_FILES),
+    ):
+        source = Path(tempfile.mkdtemp(dir=folder))
+        for number, part in enumerate(frame.iter_slices(n_rows)):
+            part.write_parquet(source / f"{number}.parquet")
+        clean = partial(model.clean_files, source, source.with_suffix(".out"), progress=False)
+        sinks = "`predict` and a sink for each", partial(sink_each, source)
+        yield (f"`clean_files`, {label}", clean), sinks
+    yield (f"`clean_files`, {label}, `check=True`", partial(clean, check=True)), sinks
+
+
+def _group_pairs(frame: pl.DataFrame) -> Iterator[Pair]:
+    groups = np.random.default_rng(0).permutation(frame.height) // 100
+    frame = frame.select(x="x0", g=groups)
+    by = "`by`", partial(frame.select, x.outliers.lof1d(by="g"))
+    over = partial(frame.select, x.outliers.lof1d().over("g"))
+    yield ("`lof1d` under `over`, groups of 100", over), by
+    yield ("`lof1d` in `agg`, the same", partial(frame.group_by("g").agg, x.outliers.lof1d())), by
+
+
+def _distances(n: int, quick: bool) -> dict[tuple[str, str], tuple[float, float]]:
+    """Return the seconds of each call and of its peer, by their labels."""
+    frame, model = _dirty(n, 1), po.fit_outforest(_dirty(n, 2))
+    timed = cache(partial(seconds, quick=quick))  # many calls share a peer
+    with tempfile.TemporaryDirectory() as folder:
+        pairs = chain(
+            _fitting_pairs(frame),
+            _model_pairs(frame, model),
+            _repair_pairs(frame, model),
+            _file_pairs(frame, model, Path(folder)),
+            _group_pairs(frame),
+        )
+        return {(call[0], peer[0]): (timed(call[1]), timed(peer[1])) for call, peer in pairs}
+
+
+def ranking(quick: bool) -> None:
+    sizes = [200] if quick else [1000, 50_000, 500_000]
+    times = [_distances(n, quick) for n in sizes]
+    header(
+        "Calls on ten made-up columns with 1% of cells wrong. In brackets, the time over that of "
+        "the peer or floor; the call that is furthest from it, at the largest size, comes first.",
+        *("Call", "Beside", *(f"{n:,} rows" for n in sizes)),
+    )
+    for labels in sorted(times[-1], key=lambda labels: -np.divide(*times[-1][labels])):
+        row(*labels, *(f"{duration(t[labels][0])} ({ratio(*t[labels])})" for t in times))
 
 
 def _lof_cases(n: int) -> Iterator[Case]:
@@ -97,7 +209,13 @@ def _by_size(
 
 def lof_inputs(quick: bool) -> None:
     sizes = [2000] if quick else [10_000, 1_000_000, 10_000_000]
-    _by_size("lof1d by input and interface", _lof_cases, sizes, quick, relative=True)
+    _by_size(
+        "`lof1d` by input and interface; ratios are to the first row",
+        _lof_cases,
+        sizes,
+        quick,
+        relative=True,
+    )
     label, work = next(_lof_cases(n := 4000 if quick else 100_000_000))
     print(f"\n{n:,} {label}: {duration(seconds(work, quick))}")
 
@@ -127,13 +245,15 @@ def _forest_cases(n: int) -> Iterator[Case]:
 
 def forest_inputs(quick: bool) -> None:
     _by_size(
-        "outforest by input",
+        "`outforest` on made-up tables; ratios are to the first row",
         _forest_cases,
         [30] if quick else [30, 50_000, 500_000],
         quick,
         relative=True,
     )
-    header("outforest by shape", "Rows", "Columns", "Time", "Per 1,000 cells")
+    header(
+        "`outforest` by shape, with 1% of cells wrong", "Rows", "Columns", "Time", "Per 1,000 cells"
+    )
     shapes = [(5000, 10), (5000, 30), (5000, 300), (5_000_000, 10), (100, 2000), (100, 20_000)]
     for n_rows, n_columns in [(100, 30)] if quick else shapes:
         frame = made_up(n_rows, n_columns).outliers.generate(0.01, seed=0)
@@ -142,26 +262,40 @@ def forest_inputs(quick: bool) -> None:
         row(f"{n_rows:,}", f"{n_columns:,}", duration(time), duration(1000 * per_cell))
 
 
-def _with_rules(frame: pl.DataFrame) -> pl.DataFrame:
-    """Make three in each ten columns a sum, a product and a conversion, and spoil 2% of cells."""
+def _with_rules(frame: pl.DataFrame, share: float = 0.02) -> pl.DataFrame:
+    """Make three in each ten columns a sum, a product and a conversion, and spoil some cells."""
     for first in range(0, frame.width - 9, 10):
         a, b, c, d = (frame[f"x{first + i}"].round(2) for i in (0, 1, 5, 6))
         derived = {first + 2: a + b, first + 7: c * d, first + 8: 1.8 * c + 32}
         frame = frame.with_columns(a, b, c, d, **{f"x{i}": values for i, values in derived.items()})
-    return frame.outliers.generate(0.02, seed=0)
+    return frame.outliers.generate(share, seed=0)
+
+
+def _search(frame: pl.DataFrame) -> partial:
+    """Return the search for rules alone, on as many rows as a fit would give it."""
+    frame = frame.head(MAX_TRAIN_ROWS)
+    rows = Rows(frame.to_numpy().T, np.empty((0, frame.height), np.intp))
+    columns = np.arange(frame.width)
+    return partial(
+        find_rules, rows, np.arange(frame.height), frame.columns, frame.width, columns, []
+    )
 
 
 def rule_search(quick: bool) -> None:
-    header("The search for exact rules", "Rows", "Columns", "Rules", "Search", "Share of a fit")
-    shapes = [(100, 10), (1000, 10), (50_000, 10), (1000, 300), (1000, 2000), (100, 20_000)]
+    header(
+        "The search for exact rules in made-up tables, beside a whole fit on one thread. "
+        "Where there are rules, 2% of cells are wrong.",
+        "Rows",
+        "Columns",
+        "Rules",
+        "Search",
+        "Share of a fit",
+    )
+    shapes = [(100, 10), (1000, 10), (50_000, 10), (1000, 100), (100, 1000)]
     for n_rows, n_columns in [(100, 10)] if quick else shapes:
         plain = made_up(n_rows, n_columns)
-        for frame in [plain, _with_rules(plain)] if n_columns <= 2000 else [plain]:
-            rows = Rows(frame.to_numpy().T, np.empty((0, n_rows), np.intp))
-            columns = np.arange(n_columns)
-            search = partial(
-                find_rules, rows, np.arange(n_rows), frame.columns, n_columns, columns, []
-            )
+        for frame in (plain, _with_rules(plain)):
+            search = _search(frame)
             time = seconds(search, quick)
             fit = seconds(partial(po.fit_outforest, frame, n_threads=1), quick)
             row(
@@ -174,26 +308,12 @@ def rule_search(quick: bool) -> None:
 
 
 def _call_cases(n: int) -> Iterator[Case]:
-    frame = made_up(n).outliers.generate(0.01, seed=0)
+    frame = _dirty(n, 0)
     model, lof = po.fit_outforest(frame), po.fit_lof1d(frame, "x0")
     result = model.predict(frame)
     yield "`generate`", frame.outliers.generate
     yield "`fit_outforest`", partial(po.fit_outforest, frame)
     yield "`predict`", lambda: tuple(model.predict(frame))
-    for engine in ("in-memory", "streaming"):
-        yield (
-            f"`predict`, lazy, {engine}",
-            partial(pl.collect_all, list(model.predict(frame.lazy())), engine=engine),
-        )
-    yield "`check`", partial(model.check, frame)
-    yield "`check`, lazy", partial(model.check, frame.lazy())
-    yield "`predict` and `split`", lambda: model.predict(frame).split()
-    yield "`apply_repairs`", partial(po.apply_repairs, frame, result.outliers)
-    keyed = frame.with_row_index("id")
-    by_key = partial(
-        po.apply_repairs, repairs=model.predict(keyed, index="id").outliers, index="id"
-    )
-    yield "`apply_repairs`, lazy, by key", lambda: by_key(keyed.lazy()).collect()
     yield "`summary`", result.summary
     yield "`repr`", partial(repr, result)
     yield "`explain`", result.explain
@@ -202,8 +322,6 @@ def _call_cases(n: int) -> Iterator[Case]:
     yield "`Lof1dModel.plot`, to JSON", lambda: lof.plot().to_json()
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
-        frame.write_parquet(folder / "data.parquet")
-        yield "`clean_files`", partial(model.clean_files, folder / "data.parquet", folder / "out")
         for kind, fitted in (("forest", model), ("LOF", lof)):
             yield f"`save`, {kind}", partial(fitted.save, folder / kind)
             yield (
@@ -214,9 +332,9 @@ def _call_cases(n: int) -> Iterator[Case]:
 
 def calls(quick: bool) -> None:
     _by_size(
-        "Other calls, on ten columns",
+        "Other calls, on ten made-up columns with 1% of cells wrong",
         _call_cases,
-        [100] if quick else [1000, 100_000, 1_000_000],
+        [100] if quick else [1000, 50_000, 500_000],
         quick,
         relative=False,
     )

@@ -23,7 +23,8 @@ def duration(seconds: float) -> str:
 
 
 def ratio(larger: float, smaller: float) -> str:
-    return f"{larger / smaller:.{0 if larger > 10 * smaller else 1}f}x"
+    times = larger / smaller
+    return f"{times:.{0 if times > 10 else 1 if times > 0.1 else 3}f}x"
 
 
 def header(title: str, *names: str) -> None:

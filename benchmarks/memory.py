@@ -15,7 +15,7 @@ import polars as pl
 import psutil
 
 import polars_outliers as po
-from benchmarks.measure import duration, header, row, seconds
+from benchmarks.measure import duration, header, ratio, row, seconds
 from benchmarks.tables import made_up
 
 _ROWS_PER_PART = 500_000
@@ -70,24 +70,29 @@ def run(quick: bool) -> None:
         before, peak, _ = _alone(_lof, n, decimals)
         row(label, round((peak - before) / n))
 
-    header("Five columns from a Parquet file", "Call", "Rows", "Peak memory", "Time")
+    header(
+        "Lazy calls on a Parquet file of five columns, each in a new process. `predict` streams "
+        "`cleaned` to another file.",
+        *("Call", "Rows", "Peak memory", "Time", "Time / that of `predict`"),
+    )
     with tempfile.TemporaryDirectory() as name:
         folder, part = Path(name), made_up(1000 if quick else _ROWS_PER_PART, 5)
         model = po.fit_outforest(part)
         model.save(folder / "model")
         for n_parts in (1,) if quick else (60, 6):
             pl.concat([part.lazy()] * n_parts).sink_parquet(folder / "data.parquet")
-            for what in ("sink_parquet", "check", "clean_files", "fit_outforest"):
-                _, peak, elapsed = _alone(_stream, folder, what)
-                row(
-                    f"`{what}`",
-                    f"{n_parts * part.height:,}",
-                    f"{peak / 1e6:.0f} MB",
-                    duration(elapsed),
-                )
+            calls = ("predict", "check", "clean_files", "fit_outforest")
+            runs = [_alone(_stream, folder, what) for what in calls]
+            for what, (_, peak, elapsed) in zip(calls, runs, strict=True):
+                size, memory = f"{n_parts * part.height:,}", f"{peak / 1e6:.0f} MB"
+                row(f"`{what}`", size, memory, duration(elapsed), ratio(elapsed, runs[0][2]))
 
         header(
-            "From file to file", "Model", "In memory", "Streaming", "Streaming's share of the rate"
+            f"`predict` on {n_parts * part.height:,} rows, from file to file",
+            "Model",
+            "In memory",
+            "Streaming",
+            "Streaming's share of the rate",
         )
         source, target = folder / "data.parquet", folder / "out.parquet"
         for label, apply in (

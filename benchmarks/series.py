@@ -14,7 +14,6 @@ from sklearn.metrics import average_precision_score
 import polars_outliers as po
 from benchmarks.damage import damage, measurements
 from benchmarks.measure import duration, header, ratio, row, seconds
-from benchmarks.tables import made_up
 
 _DAMAGE = ("shift", "other row", "decimal point")
 _YEAR = pl.date("year", 1, 1)
@@ -78,7 +77,9 @@ def _side_by_side(figures: Any) -> list[str]:
 def accuracy(quick: bool) -> None:
     for title, sources in (("Series tuned on", TUNED_ON), ("Series held out", HELD_OUT)):
         header(
-            f"{title}: without / with order_by", "Series", "ap", "f1", "flagged, %", "changed, %"
+            f"{title}, without / with `order_by`. ap and f1 are means over three kinds of damage "
+            "to 2% of cells; the cells flagged and changed are of the undamaged table.",
+            *("Series", "ap", "f1", "flagged, %", "changed, %"),
         )
         tables = []
         for name in list(sources)[: 1 if quick else None]:
@@ -89,15 +90,10 @@ def accuracy(quick: bool) -> None:
 
 
 def speed(quick: bool) -> None:
-    header("The time of order_by", "Table", "Call", "Without", "With", "Ratio")
+    header("The time of `order_by` on real series", "Table", "Call", "Without", "With", "Ratio")
     tables = {name: _read(TUNED_ON[name]) for name in list(TUNED_ON)[: 1 if quick else None]}
-    n_rows = 2000 if quick else 1_000_000
-    many = made_up(n_rows).with_columns(
-        at=pl.int_range(n_rows) % 100, sensor=pl.int_range(n_rows) // 100
-    )
-    tables[f"{n_rows:,} rows, 100 a series"] = many, {"order_by": "at", "by": "sensor"}
     for name, (frame, ordering) in tables.items():
-        names = [n for n in measurements(frame) if n not in ("at", "sensor")]
+        names = measurements(frame)
         fits = [partial(po.outforest, frame, names, **options) for options in ({}, ordering)]
         predicts = [partial(fit().model.predict, frame) for fit in fits]
         for call, pair in (("outforest", fits), ("predict", predicts)):

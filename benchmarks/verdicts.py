@@ -161,7 +161,10 @@ def trials(name: str, quick: bool) -> Iterator[Trial]:
 def run(quick: bool) -> None:
     right: dict[str, Counter[str]] = defaultdict(Counter)
     total: dict[str, Counter[str]] = defaultdict(Counter)
-    header("Real batches", "Batches", "Median rows", "Good ones passed", "Broken ones failed")
+    header(
+        "`check` on real periods that the model never saw, as they are and broken in each way",
+        *("Batches", "Median rows", "Good ones passed", "Broken ones failed"),
+    )
     for source in ["house sales, by month"] if quick else TABLES:
         for name, table, model, batches in trials(source, quick):
             for turn, batch in enumerate(batches):
@@ -171,7 +174,7 @@ def run(quick: bool) -> None:
             good, *broken = ((right[kind][name], total[kind][name]) for kind in total)
             size = f"{np.median([batch.height for batch in batches]):,.0f}"
             row(name, size, *("{:,} of {:,}".format(*n) for n in (good, np.sum(broken, axis=0))))
-    header("By kind", "Batch", "Right verdicts", "Misjudged")
+    header("The same verdicts, by kind of batch", "Batch", "Right verdicts", "Misjudged")
     for kind, counts in total.items():
         missed = "; ".join(f"{name}: {n}" for name, n in (counts - right[kind]).items())
         row(kind, f"{right[kind].total() / counts.total():.1%} of {counts.total()}", missed)
