@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import numpy as np
 
-from polars_outliers._arrays import Floats, Indices, slices
+from polars_outliers._arrays import Floats, Indices, Mask, slices
 from polars_outliers._forest.rules.evidence import Evidence, near_miss_density, weigh
 from polars_outliers._forest.rules.inquiry import MENDS_EQUATION, PLAIN_ODDS, Breaks, Inquiry
 from polars_outliers._forest.rules.kinds import Constant, Equation, Inequality, is_identity
@@ -55,18 +55,23 @@ def _settle(case: Inquiry) -> None:
     pairs = zip(case.breaks.rulebook.rules, case.breaks.rows, strict=True)
     places = [(rule, np.flatnonzero(np.isin(case.rows, rows))) for rule, rows in pairs if len(rows)]
     places = [(rule, own) for rule, own in places if len(own)]
+    # A row that breaks one equation and nothing else has no repair to wait for.
+    is_alone = np.bincount(np.concatenate([own for _, own in places])) == 1
     for rule, own in places:
         _accept_known_slips(case, rule, own[~rule.is_exception(case.table, own)])
     for is_last in (False, True):
         for rule, own in places:
-            if not len(own := own[rule.check(case.table.cells(rule.features, own))[1]]):
+            own = own[rule.check(case.table.cells(rule.features, own))[1]]
+            if is_last and isinstance(rule.relation, Equation):
+                own = own[~is_alone[own]]
+            if not len(own):
                 continue
             if isinstance(rule.relation, Inequality):
                 (_blame_ordering if is_last else _swap_back)(case, rule, own)
             elif isinstance(rule.relation, Constant):
                 _blame_constant(case, rule, rule.relation, own, is_last)
             else:
-                _blame_equation(case, rule, rule.relation, own, is_last)
+                _blame_equation(case, rule, rule.relation, own, is_last | is_alone[own])
 
 
 def _accept_known_slips(case: Inquiry, rule: Rule, own: Indices) -> None:
@@ -109,7 +114,7 @@ def _weigh_terms(
 
 
 def _blame_equation(
-    case: Inquiry, rule: Rule, relation: Equation, own: Indices, is_last: bool
+    case: Inquiry, rule: Rule, relation: Equation, own: Indices, is_last: Mask
 ) -> None:
     """Share the blame by the forests, the cells' slips and their other rules."""
     found, weights, supports = _weigh_terms(case, rule, relation, own)
