@@ -131,15 +131,16 @@ def _blame_equation(
     if is_identity(relation):  # perhaps one thing at two times, which may differ by any amount
         outside = case.scorer.transform.is_out_of_range(case.matrix.standardized[:, own])
         is_gross &= outside[rule.features][checked]
-    is_exception = rule.is_usual(relation.gap(cells)[0]) & ~(is_slip | is_gross).any(axis=0)
-    is_exception |= rule.is_exception(case.table, own)
+    is_undone = np.array([evidence.is_undone for evidence in found.values()])
+    may_be_true = rule.is_usual(relation.gap(cells)[0]) & ~is_undone & ~is_gross
+    may_be_true |= rule.is_exception(case.table, own)
     is_confirmed = supports >= MENDS_EQUATION
     stands_out = odds > np.maximum(1, _GROSS * (odds.sum(axis=0) - odds))
     trust = np.where(is_confirmed[checked] | is_slip | stands_out, 1, fits / (fits + _MIN_FIT))
-    shares[checked] *= np.where(is_exception, _UNDECIDED, np.maximum(trust, _UNDECIDED))
+    shares[checked] *= np.where(may_be_true, _UNDECIDED, np.maximum(trust, _UNDECIDED))
     # Where two cells are each wrong on their own showing, the equation tells nothing.
     are_several = (odds * np.minimum(supports[checked], 1) > _LIKELY).sum(axis=0) > 1
-    are_several &= ~is_confirmed.any(axis=0) & ~is_exception
+    are_several &= ~is_confirmed.any(axis=0) & ~may_be_true.all(axis=0)
     is_decided = (shares.max(axis=0) >= TOSS_UP) & ~are_several
 
     # A cell that is not checked cannot be flagged, so the likeliest of the rest stands for it.
@@ -179,7 +180,7 @@ def _blame_constant(
     is_gross = np.abs(value - cells[0]) > transform.spread[column] / 2
     is_gross &= case.first_look[column, own] > _UNDECIDED
     may_be_true = (case.cells.folds is None) & ~is_gross
-    may_be_true |= rule.is_exception(case.table, own) | rule.is_usual(value - cells[0])
+    may_be_true |= case.is_excused(column, own)
     is_extreme = np.abs(case.matrix.standardized[column, own]) > transform.extreme[column]
     may_be_true &= (slip == NO_SLIP) & ~is_extreme
     share[may_be_true] = share[may_be_true].clip(max=_UNDECIDED)

@@ -29,7 +29,7 @@ class Evidence(NamedTuple):
     `predicted` and `rmse` are in the column's units, and `odds` are those that the cell is wrong,
     rule or no rule. `value` is the repair that the rule demands, and `fit` its density as a share
     of the prediction's. `weight`, per unit of the column, goes with the probability that this is
-    the one wrong cell.
+    the one wrong cell. `is_undone` marks a `slip` that lost no digit of the repair.
     """
 
     predicted: Floats
@@ -37,6 +37,7 @@ class Evidence(NamedTuple):
     odds: Floats
     value: Floats
     slip: Indices
+    is_undone: Mask
     fit: Floats
     weight: Floats
 
@@ -93,6 +94,5 @@ def weigh(
     weight = (other + slips.sum(axis=0)) * (repaired / true) ** (1 - 1 / len(rule.features))
     if step:  # such as 3.47 items
         weight[np.abs(value - np.rint(value / step) * step) > 1e-3 * step] *= _OFF_GRID
-    return Evidence(
-        predicted, rmse, causes.sum(axis=0) / true, value, slip, fit, np.nan_to_num(weight)
-    )
+    odds = causes.sum(axis=0) / true
+    return Evidence(predicted, rmse, odds, value, slip, is_undone, fit, np.nan_to_num(weight))

@@ -88,8 +88,15 @@ class Inquiry:
                 # A repair from rounded cells is only as good as their rounding.
                 is_kept = np.abs(gap) <= tolerance + self._slack(rule, other, feature, own, cells)
                 factor[was_kept & ~is_kept] *= _BREAKS_ANOTHER
-                factor[was_broken & is_kept] *= _MENDS_ORDERING if is_ordering else MENDS_EQUATION
+                is_mended = was_broken & is_kept & ~other.is_excused(self.table, own)
+                factor[is_mended] *= _MENDS_ORDERING if is_ordering else MENDS_EQUATION
         return factor
+
+    def is_excused(self, feature: int, own: Indices) -> Mask:
+        """Mark the rows in which a feature breaks any of its rules as true rows are known to."""
+        rules = self.breaks.rulebook.by_feature[feature]
+        marked: Mask = np.any([rule.is_excused(self.table, own) for rule in rules], axis=0)
+        return marked
 
     def _slack(self, rule: Rule, other: Rule, feature: int, own: Indices, cells: Floats) -> Floats:
         """Return how far the tolerance of one rule's repair moves the gap of another."""

@@ -33,14 +33,20 @@ class Rows(NamedTuple):
         return Rows(self.numbers[:, rows], self.codes[:, rows])
 
 
+def is_within(values: Floats, low: float, high: float) -> Mask:
+    """Mark the values in a range. An endless one takes in NaN, as times past the fitted are NaN."""
+    return ~(values < low) if high == np.inf else (values >= low) & (values <= high)
+
+
 @record("rule", "text columns steps relation exceptions sides break_rate")
 @dataclass(frozen=True, eq=False)
 class Rule:
     """A relation among `columns`, and the share of the fitted rows that broke it.
 
     `steps` has the power of ten that each column is rounded to, or 0.
-    `exceptions` pairs features with values that mark rows where the rule is known to fail, as a
-    written-off loan's balance does. `sides` has the signs of the gap with which it fails in others.
+    Each of `exceptions` is a feature, with its lowest and highest value in rows where the rule is
+    known to fail, such as loans written off. `sides` has the signs of the gap with which it fails
+    in others.
     """
 
     text: str
@@ -74,9 +80,16 @@ class Rule:
 
     def is_exception(self, table: Rows, rows: Indices) -> Mask:
         """Mark the rows of a kind that is known to break the rule."""
-        pairs = np.reshape(self.exceptions, (-1, 2))
-        cells = table.cells(pairs[:, 0].astype(int).tolist(), rows).reshape(len(pairs), len(rows))
-        return (cells == pairs[:, 1:]).any(axis=0)  # type: ignore[no-any-return]
+        marked = np.zeros(len(rows), bool)
+        for feature, low, high in self.exceptions:
+            marked |= is_within(table.cells([int(feature)], rows)[0], low, high)
+        return marked
+
+    def is_excused(self, table: Rows, rows: Indices) -> Mask:
+        """Mark the rows that break the rule as true rows are known to."""
+        gap, tolerance = self.relation.gap(table.cells(self.features, rows))
+        is_true_to_life = self.is_usual(gap) | self.is_exception(table, rows)
+        return (np.abs(gap) > tolerance) & is_true_to_life
 
 
 @record("rulebook", "rules")

@@ -24,7 +24,7 @@ from polars_outliers._forest.rules.rulebook import Rows, Rule, Rulebook
 from polars_outliers._forest.rules.table import MIN_ROWS, Table, count
 
 _BLOCK = 2_048  # features that can share an equation; more would take time in their square
-_MAX_EXCEPTIONS = 0.1  # of the rows
+_MAX_EXCEPTION_SHARE = 0.1  # of the rows
 
 
 @np.errstate(all="ignore")
@@ -35,15 +35,17 @@ def find_rules(
     n_checked: int,
     plain: Indices,
     n_levels: Sequence[int],
+    sequences: Sequence[int] = (),
 ) -> Rulebook:
     """Search a sample of the rows. `names` has each feature's, the categories' last.
 
     Only the numbers in `plain` take part, which start with the `n_checked` checked ones, and only
-    the first categories, those in `n_levels`.
+    the first categories, those in `n_levels`. `sequences` are the times and keys, in a stretch of
+    which a rule may be known to fail.
     """
     n_numbers, values = len(rows.numbers), np.full((len(names), len(sample)), np.nan)
     features = np.append(plain, n_numbers + np.arange(len(n_levels)))
-    for feature in plain.tolist():
+    for feature in {*plain.tolist(), *sequences}:
         values[feature] = rows.numbers[feature, sample]
     for category, null in enumerate(n_levels):
         codes = rows.codes[category, sample]
@@ -56,22 +58,22 @@ def find_rules(
     for relation in _relations(table, names, n_checked, plain, labels):
         gap, tolerance = relation.gap(table.values[relation.features])
         broken = np.abs(gap) > tolerance
-        others = labels[~np.isin(labels, relation.features)]
         terms = [] if isinstance(relation, Constant) else relation.features
-        exceptions = find_exceptions(table, broken, terms, others)
-        columns, steps = [names[f] for f in relation.features], table.steps[relation.features]
+        other_labels, other_sequences = (
+            np.array([feature for feature in some if feature not in relation.features], np.intp)
+            for some in (labels.tolist(), sequences)
+        )
         rule = Rule(
             relation.describe(names),
-            columns,
-            steps,
+            [names[feature] for feature in relation.features],
+            table.steps[relation.features],
             relation,
-            exceptions,
+            find_exceptions(table, broken, terms, other_labels, other_sequences),
             usual_sides(table, relation, gap[broken]),
             count(broken) / len(gap),
         )
-        if not exceptions or count(
-            rule.is_exception(Rows(table.values, rows.codes), np.flatnonzero(broken))
-        ) <= _MAX_EXCEPTIONS * len(gap):
+        is_exception = rule.is_exception(Rows(table.values, rows.codes), np.flatnonzero(broken))
+        if count(is_exception) <= _MAX_EXCEPTION_SHARE * len(gap):
             rules.append(rule)
     return Rulebook(rules)
 

@@ -205,3 +205,43 @@ def test_new_rows_of_a_known_key_are_flagged_but_may_have_changed():
 def test_values_that_change_within_many_keys_make_no_rule():
     is_later = (pl.int_range(400) % 5 > 2) & (pl.col("patient_id") % 10 == 0)
     assert po.fit_outforest(visits().with_columns(pl.col("born") + 20 * is_later)).rules == []
+
+
+def test_a_pupil_who_moved_is_not_put_back_by_a_second_rule():
+    rng = np.random.default_rng(0)
+    school, district_of = rng.integers(0, 60, 2000), rng.integers(20, 90, 60)
+    has_moved = np.arange(2000) % 100 == 0
+    before = np.where(has_moved, rng.integers(20, 90, 2000), district_of[school])
+    frame = pl.DataFrame({"school_id": school, "before": before, "after": district_of[school]})
+    result = po.outforest(frame := frame.with_columns(mark=rng.uniform(1, 6, 2000)))
+    assert result.model.rules == ["after = before", "before is constant within school_id"]
+    assert result.outliers.height >= 15
+    assert result.cleaned.equals(frame)
+
+
+def test_a_small_code_is_no_slip_of_each_value_that_rounds_to_it():
+    first = np.random.default_rng(0).integers(1, 100, (2, 1000))
+    second = np.where(np.arange(1000) % 50 == 0, first[1], first[0])
+    frame = with_cells(pl.DataFrame({"a": first[0], "b": second}), 1, a=58, b=1)
+    assert po.outforest(frame).cleaned[1].equals(frame[1])
+
+
+@pytest.mark.parametrize("dtype", [pl.Int64, pl.Date])
+@pytest.mark.parametrize("start", [300, 570])
+def test_a_stretch_with_another_formula_is_not_overwritten(dtype, start):
+    def table(n):
+        row = pl.int_range(n)
+        other = (pl.col("total") + pl.when(row % 2 == 0).then(90).otherwise(-90)).round(2)
+        is_other = row.is_between(start, start + 29) | (row >= 600)
+        return ledger(n).with_columns(
+            order_no=row.cast(dtype), total=pl.when(is_other).then(other).otherwise("total")
+        )
+
+    true = table(600)
+    result = po.outforest(with_cells(true, 3, tax=true[3, "tax"] * 10))
+    assert result.model.rules == ["total = net + tax"]
+    assert result.cleaned[start:][:30].equals(true[start:][:30])
+    assert result.cleaned[3, "tax"] == true[3, "tax"]
+    # Only a stretch that lasts to the end may go on.
+    later = result.model.predict(table(700)[600:])
+    assert later.outliers["repaired"].any() == (start == 300)
