@@ -22,9 +22,8 @@ from polars_outliers._frames import (
     with_series,
 )
 from polars_outliers._keys import find_rows, label
-from polars_outliers._types import to_floats
+from polars_outliers._types import FLOAT_DIGITS, FLOAT_INTEGERS, to_floats
 
-_FLOAT_DIGITS = 15  # any decimal with no more survives as a Float64
 _AS_TEXT = "give it as text, as `pl.read_csv(..., infer_schema=False)` does"
 
 
@@ -214,6 +213,6 @@ def _exact_for(number: Number, dtype: pl.DataType) -> int | Decimal:
         raise ValueError(f"{dtype} cannot hold {number}")
     if isinstance(number, float) and np.spacing(abs(number)) > 10.0**-scale:
         n_digits = len(exact.normalize().as_tuple().digits)
-        if n_digits > _FLOAT_DIGITS or abs(number) >= 2**53:
+        if n_digits > FLOAT_DIGITS or abs(number) >= FLOAT_INTEGERS:
             raise ValueError(f"as a Float64, {number} may have been rounded; {_AS_TEXT}")
     return Decimal(f"{steps}e-{scale}") if dtype.is_decimal() else int(steps)

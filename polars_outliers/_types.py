@@ -19,6 +19,9 @@ NAIVE_DATES, ZONED_DATES = "dates without a time zone", "dates with a time zone"
 ANY_DATES = "dates"
 DATES = (NAIVE_DATES, ZONED_DATES, ANY_DATES)
 
+# A Float64 keeps any decimal of this many digits, and any integer of a size below this.
+FLOAT_DIGITS, FLOAT_INTEGERS = 15, 2**53
+
 _PEEKED_ROWS = 100
 _NANOSECONDS = {"ns": 1, "us": 10**3, "ms": 10**6}
 _KINDS = {

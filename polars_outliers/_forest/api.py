@@ -157,11 +157,11 @@ def outforest(
     )
     if isinstance(frame, pl.DataFrame):
         outcome = job.run(frame)
-        return OutForestResult(outcome[1], schema, outcome)
+        return OutForestResult(outcome.findings, schema, outcome)
     if not job.request.candidates:
         raise ValueError("nothing to check: the frame has no numeric column that is not a key")
     deferred = defer(
-        frame, lambda whole: job.run(whole)[1], job.request.candidates, keys, streams=False
+        frame, lambda whole: job.run(whole).findings, job.request.candidates, keys, streams=False
     )
     return OutForestResult(deferred, schema, lambda: job.run(frame.collect()))
 

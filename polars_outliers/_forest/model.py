@@ -15,7 +15,7 @@ from polars_outliers._forest.batch.files import clean_files
 from polars_outliers._forest.check.limits import LimitsArgument
 from polars_outliers._forest.check.run import check_batch, check_limits
 from polars_outliers._forest.check.verdict import Verdict
-from polars_outliers._forest.frames.detector import Detector
+from polars_outliers._forest.frames.detector import Detector, Outcome
 from polars_outliers._forest.frames.findings import index_names
 from polars_outliers._forest.frames.lazy import defer
 from polars_outliers._forest.parameters import (
@@ -36,7 +36,8 @@ from polars_outliers._storage.records import record
 class OutForestModel:
     """Forests fitted on reference data, from `fit_outforest`.
 
-    It holds values of the reference data: the donors for mean matching, and all text levels.
+    It holds values of the reference data: the donors for mean matching, all text levels, and each
+    key of a rule that a value is constant within it.
     """
 
     _detector: Detector
@@ -220,7 +221,7 @@ class OutForestResult(Result[FrameT]):
     def model(self) -> OutForestModel:
         """The fitted model, to check new data with."""
         if self._model is None:
-            self._model = OutForestModel(self._fitted())
+            self._model = OutForestModel(self._run().with_reference())
         return self._model
 
 
@@ -233,11 +234,13 @@ def _predict(
     find = partial(detector.find, options=options, n_threads=n_threads)
     if isinstance(new, pl.DataFrame):
         found = find(new)
-        return OutForestResult(found, schema, (detector, found))
+        return OutForestResult(found, schema, Outcome(detector, found))
     detector.require_columns(new)
     streams = detector.rows_are_independent and not options.capped
     deferred = defer(new, find, detector.encoding.checked, options.index, streams=streams)
-    return OutForestResult(deferred, schema, lambda: (detector, find(new.collect())), detector)
+    return OutForestResult(
+        deferred, schema, lambda: Outcome(detector, find(new.collect())), detector
+    )
 
 
 def _outliers(

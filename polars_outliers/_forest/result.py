@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Generic, Literal, cast, get_args
 import polars as pl
 
 from polars_outliers._arguments import check_choice, check_integer
-from polars_outliers._forest.frames.detector import Detector
+from polars_outliers._forest.frames.detector import Detector, Outcome
 from polars_outliers._forest.frames.findings import Findings
 from polars_outliers._forest.frames.lazy import LazyFindings
 from polars_outliers._forest.report import display
@@ -19,12 +19,11 @@ from polars_outliers._frames import FrameT
 if TYPE_CHECKING:
     import altair as alt
 
-Outcome = tuple[Detector, Findings]
 Plot = Literal["counts", "scores", "fit", "cells"]
 
 
 class Result(Generic[FrameT]):
-    """All of `OutForestResult` but its `model`, which is defined above this module."""
+    """All of `OutForestResult` but its `model`, whose class needs this one."""
 
     def __init__(
         self,
@@ -70,13 +69,11 @@ class Result(Generic[FrameT]):
         good, bad = self._frames.split()
         return cast(FrameT, good), cast(FrameT, bad)
 
-    def _fitted(self) -> Detector:
-        return self._detector or self._run()[0]
-
     @property
     def skipped(self) -> pl.DataFrame:
         """`col` and `reason` for each column that was not checked."""
-        reasons, checked = dict(self._fitted().skipped), set(self._fitted().encoding.checked)
+        detector = self._detector or self._run().detector
+        reasons, checked = dict(detector.skipped), set(detector.encoding.checked)
         rows = [(n, reasons.get(n, "not in the model")) for n in self._schema if n not in checked]
         return pl.DataFrame(rows, {"col": pl.String, "reason": pl.String}, orient="row")
 
@@ -86,13 +83,13 @@ class Result(Generic[FrameT]):
         Then come `n_repaired`, and `total_change`: the relative change of the column's sum.
         Under the robust method, `rmse` and `r2` leave out the flagged cells.
         """
-        return summarise(self._run()[1])
+        return summarise(self._run().findings)
 
     def explain(self, n: int | None = 20) -> pl.DataFrame:
         """Return the worst `n` flags, or all, with the range expected, its drivers and a slip."""
         n = None if n is None else check_integer("n", n, 0)
-        detector, found = self._run()
-        return explain(found, detector.encoding, n)
+        outcome = self._run()
+        return explain(outcome.findings, outcome.detector.encoding, n)
 
     def plot(self, what: Plot = "counts") -> alt.TopLevelMixin:
         """Return an Altair chart. Needs the `plot` extra.
@@ -103,7 +100,7 @@ class Result(Generic[FrameT]):
         check_choice("what", what, get_args(Plot))
         from polars_outliers._forest.report.charts import forest_chart
 
-        return forest_chart(self._run()[1], what)
+        return forest_chart(self._run().findings, what)
 
     def __iter__(self) -> Iterator[FrameT]:
         return iter((self.outliers, self.cleaned))
@@ -111,9 +108,9 @@ class Result(Generic[FrameT]):
     def __repr__(self) -> str:
         if callable(self._outcome):
             return display.NOT_RUN
-        return display.as_text(self._outcome[1], self.skipped)
+        return display.as_text(self._outcome.findings, self.skipped)
 
     def _repr_html_(self) -> str:
         if callable(self._outcome):
             return f"<p>{display.NOT_RUN}</p>"
-        return display.as_html(self._outcome[1], self.skipped)
+        return display.as_html(self._outcome.findings, self.skipped)

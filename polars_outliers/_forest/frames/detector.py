@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 import polars as pl
 
@@ -68,3 +70,20 @@ class Detector:
         return Findings(
             frame.clone(), self.encoding.checked, cells, breaks, self.scorer, self.donors, options
         )
+
+
+class Outcome(NamedTuple):
+    """A detector, and what it found in a frame.
+
+    Only `check` needs the reference profile, so a fit leaves that to `measure_reference`.
+    """
+
+    detector: Detector
+    findings: Findings
+    measure_reference: Callable[[], Reference] | None = None
+
+    def with_reference(self) -> Detector:
+        """Return the detector as a model holds it."""
+        if self.measure_reference is None:
+            return self.detector
+        return replace(self.detector, reference=self.measure_reference())

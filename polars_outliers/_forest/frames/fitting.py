@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 import polars as pl
@@ -11,12 +12,12 @@ import polars.selectors as cs
 from polars_outliers._arrays import Indices
 from polars_outliers._forest.fit.pipeline import Features, fit_cells
 from polars_outliers._forest.frames.context import Ordering
-from polars_outliers._forest.frames.detector import Detector
+from polars_outliers._forest.frames.detector import Detector, Outcome
 from polars_outliers._forest.frames.encoding import Encoding
 from polars_outliers._forest.frames.findings import Findings
 from polars_outliers._forest.frames.profile import Profile, Profiles
 from polars_outliers._forest.frames.reference import Reference
-from polars_outliers._forest.frames.roles import Request, assign_roles
+from polars_outliers._forest.frames.roles import Request, Roles, assign_roles
 from polars_outliers._forest.frames.sampling import Sampler
 from polars_outliers._forest.parameters import FitParameters, FlagParameters
 from polars_outliers._forest.preprocess.context import Context
@@ -48,29 +49,33 @@ class FitJob:
             object.__setattr__(self, "request", self.ordering.spared_from(self.request))
 
     @property
-    def sampler(self) -> Sampler:
+    def _inputs(self) -> list[str]:
+        """The columns that a fit reads."""
         series = self.ordering.reasons if self.ordering else {}
-        return Sampler(dict.fromkeys([*self.request.columns, *series]), self.fit)
+        return list(dict.fromkeys([*self.request.columns, *series]))
 
     @property
     def _expected(self) -> list[str]:
         """The columns that a batch should have."""
-        series = self.ordering.reasons if self.ordering else {}
-        return list(dict.fromkeys([*self.request.columns, *series, *self.flags.index]))
+        return list(dict.fromkeys([*self._inputs, *self.flags.index]))
+
+    @property
+    def _sampler(self) -> Sampler:
+        return Sampler(self._inputs, self.fit)
 
     def run_on_sample(self, frame: Frame) -> Detector:
         """Fit to a sample, kept in the order of the rows, which the reference's stretches need."""
         if self.ordering:  # a sampled row's neighbours may be anywhere
             whole = frame.collect() if isinstance(frame, pl.LazyFrame) else frame
-            return self.run(whole, scores_rest=False)[0]
+            return self.run(whole, scores_rest=False).with_reference()
         position, digest = (unused_name(s, frame.collect_schema()) for s in ("position", "hash"))
         hashes = pl.struct(cs.by_name(self._expected)).hash().alias(digest)
-        sample, profiles = self.sampler.draw(frame.with_columns(hashes).with_row_index(position))
+        sample, profiles = self._sampler.draw(frame.with_columns(hashes).with_row_index(position))
         # A lazy draw gives all copies of a row one position. Spread them, or they make a stretch.
         anywhere = np.random.default_rng(0).integers(profiles[digest].n_values, size=sample.height)
         order = pl.when(column(position).is_unique()).then(position).otherwise(pl.Series(anywhere))
         sample = sample.sort(order, digest).drop(position, digest)
-        return self.run(sample, profiles, profiles[digest])[0]
+        return self.run(sample, profiles, profiles[digest]).with_reference()
 
     def run(
         self,
@@ -79,38 +84,20 @@ class FitJob:
         hashes: Profile | None = None,
         *,
         scores_rest: bool = True,
-    ) -> tuple[Detector, Findings]:
+    ) -> Outcome:
         """Fit and score a frame. With the profiles of a larger one, it is the sample of that."""
+        frame, threshold = frame.clone(), self.flags.threshold
         profiles = Profiles.of(frame) if profiles is None else profiles
-        sample, sources, twins = self.sampler.choose(frame, profiles)
+        sample, sources, twins = self._sampler.choose(frame, profiles)
         sampled = frame if len(sample) == frame.height else frame[sample]
         roles = assign_roles(sampled, profiles, self.request)
         if self.ordering:
             self.ordering.amend(roles)
         encoding = Encoding.of(sampled, roles)
-        (numbers, codes), context = encoding.encode(frame), None
-        if self.ordering:
-            timeline = self.ordering.timeline(frame)
-            context = Context.fit(numbers[: encoding.n_checked], timeline, self.n_threads)
-            numbers = context.extend(numbers, timeline, self.n_threads)
-        may_predict = np.isin([number.name for number in encoding.numbers], roles.predictors)
-        rulebook = self._find_rules(Rows(numbers, codes), sample, encoding)
-        copies = rulebook.copies()
-        may_predict = one_of_each(copies, may_predict, numbers)
-        if self.ordering:
-            # The neighbours know the trend better than trees could, which would blur each step.
-            may_predict &= [number.name != self.ordering.order_by for number in encoding.numbers]
-        features = Features(
-            numbers,
-            codes,
-            encoding.n_checked,
-            [len(category.levels) for category in encoding.categories],
-            np.pad(may_predict, (0, len(numbers) - len(may_predict))),
-            context is not None,
-            copies,
-        )
+        rows, context = self._encode(frame, encoding)
+        rulebook = self._find_rules(rows, sample, encoding)
+        features = self._features(rows, encoding, roles, rulebook)
         with progress_bar("outforest", self.progress) as advance:
-            threshold = self.flags.threshold
             scorer, cells, learnt = fit_cells(
                 features,
                 sample,
@@ -124,24 +111,49 @@ class FitJob:
             cells.copy_rows(sources, twins)
         breaks = blame_breaks(rulebook, cells, scorer)
         donors = [Donors.of(cells, column, learnt) for column in scorer.columns]
-        skipped = [[name, reason] for name, reason in roles.skipped.items()]
-        reference = Reference.of(
-            frame, self._expected, sample, hashes, encoding, roles.drifting, cells
-        )
         detector = Detector(
             threshold,
             encoding,
             scorer,
             donors,
-            skipped,
-            self.ordering,
-            context,
-            reference,
-            list(self.flags.index),
-            rulebook,
+            skipped=[[name, reason] for name, reason in roles.skipped.items()],
+            ordering=self.ordering,
+            context=context,
+            reference=None,
+            index=list(self.flags.index),
+            rulebook=rulebook,
         )
-        return detector, Findings(
-            frame.clone(), roles.checked, cells, breaks, scorer, donors, self.flags
+        findings = Findings(frame, roles.checked, cells, breaks, scorer, donors, self.flags)
+        measure_reference = partial(
+            Reference.of, frame, self._expected, sample, hashes, encoding, roles.drifting, cells
+        )
+        return Outcome(detector, findings, measure_reference)
+
+    def _encode(self, frame: pl.DataFrame, encoding: Encoding) -> tuple[Rows, Context | None]:
+        """Return the frame as matrices; in a series, with features of each row's neighbours."""
+        numbers, codes = encoding.encode(frame)
+        if not self.ordering:
+            return Rows(numbers, codes), None
+        timeline = self.ordering.timeline(frame)
+        context = Context.fit(numbers[: encoding.n_checked], timeline, self.n_threads)
+        return Rows(context.extend(numbers, timeline, self.n_threads), codes), context
+
+    def _features(
+        self, rows: Rows, encoding: Encoding, roles: Roles, rulebook: Rulebook
+    ) -> Features:
+        """Add to the matrices which numbers may predict."""
+        names, copies = [number.name for number in encoding.numbers], rulebook.copies()
+        may_predict = one_of_each(copies, np.isin(names, roles.predictors), rows.numbers)
+        if self.ordering:
+            # The neighbours know the trend better than trees could, which would blur each step.
+            may_predict &= [name != self.ordering.order_by for name in names]
+        return Features(
+            *rows,
+            encoding.n_checked,
+            [len(category.levels) for category in encoding.categories],
+            np.pad(may_predict, (0, len(rows.numbers) - len(names))),
+            self.ordering is not None,
+            copies,
         )
 
     def _find_rules(self, rows: Rows, sample: Indices, encoding: Encoding) -> Rulebook:
@@ -152,4 +164,5 @@ class FitJob:
         names += [""] * (len(rows.numbers) - len(names)) + [text.name for text in encoding.texts]
         plain = np.flatnonzero([feature.kind == NUMBERS for feature in encoding.numbers])
         n_levels = [len(text.levels) for text in encoding.texts]
-        return find_rules(rows, sample, names, encoding.n_checked, plain, n_levels)
+        drifting = [index for index, feature in enumerate(encoding.numbers) if feature.known]
+        return find_rules(rows, sample, names, encoding.n_checked, plain, n_levels, drifting)
