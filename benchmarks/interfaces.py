@@ -17,8 +17,8 @@ import polars_outliers as po
 from benchmarks.measure import duration, header, ratio, row, seconds
 from benchmarks.tables import made_up
 from polars_outliers._forest.parameters import MAX_TRAIN_ROWS
+from polars_outliers._forest.rules.discovery.search import find_rules
 from polars_outliers._forest.rules.rulebook import Rows
-from polars_outliers._forest.rules.search import find_rules
 
 Case = tuple[str, Callable[[], object]]
 Pair = tuple[Case, Case]  # a call, and its peer or floor

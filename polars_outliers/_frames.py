@@ -14,7 +14,7 @@ Frame: TypeAlias = pl.DataFrame | pl.LazyFrame
 FrameT = TypeVar("FrameT", pl.DataFrame, pl.LazyFrame)
 Columns: TypeAlias = str | pl.Expr | Iterable[str | pl.Expr]
 
-_MOST_NAMES_SHOWN = 20
+_MAX_NAMES_SHOWN = 20
 
 
 class MissingColumnError(pl.exceptions.ColumnNotFoundError, ValueError):
@@ -35,8 +35,8 @@ def column(name: str) -> pl.Expr:
 
 def listed(names: Collection[str]) -> str:
     """Quote the first few names for a message."""
-    shown = ", ".join(repr(name) for name in list(names)[:_MOST_NAMES_SHOWN])
-    return shown + (", ..." if len(names) > _MOST_NAMES_SHOWN else "") or "none"
+    shown = ", ".join(repr(name) for name in list(names)[:_MAX_NAMES_SHOWN])
+    return shown + (", ..." if len(names) > _MAX_NAMES_SHOWN else "") or "none"
 
 
 def require_columns(schema: Collection[str], names: Iterable[str], asker: str) -> None:
@@ -72,6 +72,11 @@ def selected_names(parameter: str, given: Columns, schema: pl.Schema) -> list[st
 def series_of(frame: pl.DataFrame, name: str) -> pl.Series:
     """Return a column without its name, since Series methods fail on a name such as `^a$`."""
     return frame.get_column(name).alias("")
+
+
+def numbered(columns: Iterable[pl.Series]) -> pl.DataFrame:
+    """Return a frame of these columns, named "0", "1" and so on."""
+    return pl.DataFrame({str(index): series for index, series in enumerate(columns)})
 
 
 def unused_name(stem: str, taken: Collection[str]) -> str:

@@ -9,8 +9,8 @@ import numpy as np
 import polars as pl
 
 from polars_outliers._arguments import check_integer, check_positive, check_share, refusal, warn
-from polars_outliers._arrays import Array, deviation
-from polars_outliers._forest.frames.roles import measurements
+from polars_outliers._arrays import Floats, deviation
+from polars_outliers._forest.columns.roles import measurements
 from polars_outliers._forest.parameters import MIN_ROWS
 from polars_outliers._frames import map_frame, require_columns, series_of, with_series
 from polars_outliers._types import float_limits, from_floats, to_floats
@@ -106,7 +106,7 @@ def _shift(
     # A constant column has no spread, so its size stands in.
     spread = deviation(values[finite]) or abs(float(old[0])) or 1.0
     shifts = rng.normal(size=len(rows)) * sd_factor * spread
-    shifts = np.copysign(np.maximum(np.abs(shifts), _least_step(old, series.dtype)), shifts)
+    shifts = np.copysign(np.maximum(np.abs(shifts), _min_step(old, series.dtype)), shifts)
     low, high = float_limits(series.dtype)
     leaves_type = (old + shifts < low) | (old + shifts > high)
     has_more_room_behind = (shifts > 0) == (old > low / 2 + high / 2)
@@ -114,7 +114,7 @@ def _shift(
     return series.clone().scatter(rows, from_floats(old + shifts, series.dtype))
 
 
-def _least_step(values: Array, dtype: pl.DataType) -> Array:
+def _min_step(values: Floats, dtype: pl.DataType) -> Floats:
     """Return a shift that survives rounding to the type."""
     if dtype.is_float():
         limits = np.finfo(str(dtype).lower())

@@ -6,7 +6,7 @@ from collections.abc import Mapping
 
 import polars as pl
 
-from polars_outliers._frames import listed
+from polars_outliers._frames import listed, numbered
 from polars_outliers._types import NUMBERS, TEXT, kind_of, nanoseconds
 
 Keys = Mapping[str, pl.Series]
@@ -22,7 +22,7 @@ def label(keys: Keys, row: int) -> str:
 
 def find_rows(own: Keys, wanted: Keys) -> pl.Series:
     """Return the one row of `own` that has the keys of each row of `wanted`, or raise."""
-    if (repeated := _numbered(own).is_duplicated()).any():
+    if (repeated := numbered(own.values()).is_duplicated()).any():
         raise ValueError(
             f"the keys {listed(own)} are not unique: several rows have "
             f"{label(own, repeated.arg_true()[0])}"
@@ -40,19 +40,15 @@ def find_rows(own: Keys, wanted: Keys) -> pl.Series:
     if (ambiguous := found["asked"].is_duplicated()).any():
         place = label(wanted, found["asked"].filter(ambiguous)[0])
         raise ValueError(f"a repair's {place} fits several rows of the frame{hint}")
-    if absent := set(range(_numbered(wanted).height)).difference(found["asked"]):
+    if absent := set(range(numbered(wanted.values()).height)).difference(found["asked"]):
         raise ValueError(f"a repair's {label(wanted, min(absent))} is not in the frame{hint}")
     return found["row"]
-
-
-def _numbered(keys: Keys) -> pl.DataFrame:
-    return pl.DataFrame({str(index): series for index, series in enumerate(keys.values())})
 
 
 def _readable(converted: Keys, given: Keys, counter: str) -> pl.DataFrame:
     """Count the rows, and drop those whose key became null by being converted."""
     kept = (converted[name].is_null() == series.is_null() for name, series in given.items())
-    return _numbered(converted).with_row_index(counter).filter(*kept)
+    return numbered(converted.values()).with_row_index(counter).filter(*kept)
 
 
 def _comparable(name: str, own: pl.Series, wanted: pl.Series) -> tuple[pl.Series, pl.Series]:
@@ -75,7 +71,7 @@ def _comparable(name: str, own: pl.Series, wanted: pl.Series) -> tuple[pl.Series
         return own, wanted.cast(own.dtype)
     if wanted.dtype.is_float() or wanted.dtype.is_decimal():
         return _parse(own.cast(pl.String), wanted.dtype), wanted
-    return (own, wanted.cast(own.dtype, strict=False))
+    return own, wanted.cast(own.dtype, strict=False)
 
 
 def _parse(text: pl.Series, dtype: pl.DataType) -> pl.Series:

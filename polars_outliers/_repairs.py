@@ -82,10 +82,8 @@ def _apply(
 ) -> tuple[pl.DataFrame, pl.Series]:
     """Return the repaired frame, and the row of each repair."""
     wanted = {key: series_of(repairs, key) for key in keys or ["row"]}
-    own = {key: series_of(frame, key) for key in keys} or {
-        "row": pl.Series(np.arange(frame.height))
-    }
-    rows = find_rows(own, wanted)
+    own = {key: series_of(frame, key) for key in keys}
+    rows = find_rows(own or {"row": pl.Series(np.arange(frame.height))}, wanted)
     cells = pl.DataFrame(
         [rows.alias("row"), *map(repairs.get_column, ("col", "observed", "suggested"))]
     )

@@ -9,7 +9,7 @@ from fractions import Fraction
 import numpy as np
 import polars as pl
 
-from polars_outliers._arrays import Array
+from polars_outliers._arrays import Floats
 from polars_outliers._frames import Frame, column, require_columns, schema_of
 
 NUMBERS, TEXT = "numbers", "text"
@@ -90,7 +90,7 @@ def nanoseconds(series: pl.Series) -> pl.Series:
     return series.to_physical().cast(pl.Int128) * unit
 
 
-def to_floats(series: pl.Series) -> Array:
+def to_floats(series: pl.Series) -> Floats:
     """Return a column of numbers or times as float64, with NaN for null."""
     if series.null_count() == len(series):
         return np.full(len(series), np.nan)
@@ -113,12 +113,12 @@ def float_limits(dtype: pl.DataType) -> tuple[float, float]:
     return (max(-(2.0**bits), -highest - 1) if dtype.is_signed_integer() else 0.0), highest
 
 
-def from_floats(values: Array, dtype: pl.DataType) -> pl.Series:
+def from_floats(values: Floats, dtype: pl.DataType) -> pl.Series:
     """Return the nearest values of a numeric type, with null for NaN."""
     values = np.clip(np.rint(values) if dtype.is_integer() else values, *float_limits(dtype))
     return pl.Series(values, nan_to_null=True).cast(dtype)
 
 
-def nullable(values: Array, name: str = "") -> pl.Series:
+def nullable(values: Floats, name: str = "") -> pl.Series:
     """Return floats as a column, with null for NaN."""
     return pl.Series(name, values, nan_to_null=math.isnan(values.min(initial=0)))

@@ -7,11 +7,11 @@ from typing import Any
 
 import polars as pl
 
+from polars_outliers._forest.columns.roles import Request
 from polars_outliers._forest.frames.context import Ordering
 from polars_outliers._forest.frames.findings import index_names
 from polars_outliers._forest.frames.fitting import FitJob
 from polars_outliers._forest.frames.lazy import defer
-from polars_outliers._forest.frames.roles import Request
 from polars_outliers._forest.model import OutForestModel, OutForestResult
 from polars_outliers._forest.parameters import (
     MAX_TRAIN_ROWS,

@@ -88,14 +88,9 @@ class OutForestModel:
         fitted with `order_by`, it is held in memory when collected.
         """
         threshold = self.threshold if threshold is None else threshold
+        mode = replacement_mode(replace, self.method)
         options = FlagParameters(
-            threshold,
-            max_n_outliers,
-            max_prop_outliers,
-            replacement_mode(replace, self.method),
-            pmm_k,
-            seed,
-            min_probability,
+            threshold, max_n_outliers, max_prop_outliers, mode, pmm_k, seed, min_probability
         )
         result = _predict(self._detector, new, index, options, thread_count(n_threads))
         result._model = self
@@ -173,14 +168,9 @@ class OutForestModel:
             frame above.
         """
         threshold = self.threshold if threshold is None else threshold
+        mode = replacement_mode(replace, self.method)
         options = FlagParameters(
-            threshold,
-            max_n_outliers,
-            max_prop_outliers,
-            replacement_mode(replace, self.method),
-            pmm_k,
-            seed,
-            min_probability,
+            threshold, max_n_outliers, max_prop_outliers, mode, pmm_k, seed, min_probability
         )
         thread_count(n_threads)
         check_choice("check", check, (True, False))

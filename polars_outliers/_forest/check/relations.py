@@ -13,12 +13,8 @@ from polars_outliers._forest.check.counts import percent, share_limit
 from polars_outliers._forest.check.limits import Measurement
 from polars_outliers._forest.check.values import STANDARD_ERRORS
 from polars_outliers._forest.frames.findings import Findings
-from polars_outliers._forest.frames.reference import (
-    MAX_RANKED_ROWS,
-    FitProfile,
-    Reference,
-    surprise,
-)
+from polars_outliers._forest.frames.measures import MAX_RANKED_ROWS, surprise
+from polars_outliers._forest.frames.reference import FitProfile, Reference
 from polars_outliers._forest.parameters import THRESHOLD
 from polars_outliers._forest.preprocess.links import Link
 from polars_outliers._forest.preprocess.ranks import (

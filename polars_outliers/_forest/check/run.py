@@ -16,7 +16,7 @@ from polars_outliers._forest.check.values import Values
 from polars_outliers._forest.check.verdict import Verdict
 from polars_outliers._forest.frames.detector import Detector
 from polars_outliers._forest.frames.findings import Findings
-from polars_outliers._forest.frames.reference import (
+from polars_outliers._forest.frames.measures import (
     feature_values,
     rows_to_measure,
     without_calendar,

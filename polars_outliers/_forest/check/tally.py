@@ -6,8 +6,8 @@ import numpy as np
 import polars as pl
 
 from polars_outliers._arrays import Floats, Indices
-from polars_outliers._forest.frames.encoding import CategoryFeature
-from polars_outliers._forest.frames.reference import is_missing, row_hashes
+from polars_outliers._forest.columns.encoding import CategoryFeature
+from polars_outliers._forest.frames.measures import is_missing, row_hashes
 from polars_outliers._forest.preprocess.matrix import UNSEEN
 from polars_outliers._frames import Frame, series_of
 

@@ -1,1 +1,1 @@
-"""Polars frames to matrices, and scored cells back to frames."""
+"""Fitting and scoring whole frames, and the frames of a result."""

@@ -17,7 +17,7 @@ from polars_outliers._forest.parameters import FlagParameters
 from polars_outliers._forest.repair.donors import Donors
 from polars_outliers._forest.repair.flagging import flag
 from polars_outliers._forest.repair.suggestions import suggest
-from polars_outliers._forest.rules.inquiry import Breaks
+from polars_outliers._forest.rules.breaks import Breaks
 from polars_outliers._forest.rules.repairs import keeping_rules, with_rules
 from polars_outliers._forest.rules.rulebook import Rows
 from polars_outliers._forest.score.blame import TOSS_UP

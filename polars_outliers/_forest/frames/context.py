@@ -8,7 +8,7 @@ import numpy as np
 import polars as pl
 
 from polars_outliers._arguments import refusal
-from polars_outliers._forest.frames.roles import Request, Roles
+from polars_outliers._forest.columns.roles import Request, Roles
 from polars_outliers._forest.preprocess.timeline import Timeline
 from polars_outliers._frames import Columns, Frame, require_columns, selected_names, series_of
 from polars_outliers._storage.records import record

@@ -8,8 +8,8 @@ from typing import NamedTuple
 
 import polars as pl
 
+from polars_outliers._forest.columns.encoding import Encoding
 from polars_outliers._forest.frames.context import Ordering
-from polars_outliers._forest.frames.encoding import Encoding
 from polars_outliers._forest.frames.findings import Findings
 from polars_outliers._forest.frames.reference import Reference
 from polars_outliers._forest.parameters import FlagParameters

@@ -10,22 +10,22 @@ import polars as pl
 import polars.selectors as cs
 
 from polars_outliers._arrays import Indices
+from polars_outliers._forest.columns.encoding import Encoding
+from polars_outliers._forest.columns.profile import Profile, Profiles
+from polars_outliers._forest.columns.roles import Request, Roles, assign_roles
+from polars_outliers._forest.columns.sampling import Sampler
 from polars_outliers._forest.fit.pipeline import Features, fit_cells
 from polars_outliers._forest.frames.context import Ordering
 from polars_outliers._forest.frames.detector import Detector, Outcome
-from polars_outliers._forest.frames.encoding import Encoding
 from polars_outliers._forest.frames.findings import Findings
-from polars_outliers._forest.frames.profile import Profile, Profiles
 from polars_outliers._forest.frames.reference import Reference
-from polars_outliers._forest.frames.roles import Request, Roles, assign_roles
-from polars_outliers._forest.frames.sampling import Sampler
 from polars_outliers._forest.parameters import FitParameters, FlagParameters
 from polars_outliers._forest.preprocess.context import Context
 from polars_outliers._forest.regression.trees import check_parameters
 from polars_outliers._forest.repair.donors import Donors
 from polars_outliers._forest.rules.blame import blame_breaks
+from polars_outliers._forest.rules.discovery.search import find_rules
 from polars_outliers._forest.rules.rulebook import Rows, Rulebook, one_of_each
-from polars_outliers._forest.rules.search import find_rules
 from polars_outliers._frames import Frame, column, unused_name
 from polars_outliers._progress import check_progress, progress_bar
 from polars_outliers._types import NUMBERS

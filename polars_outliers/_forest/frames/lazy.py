@@ -65,14 +65,8 @@ def defer(
             for out, keys in outputs
             for k, name in keys.items()
         }
-        return pl.DataFrame(
-            {
-                **parts,
-                "row": rows,
-                "bad": found.is_bad,
-                "flags": _flags_by_row(found.outliers, len(rows)),
-            }
-        )
+        flags = _flags_by_row(found.outliers, len(rows))
+        return pl.DataFrame({**parts, "row": rows, "bad": found.is_bad, "flags": flags})
 
     node = map_frame(frame.with_row_index(row), run, node_schema, rows_are_independent=streams)
 

@@ -1,8 +1,4 @@
-"""What the reference data looks like, as a whole and stretch by stretch.
-
-Real batches differ by far more than sampling noise. Stretches of consecutive reference rows show
-by how much, since data mostly comes in the order of time.
-"""
+"""What the reference data looks like, as a whole and stretch by stretch."""
 
 from __future__ import annotations
 
@@ -14,9 +10,21 @@ from typing import Any
 import numpy as np
 import polars as pl
 
-from polars_outliers._arrays import Floats, Indices, Mask, slices, thinned
-from polars_outliers._forest.frames.encoding import Encoding
-from polars_outliers._forest.frames.profile import Profile
+from polars_outliers._arrays import Floats, Indices, slices, thinned
+from polars_outliers._forest.columns.encoding import Encoding
+from polars_outliers._forest.columns.profile import Profile
+from polars_outliers._forest.frames.measures import (
+    MAX_RANKED_ROWS,
+    feature_values,
+    is_missing,
+    magnitude,
+    row_hashes,
+    rows_to_measure,
+    size_deciles,
+    surprise,
+    without_calendar,
+)
+from polars_outliers._forest.frames.stretches import Spread, in_blocks, stretch_lengths
 from polars_outliers._forest.parameters import THRESHOLD
 from polars_outliers._forest.preprocess.links import Link
 from polars_outliers._forest.preprocess.matrix import UNSEEN
@@ -31,52 +39,10 @@ from polars_outliers._frames import series_of
 from polars_outliers._storage.records import record
 from polars_outliers._types import kind_of
 
-MAX_RANKED_ROWS = 2_000
-
-_MAX_ROWS, _MIN_ROWS, _MAX_CELLS = 20_000, 1_000, 2_000_000
 _CHUNK_CELLS = 1 << 18
-_MIN_BLOCK_ROWS, _MAX_BLOCKS = 24, 256
-_BLOCKS_PER_STRETCH = np.array([1, 4, 16, 64])
-_MIN_STRETCH_VALUES = 10
-_ODD_STRETCHES = 0.02  # left out on each side, so that one bad day does not become the norm
-_ODD_NULLS = 0.05  # outages are common, and are what the check is for
+_ODD_NULLS = 0.05  # of the stretches; outages are common, and are what the check is for
 _ODD_VALUES = 0.001
 _FLEETING = 0.005  # of the rows
-
-
-@record("spread", "mean std low high")
-@dataclass(frozen=True)
-class Spread:
-    """A measure of cells: its `mean` and `std`, and the `low` and `high` of its mean in stretches.
-
-    The first two are of shape (n_columns,), and the others of shape (n_columns, n_lengths).
-    """
-
-    mean: Floats
-    std: Floats
-    low: Floats
-    high: Floats
-
-    @classmethod
-    def of(cls, measures: Floats, counted: Mask, odd: float = _ODD_STRETCHES) -> Spread:
-        """Summarise the counted cells. Both are of shape (n_columns, n_blocks, n_block_rows)."""
-        n_blocks = measures.shape[1]
-        measures = np.where(counted, measures, 0.0)
-        blocks = np.stack([measures.sum(axis=2), counted.sum(axis=2)])
-        total, count = blocks.sum(axis=2)
-        mean = total / count
-        variance = np.einsum("cbr,cbr->c", measures, measures) / count - mean**2
-        # Stretches wrap around, so that there are as many of each length.
-        running = np.concatenate([blocks, blocks], axis=2).cumsum(axis=2)
-        starts = np.arange(n_blocks)
-        sums, counts = (
-            running[..., starts + _lengths(n_blocks)[:, None]] - running[..., None, :n_blocks]
-        )
-        means = np.where(counts >= _MIN_STRETCH_VALUES, sums / counts, mean[:, None, None])
-        means.sort(axis=2)
-        n_odd = int(odd * n_blocks)
-        low, high = means[..., n_odd].copy(), means[..., -1 - n_odd].copy()
-        return cls(mean, np.sqrt(np.maximum(variance, 0)), low, high)
 
 
 @record("value_profile", "mode at_mode at_runner_up zeros magnitude low high size_deciles")
@@ -104,7 +70,7 @@ class ValueProfile:
         count, features = (~np.isnan(ordered)).sum(axis=1), np.arange(len(values))
         mode = commonest(ordered)[0]
         n_odd = (_ODD_VALUES * count).astype(np.intp)
-        blocks = _in_blocks(values)
+        blocks = in_blocks(values)
         present, at_mode = ~np.isnan(blocks), blocks == mode[:, None, None]
         runner_up = commonest(np.sort(np.where(at_mode, np.nan, blocks), axis=2))[0]
         magnitudes = magnitude(blocks)
@@ -137,15 +103,15 @@ class FitProfile:
         observed, predicted, scores = (
             matrix[columns, rows] for matrix in (cells.observed, cells.predicted, cells.scores)
         )
-        excess = _in_blocks(magnitude(observed) - magnitude(predicted))
-        scored = _in_blocks(~np.isnan(scores))
+        excess = in_blocks(magnitude(observed) - magnitude(predicted))
+        scored = in_blocks(~np.isnan(scores))
         predicted[np.isnan(observed)] = np.nan
         ranks = (centred_ranks(thinned(m, MAX_RANKED_ROWS)) for m in (observed, predicted))
         return cls(
             Spread.of(excess, np.isfinite(excess)),
             finite_median(excess.reshape(len(excess), -1)),
-            Spread.of(_in_blocks(surprise(scores)), scored),
-            Spread.of(_in_blocks(np.abs(scores) > THRESHOLD), scored),
+            Spread.of(in_blocks(surprise(scores)), scored),
+            Spread.of(in_blocks(np.abs(scores) > THRESHOLD), scored),
             correlation(*ranks),
         )
 
@@ -226,8 +192,9 @@ class Reference:
         numbers, codes = encoding.encode(frame if len(sample) == frame.height else frame[sample])
         measured = sample.searchsorted(kept)
         values = feature_values(numbers[:, measured], codes[:, measured], encoding)
-        missing = _in_blocks(np.array([is_missing(series)[kept] for series in columns]))
+        missing = in_blocks(np.array([is_missing(series)[kept] for series in columns]))
         most = max(_CHUNK_CELLS // len(kept), 1)
+        nulls = (missing[s] for s in slices(len(names), most))
         n_levels = [len(category.levels) for category in encoding.categories]
         # A level that the encoding left out is no level.
         levels = [
@@ -240,13 +207,8 @@ class Reference:
             names,
             [kind_of(series.dtype) for series in columns],
             Repetition.of(own_hashes[sample], hashes),
-            _lengths(missing.shape[1]) * hashes.n_values / missing.shape[1],
-            _joined(
-                [
-                    Spread.of(missing[s], np.ones_like(missing[s]), _ODD_NULLS)
-                    for s in slices(len(names), most)
-                ]
-            ),
+            stretch_lengths(missing.shape[1]) * hashes.n_values / missing.shape[1],
+            _joined([Spread.of(part, np.ones_like(part), _ODD_NULLS) for part in nulls]),
             np.array([f.name not in drifting for f in features], np.int64),
             np.array([_fleeting_share(row, n) for row, n in levels]),
             [Link.of(row[measured], n, checked, bounds) for row, n in levels],
@@ -259,57 +221,6 @@ class Reference:
         return max(int(self.lengths.searchsorted(n_rows / 2, "right")) - 1, 0)
 
 
-def rows_to_measure(n_columns: int) -> int:
-    """Return how many rows describe a table well enough."""
-    return min(max(_MAX_CELLS // n_columns, _MIN_ROWS), _MAX_ROWS)
-
-
-def without_calendar(encoding: Encoding) -> Encoding:
-    """Keep the features that are columns."""
-    return Encoding(encoding.numbers, [*encoding.texts], encoding.n_checked)
-
-
-def row_hashes(columns: list[pl.Series]) -> Indices:
-    """Return a 64-bit hash of each row. It may differ between versions of Polars."""
-    numbered = pl.DataFrame({str(index): series for index, series in enumerate(columns)})
-    hashes: Indices = numbered.hash_rows().to_numpy()
-    return hashes
-
-
-def is_missing(series: pl.Series) -> Mask:
-    """Mark null and NaN."""
-    if series.dtype.is_float():
-        missing: Mask = np.isnan(series.to_numpy())
-        return missing
-    return series.is_null().to_numpy() if series.has_nulls() else np.zeros(len(series), bool)
-
-
-def feature_values(numbers: Floats, codes: Indices, encoding: Encoding) -> Floats:
-    """Stack the numbers and the category codes, with NaN for a null or unseen category."""
-    n_levels = np.array([len(category.levels) for category in encoding.categories])
-    is_known = (codes != UNSEEN) & (codes < n_levels[:, None])
-    return np.concatenate([numbers, np.where(is_known, codes, np.nan)])
-
-
-def magnitude(values: Floats) -> Floats:
-    """Return the logarithm of each size: a change of unit adds the same to all that are finite."""
-    logarithms: Floats = np.log(np.abs(values))
-    return logarithms
-
-
-def size_deciles(magnitudes: Floats) -> Floats:
-    """Return the first and last decile of each feature's finite magnitudes."""
-    finite = np.isfinite(magnitudes)
-    ranks = ((finite.sum(axis=1, keepdims=True) - 1) * [0.1, 0.9]).round().astype(np.intp)
-    deciles: Floats = np.take_along_axis(np.sort(np.where(finite, magnitudes, np.nan)), ranks, 1)
-    return deciles
-
-
-def surprise(scores: Floats) -> Floats:
-    """Return a loss that a few huge scores do not dominate: Cauchy's, with a cap."""
-    return np.log1p(np.minimum(scores**2, 1e4))  # type: ignore[no-any-return]
-
-
 def _fleeting_share(codes: Indices, n_levels: int) -> float:
     """Return the share of values whose level occurs only within a short run of rows."""
     rows = np.flatnonzero(codes < n_levels)
@@ -317,18 +228,6 @@ def _fleeting_share(codes: Indices, n_levels: int) -> float:
     np.minimum.at(first, codes[rows], rows)
     np.maximum.at(last, codes[rows], rows)
     return float(((last - first)[codes[rows]] <= _FLEETING * len(codes)).sum() / max(len(rows), 1))
-
-
-def _in_blocks(values: Floats) -> Floats:
-    """Reshape (n_columns, n_rows) to (n_columns, n_blocks, n_block_rows), less the remainder."""
-    n_rows = values.shape[1]
-    size = n_rows // min(max(n_rows // _MIN_BLOCK_ROWS, 1), _MAX_BLOCKS)
-    return values[:, : n_rows - n_rows % size].reshape(len(values), -1, size)
-
-
-def _lengths(n_blocks: int) -> Indices:
-    """Return the lengths of stretches, in blocks. The longest is a quarter of the data at most."""
-    return _BLOCKS_PER_STRETCH[: max(_BLOCKS_PER_STRETCH.searchsorted(n_blocks // 4, "right"), 1)]
 
 
 def _joined(parts: list[Any]) -> Any:

@@ -22,6 +22,7 @@ _MAX_ROWS = 25
 _SCORE_BINS = 40
 _GRID = 48
 _LARGEST_SCORE = 1e6  # where an infinite score is drawn
+_DRAWN = pl.col("score").clip(-_LARGEST_SCORE, _LARGEST_SCORE)
 
 
 def _places(found: Findings, rows: Indices | pl.Series) -> pl.Series:
@@ -30,27 +31,26 @@ def _places(found: Findings, rows: Indices | pl.Series) -> pl.Series:
     return row_labels(found, rows) + " (row " + numbers + ")" if found.options.index else numbers
 
 
-def _counts(found: Findings) -> Floats:
+def _counts(found: Findings) -> Indices:
     return np.bincount(found.flagged[0], minlength=len(found.names))
 
 
-def columns_shown(found: Findings, most: int) -> list[int]:
+def _columns_shown(found: Findings, most: int) -> list[int]:
     """Return the columns with the most outliers, most first."""
     return list(np.argsort(-_counts(found), kind="stable")[:most].tolist())
 
 
 def counts(found: Findings) -> pl.DataFrame:
     """Return `col`, `outliers`, `repaired` and `share`."""
-    shown = columns_shown(found, _MAX_BARS)
+    shown = _columns_shown(found, _MAX_BARS)
     present = np.maximum([np.count_nonzero(~np.isnan(found.cells.scores[c])) for c in shown], 1)
     flagged = _counts(found)[shown]
+    repaired = np.bincount(found.flagged[0][found.repaired], minlength=len(found.names))
     return pl.DataFrame(
         {
             "col": [found.names[c] for c in shown],
             "outliers": flagged,
-            "repaired": np.bincount(found.flagged[0][found.repaired], minlength=len(found.names))[
-                shown
-            ],
+            "repaired": repaired[shown],
             "share": flagged / present,
         }
     )
@@ -63,7 +63,7 @@ def _worst(found: Findings, shown: list[int]) -> pl.DataFrame:
     return worst.with_columns(
         place=_places(found, worst["row"]),
         outcome=pl.when("repaired").then(pl.lit(REPAIRED)).otherwise(pl.lit(KEPT)),
-        drawn=pl.col("score").clip(-_LARGEST_SCORE, _LARGEST_SCORE),
+        drawn=_DRAWN,
     )
 
 
@@ -76,7 +76,7 @@ def _not_among(found: Findings, column: int, worst: pl.DataFrame) -> Mask:
 
 def scores(found: Findings) -> tuple[list[str], pl.DataFrame, pl.DataFrame]:
     """Return the columns, bins of scores (`col`, `start`, `stop`, `cells`), and outliers."""
-    shown = columns_shown(found, _MAX_STRIPS)
+    shown = _columns_shown(found, _MAX_STRIPS)
     worst, bins = _worst(found, shown), []
     for column in shown:
         values = found.cells.scores[column, _not_among(found, column, worst)]
@@ -94,14 +94,12 @@ def scores(found: Findings) -> tuple[list[str], pl.DataFrame, pl.DataFrame]:
 @np.errstate(all="ignore")
 def fit(found: Findings) -> list[tuple[str, pl.DataFrame, pl.DataFrame]]:
     """Return per column its name, clusters (`predicted`, `observed`, `cells`), and outliers."""
-    shown = columns_shown(found, _MAX_PANELS)
+    shown = _columns_shown(found, _MAX_PANELS)
     worst, panels = _worst(found, shown), []
     for column in shown:
         rest, name = _not_among(found, column, worst), found.names[column]
-        predicted, observed = (
-            found.cells.predicted[column, rest],
-            found.cells.observed[column, rest],
-        )
+        predicted = found.cells.predicted[column, rest]
+        observed = found.cells.observed[column, rest]
         squares = _grid_steps(predicted) * (_GRID + 1) + _grid_steps(observed)
         cells = np.bincount(squares)
         clusters = {
@@ -113,9 +111,9 @@ def fit(found: Findings) -> list[tuple[str, pl.DataFrame, pl.DataFrame]]:
     return panels
 
 
-def _grid_steps(values: Floats) -> Floats:
+def _grid_steps(values: Floats) -> Indices:
     low, high = values.min(initial=np.inf) / 2, values.max(initial=-np.inf) / 2
-    steps: Floats = np.nan_to_num((values / 2 - low) / (high - low) * _GRID).astype(np.intp)
+    steps: Indices = np.nan_to_num((values / 2 - low) / (high - low) * _GRID).astype(np.intp)
     return steps
 
 
@@ -145,9 +143,8 @@ def cells(found: Findings) -> tuple[list[str], list[str], pl.DataFrame]:
             ),
         }
     )
-    drawn = pl.col("score").clip(-_LARGEST_SCORE, _LARGEST_SCORE)
     return (
         _places(found, rows).to_list(),
         [found.names[c] for c in shown],
-        frame.filter(pl.col("score").is_not_nan()).with_columns(drawn=drawn),
+        frame.filter(pl.col("score").is_not_nan()).with_columns(drawn=_DRAWN),
     )

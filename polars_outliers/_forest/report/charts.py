@@ -27,9 +27,8 @@ _SCORE_TICKS = sorted(
 
 
 def _title(text: str, shown: int, found: Findings) -> alt.Title:
-    note = f"The {shown} of {len(found.names)} columns with most outliers" * (
-        shown < len(found.names)
-    )
+    n_columns = len(found.names)
+    note = f"The {shown} of {n_columns} columns with most outliers" if shown < n_columns else ""
     return alt.Title(text, subtitle=note, anchor="start")
 
 

@@ -85,10 +85,8 @@ def _headlines(found: Findings, skipped: pl.DataFrame) -> list[str]:
 def _worst(found: Findings) -> list[list[str]]:
     """Return the header and the worst outliers, or nothing."""
     lines = [["row", "col", "observed", "predicted", "score", "probability", "replacement"]]
-    for cell, column in zip(
-        found.outliers.head(_ROWS_SHOWN).rows(named=True), found.flagged[0], strict=False
-    ):
-        digits = 7 if found.frame.schema[found.names[column]] == pl.Float32 else 15
+    for cell in found.outliers.head(_ROWS_SHOWN).rows(named=True):
+        digits = 7 if found.frame.schema[cell["col"]] == pl.Float32 else 15
         lines.append(
             [
                 str(cell["row"]),

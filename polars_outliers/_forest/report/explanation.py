@@ -14,12 +14,12 @@ import numpy as np
 import polars as pl
 
 from polars_outliers._arrays import Floats, Indices, Mask
-from polars_outliers._forest.frames.encoding import Encoding
+from polars_outliers._forest.columns.encoding import Encoding
 from polars_outliers._forest.frames.findings import Findings
 from polars_outliers._forest.preprocess.matrix import Matrix
 from polars_outliers._forest.regression.column_model import ColumnModel, Fold, Inputs
 from polars_outliers._forest.report.display import number, printable, row_labels, texts
-from polars_outliers._forest.rules.inquiry import Blame
+from polars_outliers._forest.rules.breaks import Blame
 from polars_outliers._forest.score.blame import TOSS_UP
 from polars_outliers._forest.score.cells import score_weight
 from polars_outliers._forest.score.scorer import Scorer
@@ -123,9 +123,8 @@ def _drivers(
     # The context of a series goes by the name of the column that it was made from.
     n_own = len(encoding.numbers)
     sources = np.where(numbers < n_own, numbers, (numbers - n_own) % encoding.n_checked)
-    names = [encoding.numbers[i].name for i in sources] + [
-        encoding.categories[i].name for i in categories
-    ]
+    names = [encoding.numbers[i].name for i in sources]
+    names += [encoding.categories[i].name for i in categories]
     inputs = scorer.inputs(matrix, column, rows, masked)
     shares = np.zeros((len(names), len(rows)))
     for fold, own, weight in model.by_fold(None if matrix.folds is None else matrix.folds[rows]):
@@ -135,15 +134,12 @@ def _drivers(
     spreads = np.sqrt(np.linalg.inv(model.predictors.imputer.precision).diagonal())
     by_number = np.copysign(np.hypot(moves.slopes, np.sqrt(moves.losses)), moves.slopes) * spreads
     usual = np.append(by_number, np.sqrt(moves.category_losses))[:, None]
-    gone = masked | matrix.missing
-    gone = gone[np.ix_(numbers, rows)] | (
-        gone[np.ix_(sources, rows)] & (sources != column)[:, None]
-    )
+    absent = masked | matrix.missing
+    gone = absent[np.ix_(sources, rows)] & (sources != column)[:, None]
+    gone |= absent[np.ix_(numbers, rows)]
     present = ~np.pad(gone, [(0, len(categories)), (0, 0)])
     features, names = names, list(dict.fromkeys(names))
-    parts = np.array([[f == name for f in features] for name in names]).reshape(
-        len(names), len(features)
-    )
+    parts = np.array(names, object)[:, None] == np.array(features, object)
     shares = np.abs(parts @ (shares * present)) + 0.25 * np.abs(parts @ (usual * present))
     for own_shares in shares.T:
         best = np.argsort(-own_shares, kind="stable")[:3]

@@ -20,11 +20,8 @@ _SCHEMA = {
 def summarise(found: Findings) -> pl.DataFrame:
     """Return the frame of `OutForestResult.summary`."""
     columns, rows = found.flagged
-    robust, replacements, lines = (
-        found.scorer.method == "robust",
-        found.outliers["replacement"].to_numpy(),
-        [],
-    )
+    robust, replacements = found.scorer.method == "robust", found.outliers["replacement"].to_numpy()
+    lines = []
     for column, name in enumerate(found.names):
         own = np.flatnonzero(columns == column)
         observed, flagged = found.cells.observed[column], rows[own]

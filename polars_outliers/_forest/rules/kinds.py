@@ -9,7 +9,7 @@ from typing import TypeAlias
 
 import numpy as np
 
-from polars_outliers._arrays import Floats, Indices
+from polars_outliers._arrays import Floats, Indices, Mask
 from polars_outliers._forest.rules.rounding import (
     DOUBLE_NOISE,
     SINGLE_NOISE,
@@ -169,7 +169,7 @@ class Constant:
     rivals: Floats
     support: Indices
 
-    def _find(self, keys: Floats) -> tuple[Indices, Floats]:
+    def _find(self, keys: Floats) -> tuple[Indices, Mask]:
         places = np.searchsorted(self.keys, keys).clip(max=len(self.keys) - 1)
         return places, self.keys[places] == keys
 
@@ -198,6 +198,12 @@ class Constant:
 
 Equation: TypeAlias = Sum | Product
 Relation: TypeAlias = Sum | Product | Inequality | Constant
+
+
+def is_kept(relation: Relation, cells: Floats) -> Mask:
+    """Mark the rows that are within a relation's tolerance."""
+    gap, tolerance = relation.gap(cells)
+    return np.abs(gap) <= tolerance
 
 
 def is_identity(relation: Relation) -> bool:

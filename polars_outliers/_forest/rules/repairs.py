@@ -5,7 +5,7 @@ from __future__ import annotations
 import numpy as np
 
 from polars_outliers._arrays import Floats, Indices, Mask
-from polars_outliers._forest.rules.inquiry import Breaks
+from polars_outliers._forest.rules.breaks import Breaks
 from polars_outliers._forest.rules.kinds import Inequality
 from polars_outliers._forest.rules.rounding import as_decimals
 from polars_outliers._forest.rules.rulebook import Rows, Rulebook
@@ -26,11 +26,10 @@ def with_rules(
     suggested, rulebook = suggested.copy(), breaks.rulebook
     is_exact = np.zeros(len(rows), bool)
     ruled = np.flatnonzero(np.isin(columns, list(rulebook.by_feature)))
-    for cell, place in zip(
-        ruled.tolist(), zip(columns[ruled].tolist(), rows[ruled].tolist(), strict=True), strict=True
-    ):
-        if place in breaks.blamed and np.isfinite(demanded := breaks.blamed[place].demanded):
-            suggested[cell], is_exact[cell] = demanded, True
+    for cell in ruled.tolist():
+        blame = breaks.blamed.get((columns[cell], rows[cell]))
+        if blame and np.isfinite(blame.demanded):
+            suggested[cell], is_exact[cell] = blame.demanded, True
     touched, own = np.unique(rows[ruled], return_inverse=True)
     before, after = table.take(touched), table.take(touched)
     cells = np.full(after.numbers.shape, -1)  # which flagged cell each repaired one is

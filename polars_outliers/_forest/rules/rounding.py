@@ -11,25 +11,10 @@ from polars_outliers._arrays import Floats, Mask
 DOUBLE_NOISE = 4e-15  # relative; a few operations in Float64, or 15 digits in a text file
 SINGLE_NOISE = 6e-7  # likewise in Float32, or 7 digits
 _MAX_DECIMALS = 9
-# Fahrenheit, inches, feet, miles, knots, km/h, pounds, ounces, gallons and calories, both ways.
-_UNITS = [
-    factor**power
-    for factor in (
-        1.8,
-        2.54,
-        25.4,
-        0.0254,
-        0.3048,
-        1.609344,
-        1.852,
-        3.6,
-        0.45359237,
-        28.349523125,
-        3.785411784,
-        4.184,
-    )
-    for power in (1, -1)
-]
+_LENGTHS = (2.54, 25.4, 0.0254, 0.3048, 1.609344)  # inches, feet and miles
+_WEIGHTS = (0.45359237, 28.349523125)  # pounds and ounces
+_OTHERS = (1.8, 1.852, 3.6, 3.785411784, 4.184)  # Fahrenheit, knots, km/h, gallons and calories
+_UNITS = [factor**power for factor in (*_LENGTHS, *_WEIGHTS, *_OTHERS) for power in (1, -1)]
 _MIN_SHARE_ON_GRID = 0.85  # wrong cells may have any number of decimals
 
 

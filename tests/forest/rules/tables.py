@@ -3,8 +3,8 @@
 import numpy as np
 import polars as pl
 
+from polars_outliers._forest.rules.discovery.search import find_rules
 from polars_outliers._forest.rules.rulebook import Rows
-from polars_outliers._forest.rules.search import find_rules
 
 
 def money(rng, n, mean=5.0, sigma=0.7):

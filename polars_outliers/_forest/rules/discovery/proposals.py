@@ -15,8 +15,8 @@ from itertools import chain
 import numpy as np
 
 from polars_outliers._arrays import Floats, Indices, Mask, slices
+from polars_outliers._forest.rules.discovery.table import Table, centres_and_spreads, quantiles
 from polars_outliers._forest.rules.rounding import SINGLE_NOISE
-from polars_outliers._forest.rules.table import Table, centres_and_spreads, quantiles
 
 _MAX_PREDICTORS = 20
 _MAX_ROUNDS, _FREE_ROUNDS = 20, 4
@@ -102,10 +102,8 @@ def propose(table: Table, features: Indices) -> Iterator[Proposal]:
     n_predictors = min(len(features) - 1, _MAX_PREDICTORS, table.probes.shape[1] // 5)
     targets = np.flatnonzero(design.telling.sum(axis=1) >= 10)
     for batch in slices(len(targets), _BATCH) if n_predictors > 0 else ():
-        own, reach = (
-            targets[batch],
-            n_predictors // 4,
-        )  # an equation's columns tend to be neighbours
+        own = targets[batch]
+        reach = n_predictors // 4  # an equation's columns tend to be neighbours
         neighbours = own[:, None] + np.arange(-reach, reach + 1)
         chosen = _choose(design, own, design.directions[own], neighbours, n_predictors)
         for terms, rows in chain(

@@ -9,8 +9,8 @@ from collections.abc import Sequence
 import numpy as np
 
 from polars_outliers._arrays import Floats, Indices, slices
+from polars_outliers._forest.rules.discovery.table import Table, count, max_breaks
 from polars_outliers._forest.rules.kinds import Inequality
-from polars_outliers._forest.rules.table import Table, count, max_breaks
 
 _REACH = 30  # columns to either side
 _N_PROBES = 96
@@ -80,16 +80,15 @@ def _holds(table: Table, low: int, high: int, are_bounds: bool) -> bool:
     is_often_equal = count(gaps == 0) > 0.1 * n_rows and n_near > 1
     if excess > (0.025 if are_bounds else 0 if is_often_equal else 0.004):
         return False
-    by_chance = (
-        np.searchsorted(np.sort(highs), np.sort(lows)).mean() / n_rows - len(breaks) / n_rows
-    )
+    if_shuffled = np.searchsorted(np.sort(highs), np.sort(lows)).mean()  # so many would break
+    by_chance = if_shuffled / n_rows - len(breaks) / n_rows
     if are_bounds:
         return bool(by_chance >= 0.04 + 10 * excess)
     if by_chance >= 0.3 and n_rows >= 500 and not excess:
         return True
-    return bool(by_chance >= 0.18 + 7 * len(breaks) / n_rows) and _count_at_bound(
-        lows, highs
-    ) >= max(12, (0.02 + 30 * excess) * n_rows)
+    if by_chance < 0.18 + 7 * len(breaks) / n_rows:
+        return False
+    return _count_at_bound(lows, highs) >= max(12, (0.02 + 30 * excess) * n_rows)
 
 
 def _count_at_bound(lows: Floats, highs: Floats) -> int:

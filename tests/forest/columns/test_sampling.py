@@ -5,7 +5,7 @@ from polars.testing import assert_frame_equal
 from scipy.stats import chisquare, kstest
 
 import polars_outliers as po
-from polars_outliers._forest.frames.sampling import Sampler
+from polars_outliers._forest.columns.sampling import Sampler
 from polars_outliers._forest.parameters import FitParameters
 from tests.tables import counting, related
 

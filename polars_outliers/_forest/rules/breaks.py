@@ -1,4 +1,4 @@
-"""Rows that break rules, while their blame is being settled."""
+"""The rows that break rules, and the revision of their scores."""
 
 from __future__ import annotations
 
@@ -20,7 +20,7 @@ from polars_outliers._forest.score.slips import NO_SLIP
 
 # Factors on a cell's weight, if its repair would break another rule, or mend one.
 _BREAKS_ANOTHER, _MENDS_ORDERING, MENDS_EQUATION = 0.02, 20, 1e4
-PLAIN_ODDS = 0.02  # that a cell is wrong, if no forest suspects it
+BASE_ODDS = 0.02  # that a cell is wrong, if no forest suspects it
 _MAX_ODDS = 1e5
 _SCORE_POWER = 0.4  # makes a score about as large as the forests' at the same odds
 
@@ -45,10 +45,11 @@ class Breaks:
     blamed: dict[tuple[int, int], Blame] = field(default_factory=dict)
 
 
-class Inquiry:
+class BrokenRows:
     """Some rows of `cells`. In every method, `own` indexes these rows.
 
     `table` has them with the repairs that are `settled` so far, and `matrix` as they came.
+    `initial_probability` is what the forests gave each cell before any rule was read.
     """
 
     def __init__(self, breaks: Breaks, cells: Cells, scorer: Scorer, rows: Indices) -> None:
@@ -57,7 +58,7 @@ class Inquiry:
         self.table = Rows(cells.values, cells.codes).take(rows)
         self.matrix = cells.matrix(rows, scorer.transform)
         self.masked = np.ascontiguousarray(cells.masked[:, rows])
-        self.first_look = cells.probability[:, rows]
+        self.initial_probability = cells.probability[:, rows]
         self.settled = np.zeros(self.table.numbers.shape, bool)
 
     def is_flagged(self, column: int, own: Indices) -> Mask:
@@ -100,9 +101,8 @@ class Inquiry:
 
     def _slack(self, rule: Rule, other: Rule, feature: int, own: Indices, cells: Floats) -> Floats:
         """Return how far the tolerance of one rule's repair moves the gap of another."""
-        room = rule.relation.solve(
-            self.table.cells(rule.features, own), rule.features.index(feature)
-        )[1]
+        own_cells = self.table.cells(rule.features, own)
+        room = rule.relation.solve(own_cells, rule.features.index(feature))[1]
         moved = cells.copy()
         moved[other.features.index(feature)] += room
         slack: Floats = np.abs(other.relation.gap(moved)[0] - other.relation.gap(cells)[0])
@@ -111,9 +111,9 @@ class Inquiry:
     def own_odds(self, feature: int, own: Indices) -> Floats:
         """Return the odds that the forests gave to some cells being wrong, rivals aside."""
         if feature >= self.n_checked:
-            return np.full(len(own), PLAIN_ODDS)
+            return np.full(len(own), BASE_ODDS)
         probability = np.nan_to_num(self.cells.probability[feature, self.rows[own]]).clip(max=0.999)
-        return probability / (1 - probability) + PLAIN_ODDS  # type: ignore[no-any-return]
+        return probability / (1 - probability) + BASE_ODDS  # type: ignore[no-any-return]
 
     def n_broken(self, feature: int, own: Indices, kind: type) -> Indices:
         """Count the broken rules of one kind that a feature takes part in."""
@@ -125,12 +125,13 @@ class Inquiry:
         ]
         return np.sum(checks, axis=0)  # type: ignore[no-any-return]
 
+    def _is_blamed(self, column: int, rows: Indices) -> Mask:
+        return np.array([(column, row) in self.breaks.blamed for row in rows.tolist()], bool)
+
     def clear(self, column: int, own: Indices, evidence: Evidence, pick: Mask) -> None:
         """Take the blame off cells that only looked wrong beside another cell of their rule."""
-        pick = pick & np.array(
-            [(column, row) not in self.breaks.blamed for row in self.rows[own].tolist()]
-        )
         cells, rows = self.cells, self.rows[own]
+        pick = pick & ~self._is_blamed(column, rows)
         cells.probability[column, rows[pick]], cells.slip[column, rows[pick]] = 0, NO_SLIP
         scores = (cells.values[column, rows] - evidence.predicted) / evidence.rmse
         pick &= np.abs(scores) < np.abs(cells.scores[column, rows])
@@ -151,8 +152,7 @@ class Inquiry:
         """Flag cells, with a score that grows with their odds and starts at the threshold."""
         cells, rows = self.cells, self.rows[own]
         # Of several rules that suspect one cell, the most damning stands.
-        is_known = np.array([(column, row) in self.breaks.blamed for row in rows.tolist()], bool)
-        pick = ~is_known | (probability > cells.probability[column, rows])
+        pick = ~self._is_blamed(column, rows) | (probability > cells.probability[column, rows])
         pick &= cells.values[column, rows] != predicted
         place, probability = (column, rows[pick]), probability[pick]
         odds = np.minimum(probability / (1 - probability), _MAX_ODDS)

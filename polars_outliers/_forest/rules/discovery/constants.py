@@ -5,8 +5,8 @@ from __future__ import annotations
 import numpy as np
 
 from polars_outliers._arrays import Floats, Indices, Mask
+from polars_outliers._forest.rules.discovery.table import MIN_ROWS, SMALL, Table, count, max_breaks
 from polars_outliers._forest.rules.kinds import Constant
-from polars_outliers._forest.rules.table import MIN_ROWS, SMALL, Table, count, max_breaks
 
 _MAX_KEYS = 40
 _MAX_PAIRS = 128
@@ -30,17 +30,13 @@ def find_constants(
         order = np.argsort(keys, kind="stable")
         is_same = keys[order[1:]] == keys[order[:-1]]
         n_keys = count(is_same[1:] & ~is_same[:-1]) + is_same[0]
-        if (
-            n_keys < _MIN_KEYS
-            or count(is_same) < MIN_ROWS
-            or np.abs(keys).max(where=keys == keys, initial=0) > 2**53
-        ):
+        is_rounded = np.abs(keys).max(where=keys == keys, initial=0) > 2**53
+        if n_keys < _MIN_KEYS or count(is_same) < MIN_ROWS or is_rounded:
             continue
         pairs = np.flatnonzero(is_same)
         pairs = pairs[:: -(-len(pairs) // _MAX_PAIRS)]
-        for feature in features[
-            _agree(table.values, features, order[pairs], order[pairs + 1])
-        ].tolist():
+        agrees = _agree(table.values, features, order[pairs], order[pairs + 1])
+        for feature in features[agrees].tolist():
             if feature != key:
                 options.setdefault(feature, []).append((key not in labels, -count(is_same), key))
         if (n_tried := n_tried + 1) == _MAX_KEYS:
@@ -68,6 +64,7 @@ def _agree(values: Floats, features: Indices, first: Indices, second: Indices) -
 
 
 def _constant(table: Table, feature: int, key: int, is_count: bool) -> Constant | None:
+    """Return the rule, if wrong cells can account for the keys that have several values."""
     cells = table.values[[feature, key]]
     cells = cells[:, ~np.isnan(cells).any(axis=0)]
     values, keys = cells[:, np.lexsort(cells)]

@@ -13,8 +13,8 @@ import numpy as np
 import polars as pl
 
 from polars_outliers._arrays import Floats, Mask
-from polars_outliers._forest.frames.names import Name
-from polars_outliers._forest.frames.profile import Profile
+from polars_outliers._forest.columns.names import Name
+from polars_outliers._forest.columns.profile import Profile
 from polars_outliers._storage.records import record
 
 _NEARLY_ALL = 0.95

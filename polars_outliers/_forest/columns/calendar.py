@@ -12,7 +12,7 @@ import numpy as np
 import polars as pl
 
 from polars_outliers._arrays import Floats, Indices
-from polars_outliers._forest.frames.meanings import Meaning, digit_fields
+from polars_outliers._forest.columns.meanings import Meaning, digit_fields
 from polars_outliers._forest.preprocess.matrix import UNSEEN
 from polars_outliers._frames import series_of
 from polars_outliers._storage.records import record

@@ -10,9 +10,9 @@ from collections.abc import Iterator
 import numpy as np
 
 from polars_outliers._arrays import Floats, Indices, Mask
+from polars_outliers._forest.rules.discovery.table import Table, count
 from polars_outliers._forest.rules.kinds import Inequality, Relation, is_identity
 from polars_outliers._forest.rules.rulebook import is_within
-from polars_outliers._forest.rules.table import Table, count
 
 _MAX_EXCEPTIONS = 5
 _MAX_LABELS, _MAX_SEQUENCES = 64, 8

@@ -16,9 +16,9 @@ import numpy as np
 import polars as pl
 
 from polars_outliers._arrays import Array, Floats, Indices, Mask, ranges
-from polars_outliers._forest.frames.profile import Profile, Profiles, batches
+from polars_outliers._forest.columns.profile import Profile, Profiles, batches
 from polars_outliers._forest.parameters import FitParameters
-from polars_outliers._frames import Frame, series_of
+from polars_outliers._frames import Frame, numbered, series_of
 from polars_outliers._types import to_floats
 
 _BUCKET_BITS = 18
@@ -91,8 +91,7 @@ class Sampler:
         # A Categorical's codes follow the order in which its levels were first met.
         parts = (series_of(frame, name) for name in self.columns)
         plain = (s.cast(pl.String) if s.dtype in (pl.Categorical, pl.Enum) else s for s in parts)
-        numbered = pl.DataFrame({str(index): series for index, series in enumerate(plain)})
-        return numbered.hash_rows(self.fit.seed).to_numpy()
+        return numbered(plain).hash_rows(self.fit.seed).to_numpy()
 
     def _design(self, census: _Census, profiles: Profiles) -> _Design:
         size, rng = self.fit.max_train_rows or census.n_rows, np.random.default_rng(self.fit.seed)

@@ -6,8 +6,8 @@ import polars.selectors as cs
 import pytest
 
 import polars_outliers as po
-from polars_outliers._forest.frames.profile import Profile
-from polars_outliers._forest.frames.roles import measurements
+from polars_outliers._forest.columns.profile import Profile
+from polars_outliers._forest.columns.roles import measurements
 from tests.tables import flags, related, with_cells
 
 N = 500

@@ -8,9 +8,9 @@ import numpy as np
 import polars as pl
 
 from polars_outliers._arguments import refusal, warn
-from polars_outliers._forest.frames.meanings import Meaning, meaning_of
-from polars_outliers._forest.frames.names import Name
-from polars_outliers._forest.frames.profile import Profile, Profiles
+from polars_outliers._forest.columns.meanings import Meaning, meaning_of
+from polars_outliers._forest.columns.names import Name
+from polars_outliers._forest.columns.profile import Profile, Profiles
 from polars_outliers._forest.parameters import MIN_ROWS
 from polars_outliers._frames import Columns, listed, selected_names, series_of
 from polars_outliers._types import TEXT, kind_of, to_floats
@@ -38,7 +38,7 @@ class Request:
 
     candidates: list[str]
     predictors: list[str]
-    named: bool
+    named: bool  # whether `columns` was given
     skip: frozenset[str]  # with the keys
     index: tuple[str, ...]
 
@@ -110,7 +110,7 @@ def assign_roles(sample: pl.DataFrame, profiles: Profiles, request: Request) -> 
         predicts = bool(kind_of(dtype)) and _can_predict(series_of(sample, name))
         reason: str | None = f"of type {dtype.base_type()}"
         if dtype.is_numeric():
-            reason, meaning = _judge(name, dtype, profiles[name])
+            reason, meaning = _skip_reason(name, dtype, profiles[name])
             if request.named:
                 reason = None if name in candidates else "not in `columns`"
             if reason and meaning:
@@ -126,11 +126,8 @@ def assign_roles(sample: pl.DataFrame, profiles: Profiles, request: Request) -> 
             roles.checked.append(name)
         else:
             roles.skipped[name] = reason
-        if (
-            name in roles.meanings
-            or (name in request.index and dtype.is_numeric())
-            or dtype.is_temporal()
-        ):
+        is_numeric_key = name in request.index and dtype.is_numeric()
+        if name in roles.meanings or is_numeric_key or dtype.is_temporal():
             roles.drifting.add(name)
         if predicts and name in predictors:
             roles.predictors.append(name)
@@ -144,14 +141,18 @@ def measurements(frame: pl.DataFrame) -> list[str]:
     """Return the names of the columns that are checked by default."""
     numeric = {name: dtype for name, dtype in frame.schema.items() if dtype.is_numeric()}
     profiles = Profiles.of(pl.DataFrame({name: series_of(frame, name) for name in numeric}))
-    return [name for name, dtype in numeric.items() if not _judge(name, dtype, profiles[name])[0]]
+    return [
+        name for name, dtype in numeric.items() if not _skip_reason(name, dtype, profiles[name])[0]
+    ]
 
 
 def _has_key_name(name: str, dtype: pl.DataType) -> bool:
     return dtype.is_integer() and Name.of(name).is_key
 
 
-def _judge(name: str, dtype: pl.DataType, profile: Profile) -> tuple[str | None, Meaning | None]:
+def _skip_reason(
+    name: str, dtype: pl.DataType, profile: Profile
+) -> tuple[str | None, Meaning | None]:
     """Return why a numeric column is not checked by default, if so; and what it stands for."""
     meaning = meaning_of(name, dtype, profile) if profile.n_values else None
     if meaning or _has_key_name(name, dtype):

@@ -7,9 +7,14 @@ from collections.abc import Sequence
 import numpy as np
 
 from polars_outliers._arrays import Floats, Indices, slices
-from polars_outliers._forest.rules.constants import find_constants
-from polars_outliers._forest.rules.equations import establish, longest_constant, prune
-from polars_outliers._forest.rules.exceptions import find_exceptions, usual_sides
+from polars_outliers._forest.rules.discovery.coefficients import longest_constant
+from polars_outliers._forest.rules.discovery.constants import find_constants
+from polars_outliers._forest.rules.discovery.equations import establish
+from polars_outliers._forest.rules.discovery.exceptions import find_exceptions, usual_sides
+from polars_outliers._forest.rules.discovery.orderings import find_orderings
+from polars_outliers._forest.rules.discovery.proposals import Proposal, propose
+from polars_outliers._forest.rules.discovery.pruning import prune
+from polars_outliers._forest.rules.discovery.table import MIN_ROWS, Table, count
 from polars_outliers._forest.rules.kinds import (
     Constant,
     Equation,
@@ -18,10 +23,7 @@ from polars_outliers._forest.rules.kinds import (
     Sum,
     is_identity,
 )
-from polars_outliers._forest.rules.orderings import find_orderings
-from polars_outliers._forest.rules.proposals import Proposal, propose
 from polars_outliers._forest.rules.rulebook import Rows, Rule, Rulebook
-from polars_outliers._forest.rules.table import MIN_ROWS, Table, count
 
 _BLOCK = 2_048  # features that can share an equation; more would take time in their square
 _MAX_EXCEPTION_SHARE = 0.1  # of the rows
@@ -33,19 +35,19 @@ def find_rules(
     sample: Indices,
     names: Sequence[str],
     n_checked: int,
-    plain: Indices,
+    numeric: Indices,
     n_levels: Sequence[int],
     sequences: Sequence[int] = (),
 ) -> Rulebook:
     """Search a sample of the rows. `names` has each feature's, the categories' last.
 
-    Only the numbers in `plain` take part, which start with the `n_checked` checked ones, and only
+    Only the numbers in `numeric` take part, which start with the `n_checked` checked ones, and only
     the first categories, those in `n_levels`. `sequences` are the times and keys, in a stretch of
     which a rule may be known to fail.
     """
     n_numbers, values = len(rows.numbers), np.full((len(names), len(sample)), np.nan)
-    features = np.append(plain, n_numbers + np.arange(len(n_levels)))
-    for feature in {*plain.tolist(), *sequences}:
+    features = np.append(numeric, n_numbers + np.arange(len(n_levels)))
+    for feature in {*numeric.tolist(), *sequences}:
         values[feature] = rows.numbers[feature, sample]
     for category, null in enumerate(n_levels):
         codes = rows.codes[category, sample]
@@ -55,7 +57,7 @@ def find_rules(
         return Rulebook([])
     labels = features[(features >= n_checked) & (table.steps[features] == 1)]
     rules = []
-    for relation in _relations(table, names, n_checked, plain, labels):
+    for relation in _relations(table, names, n_checked, numeric, labels):
         gap, tolerance = relation.gap(table.values[relation.features])
         broken = np.abs(gap) > tolerance
         terms = [] if isinstance(relation, Constant) else relation.features
@@ -79,10 +81,10 @@ def find_rules(
 
 
 def _relations(
-    table: Table, names: Sequence[str], n_checked: int, plain: Indices, labels: Indices
+    table: Table, names: Sequence[str], n_checked: int, numeric: Indices, labels: Indices
 ) -> list[Relation]:
-    blocks = slices(len(plain), _BLOCK)
-    equations = [rule for block in blocks for rule in _equations(table, plain[block])]
+    blocks = slices(len(numeric), _BLOCK)
+    equations = [rule for block in blocks for rule in _equations(table, numeric[block])]
     equations = [rule for rule in equations if min(rule.features) < n_checked]
     together = {(a, b) for rule in equations for a in rule.features for b in rule.features}
     copies = [rule for rule in equations if len(rule.features) == 2]
@@ -101,12 +103,14 @@ def _equations(table: Table, features: Indices) -> list[Equation]:
     guesses: dict[tuple[int, ...], Equation | None] = {}
     seen = set()
     for proposal in propose(table, features):
-        if (name := _name(proposal)) not in seen and not guesses.get(name):
+        if (name := _signature(proposal)) not in seen and not guesses.get(name):
             seen.add(name)
-            if (pruned := prune(table, proposal)) and not guesses.get(name := _name(pruned[0])):
+            if (pruned := prune(table, proposal)) and not guesses.get(
+                name := _signature(pruned[0])
+            ):
                 guesses[name] = establish(table, *pruned, features)
     sums, products, rules = _Span(), _Span(), {}
-    for rule in sorted(filter(None, guesses.values()), key=_merit):
+    for rule in sorted(filter(None, guesses.values()), key=_preference):
         if (name := tuple(sorted(rule.features))) in rules:
             continue
         if isinstance(rule, Product):
@@ -120,11 +124,11 @@ def _equations(table: Table, features: Indices) -> list[Equation]:
     return [rules[name] for name in sorted(rules)]
 
 
-def _name(proposal: Proposal) -> tuple[int, ...]:
+def _signature(proposal: Proposal) -> tuple[int, ...]:
     return proposal.is_product, *sorted(proposal.features.tolist())
 
 
-def _merit(rule: Equation) -> tuple[object, ...]:
+def _preference(rule: Equation) -> tuple[object, ...]:
     """Of equations that imply each other, prefer exact sums, short ones, and plain constants."""
     is_exact = (
         isinstance(rule, Sum) and not rule.rounding.any() and (np.abs(rule.weights) == 1).all()

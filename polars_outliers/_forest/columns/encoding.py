@@ -10,8 +10,8 @@ import numpy as np
 import polars as pl
 
 from polars_outliers._arrays import Floats, Indices
-from polars_outliers._forest.frames.calendar import CalendarFeature, calendar_of
-from polars_outliers._forest.frames.roles import Roles
+from polars_outliers._forest.columns.calendar import CalendarFeature, calendar_of
+from polars_outliers._forest.columns.roles import Roles
 from polars_outliers._forest.preprocess.matrix import UNSEEN
 from polars_outliers._frames import series_of
 from polars_outliers._storage.records import record
@@ -50,7 +50,7 @@ class CategoryFeature:
     def _enum(self) -> pl.Enum:
         return pl.Enum(self.levels)
 
-    def encode(self, frame: pl.DataFrame) -> Floats:
+    def encode(self, frame: pl.DataFrame) -> Indices:
         """Return each value's level, one past the last for null, and `UNSEEN` for a new one."""
         series, unknown = series_of(frame, self.name), len(self.levels)
         if series.null_count() == len(series):
@@ -106,7 +106,7 @@ class Encoding:
         """What new data must hold, by column name."""
         return {f.name: f.kind for f in self.numbers} | {f.name: f.kind for f in self.categories}
 
-    def encode(self, frame: pl.DataFrame) -> tuple[Floats, Floats]:
+    def encode(self, frame: pl.DataFrame) -> tuple[Floats, Indices]:
         """Return the numbers and the category codes, of shape (n_features, n_rows)."""
         numbers = np.empty((len(self.numbers), frame.height))
         codes = np.empty((len(self.categories), frame.height), np.intp)

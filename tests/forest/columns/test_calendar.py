@@ -7,8 +7,8 @@ from numpy.testing import assert_array_equal
 from polars.testing import assert_frame_equal
 
 import polars_outliers as po
-from polars_outliers._forest.frames.calendar import calendar_of
-from polars_outliers._forest.frames.meanings import Meaning
+from polars_outliers._forest.columns.calendar import calendar_of
+from polars_outliers._forest.columns.meanings import Meaning
 from tests.tables import flags, with_cells
 
 HOURS = pl.datetime_range(datetime(2023, 2, 15), datetime(2023, 4, 30), "1h", eager=True)

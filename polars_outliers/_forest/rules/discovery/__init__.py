@@ -1,0 +1,1 @@
+"""Finding the exact rules of a table. `search` runs the other modules."""
