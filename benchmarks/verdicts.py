@@ -79,7 +79,7 @@ TABLES = {
         "species_id",
         "weight hindfoot_length species_id",
     ),
-    # No limit was chosen with this one in view.
+    # No limit was tuned on this one.
     "storms, by month": Table(
         ("dplyr", "storms"),
         ("year", "month"),

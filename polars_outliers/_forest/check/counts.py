@@ -16,7 +16,9 @@ from polars_outliers._forest.frames.reference import Reference
 from polars_outliers._forest.preprocess.matrix import UNSEEN
 from polars_outliers._frames import listed, series_of
 
-_SHARE_ERRORS, _SPARE_CELLS = 3.5, 3
+STANDARD_ERRORS = 3.5  # of sampling noise, that every limit allows
+
+_SPARE_CELLS = 3
 _NULLS_MARGIN = 0.25
 _MIN_REPEATS_MARGIN, _MAX_REPEATS_MARGIN = 0.1, 0.3
 _CATEGORIES_MARGIN = 0.3
@@ -27,8 +29,12 @@ _DATE_AS_TEXT = re.compile(r"\d{4}[-/]\d\d\b|\d\d?[-/.]\d\d?[-/.]\d{4}")
 def share_limit(
     mean: Floats, highest: Floats, margin: Floats | float, count: Floats | float
 ) -> Floats:
-    """Allow a share a part of the room above its highest stretch, or sampling noise if more."""
-    noise = _SHARE_ERRORS * np.sqrt(mean * (1 - mean) / count)
+    """Return the limit of a share that is measured on `count` cells.
+
+    It lies above the `highest` share of a stretch by a `margin` of the room that is left to 100%,
+    or by sampling noise if that is more.
+    """
+    noise = STANDARD_ERRORS * np.sqrt(mean * (1 - mean) / count)
     by_cells = np.maximum(highest, mean + noise) + _SPARE_CELLS / count
     limit: Floats = np.minimum(np.maximum(highest + margin * (1 - highest), by_cells), 1)
     return limit

@@ -9,9 +9,8 @@ import numpy as np
 import polars as pl
 
 from polars_outliers._arrays import Floats, thinned
-from polars_outliers._forest.check.counts import percent, share_limit
+from polars_outliers._forest.check.counts import STANDARD_ERRORS, percent, share_limit
 from polars_outliers._forest.check.limits import Measurement
-from polars_outliers._forest.check.values import STANDARD_ERRORS
 from polars_outliers._forest.frames.findings import Findings
 from polars_outliers._forest.frames.measures import MAX_RANKED_ROWS, surprise
 from polars_outliers._forest.frames.reference import FitProfile, Reference
@@ -27,14 +26,16 @@ from polars_outliers._forest.rules.rulebook import Rows, Rule
 from polars_outliers._frames import series_of, with_series
 from polars_outliers._types import nullable, to_floats
 
-_NORMAL_SURPRISE = 0.6
+_NORMAL_SURPRISE = 0.6  # about that of standard normal scores
 _MIN_SWAP_SURPRISE = 0.5
 _MAX_SWAP_SUSPECTS = 4
 _MIN_SWAP_ROWS, _MAX_SWAP_ROWS = 5, 200
 _SWAP_LIMIT = 0.7
-_MIN_CORRELATION = 0.5
+_MIN_CORRELATION = 0.6
+_MIN_SIMULATED_ROWS = 500
 _SHUFFLE_LIMIT = 0.7
-_RULE_MARGIN, _MAX_RULE_MARGIN = 0.025, 0.5  # the first is for each of its columns
+_RULE_MARGIN = 0.025  # for each column in the rule
+_MAX_RULE_MARGIN = 0.5
 _WRONG_MARGIN = 0.35
 _ALL_WRONG_MARGIN = 0.045
 
@@ -71,10 +72,7 @@ def swapped(
         gains = np.nan_to_num(np.maximum(excess[suspects], 0).sum() - left.sum(axis=0))
         if reference:  # a value out of range predicts nothing, and so surprises nobody
             medians = finite_median(found.cells.observed)[np.fliplr(pairs)]
-            low, high = (
-                reference.values.low[np.array(pairs)],
-                reference.values.high[np.array(pairs)],
-            )
+            low, high = np.array([reference.values.low, reference.values.high])[:, pairs]
             gains *= (np.abs(medians - (low + high) / 2) < high - low).all(axis=1)
         trial = gains.argmax()
         if gains[trial] > _MIN_SWAP_SURPRISE:
@@ -94,10 +92,14 @@ def swapped(
 def shuffled(found: Findings, usual: FitProfile) -> Measurement:
     """Measure how well each checked column still follows its predictions."""
     cells, rows = found.cells, thinned(np.arange(found.frame.height), MAX_RANKED_ROWS)
+    parts = np.array([matrix[:, rows] for matrix in (cells.observed, cells.predicted, cells.rmse)])
+    # `rmse` allows for a column's tails, so a usual error is only a part of it. That part is the
+    # standard deviation, roughly, of normal scores with the reference data's surprise.
+    parts[2] *= np.sqrt(2 ** (usual.surprise.mean / _NORMAL_SURPRISE) - 1)[:, None]
     return _lost_correlation(
         found.names,
         ["the other columns"] * len(found.names),
-        np.array([matrix[:, rows] for matrix in (cells.observed, cells.predicted, cells.rmse)]),
+        parts,
         usual.correlation,
     )
 
@@ -127,7 +129,10 @@ def _lost_correlation(
     narrow batch, or one with few predictors left, has less correlation to lose. So what is due is
     simulated: the batch's own values are put in the order that the usual errors would give.
     """
-    observed, predicted, scale = np.where(np.isnan(cells).any(axis=0), np.nan, cells)
+    is_known = ~np.isnan(cells).any(axis=0)
+    # Copies of a small batch leave its correlation as it is, and steady the simulation.
+    n_copies = -(-_MIN_SIMULATED_ROWS // cells.shape[2])
+    observed, predicted, scale = np.tile(np.where(is_known, cells, np.nan), n_copies)
     errors = scale * np.random.default_rng(0).normal(size=scale.shape[1])
     own, ranks = centred_ranks(observed), centred_ranks(predicted)
     actual = correlation(own, ranks)
@@ -143,7 +148,7 @@ def _lost_correlation(
     kept = correlation(reordered_by(observed + errors), own) ** 2
     by_values = np.sqrt(np.maximum(2 - 1 / kept, 0))
     due = np.minimum(np.minimum(by_predictions, by_values), usual)
-    noise = STANDARD_ERRORS * (1 - due**2 / 2) / np.sqrt((~np.isnan(observed)).sum(axis=1)) / due
+    noise = STANDARD_ERRORS * (1 - due**2 / 2) / np.sqrt(is_known.sum(axis=1)) / due
     return Measurement(
         "shuffled",
         names,

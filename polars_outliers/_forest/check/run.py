@@ -39,7 +39,7 @@ _NEED_PROFILE = (
 
 
 def check_limits(detector: Detector, limits: LimitsArgument | None) -> Limits:
-    """Raise unless `limits` suits this model."""
+    """Return the `limits` argument, checked against this model's columns."""
     return Limits.of(limits, _kinds(detector))
 
 
@@ -79,7 +79,7 @@ def _measure(
     find = partial(
         replace(detector, rulebook=Rulebook([])).find, options=options, n_threads=n_threads
     )
-    found, fit = find(sample), reference.fit if reference else None
+    found = find(sample)
     fleeting = reference.fleeting if reference else np.zeros(len(encoding.categories))
     plain = [
         counts.new_categories(tally, encoding.texts, fleeting),
@@ -94,14 +94,12 @@ def _measure(
     (linked,) = _limited([relations.shuffled_text(found, texts, reference.links)], limits)
 
     def relate(found: Findings) -> list[Measurement]:
-        unit, shuffled = (
-            values.unit(found.cells.predicted, found.cells.rmse),
-            relations.shuffled(found, reference.fit),
-        )
-        return _limited([unit, shuffled, *relations.wrong_cells(found, fit, length)], limits)
+        unit = values.unit(found.cells.predicted, found.cells.rmse)
+        wrong = relations.wrong_cells(found, reference.fit, length)
+        return _limited([unit, relations.shuffled(found, reference.fit), *wrong], limits)
 
-    related = relate(found)
-    broken = _failing(plain) or _worst(related[0]) or linked.failing or related[1].failing
+    unit, shuffled, *_ = related = relate(found)
+    broken = _failing(plain) or _worst(unit) or linked.failing or shuffled.failing
     if broken and (suspects := _failing(related) - broken):
         # A broken column spoils the predictions of sound ones, so those are judged without it.
         again = relate(find(_only(sample, set(sample.columns) - broken, sample.columns)))

@@ -8,7 +8,7 @@ from functools import cached_property
 import numpy as np
 
 from polars_outliers._arrays import Floats, Indices, Mask
-from polars_outliers._forest.check.counts import percent, share_limit
+from polars_outliers._forest.check.counts import STANDARD_ERRORS, percent, share_limit
 from polars_outliers._forest.check.limits import Measurement
 from polars_outliers._forest.columns.encoding import Encoding
 from polars_outliers._forest.frames.measures import magnitude, size_deciles
@@ -17,15 +17,15 @@ from polars_outliers._forest.frames.stretches import Spread
 from polars_outliers._forest.preprocess.ranks import commonest, finite_mean, finite_median
 from polars_outliers._forest.report.display import number
 
-STANDARD_ERRORS = 3.5
-
 _CONSTANT_MARGIN = 0.8
 _ZEROS_MARGIN = 0.5
 _NEAR_MARGIN, _FAR_MARGIN = 0.5, 0.2
 _NEAR_SLACK, _FAR_SLACK = 0.05, 0.25  # of the range's width
+# The least change of unit, if the predictions stayed far behind, stayed behind, or moved too.
 _SURE_UNIT_FACTOR, _UNIT_FACTOR, _SHARED_UNIT_FACTOR = 1.15, 1.35, 2.0
-_FAR_SCORE, _FAR_MOVE = 2.5, 2
-_STRETCH_SLACK = 1.5
+_FAR_SCORE = 2.5  # in a prediction's relative errors
+_FAR_MOVE = 2  # in the column's own limit
+_STRETCH_SLACK = 1.5  # times the furthest that a stretch has moved
 _MIN_UNIT_VALUES = 5
 
 

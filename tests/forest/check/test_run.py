@@ -89,6 +89,19 @@ def test_a_shuffled_category(model):
     assert "'g' no longer goes with 'd'" in repr(verdict)
 
 
+def test_a_shuffle_shows_in_small_batches_of_a_column_with_heavy_tails():
+    def readings(n, seed, width=1):
+        rng = np.random.default_rng(seed)
+        level = width * rng.uniform(-1, 1, n)
+        return pl.DataFrame({name: 9 + level + 0.02 * rng.standard_t(1.5, n) for name in "abc"})
+
+    model = po.fit_outforest(readings(2000, 0))
+    for seed in range(1, 9):
+        narrow = readings(80, seed, width=0.2)
+        assert model.check(narrow).ok
+        assert ("a", "shuffled") in failures(model.check(narrow.with_columns(A.shuffle(seed))))
+
+
 def test_a_few_wrong_cells_pass_and_many_fail(model):
     assert model.check(batch().outliers.generate(0.02, seed=0)).ok
     assert (None, "wrong_cells") in failures(model.check(batch().outliers.generate(0.12, seed=0)))
