@@ -94,6 +94,7 @@ def _score_lists(inputs: Sequence[pl.Series], options: LofOptions) -> pl.Series:
 
 
 def fields_of(structs: Sequence[pl.Series]) -> list[pl.Series]:
+    """Undo `as_struct`."""
     return [field for struct in structs for field in struct.alias("").struct.unnest()]
 
 

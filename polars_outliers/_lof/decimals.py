@@ -24,10 +24,10 @@ _ROUNDING = 2.0**-50
 _FORMS = np.array([[4], [8], [12], [_FULL_DIGITS]], np.int16)
 _TOLERANCES = np.array([[1e-9], [1e-11], [_ROUNDING]])
 _FLOAT32_FORMS = np.array([[6]], np.int16)
-_MOST_INHERITED = 1e-7  # absolute; more would take the cents of 1,000,000,000.25 for noise
+_MAX_INHERITED = 1e-7  # absolute; more would take the cents of 1,000,000,000.25 for noise
 
-_MOST_PLACES = 400
-_PLACES = np.arange(-_MOST_PLACES, _MOST_PLACES + 1)
+_MAX_PLACES = 400
+_PLACES = np.arange(-_MAX_PLACES, _MAX_PLACES + 1)
 _TENS = np.array([float(f"1e{power}") for power in range(309)])
 _TIMES, _OVER = _TENS[_PLACES.clip(0, 308)], _TENS[(-_PLACES).clip(0, 308)]
 _TIMES_MORE = _TENS[(_PLACES - 308).clip(0)] / _TENS[(-_PLACES - 308).clip(0)]
@@ -35,7 +35,7 @@ _TIMES_MORE = _TENS[(_PLACES - 308).clip(0)] / _TENS[(-_PLACES - 308).clip(0)]
 
 def move_point(values: Array, places: Array) -> Array:
     """Return `values * 10**places`, rounded only once for up to 22 places."""
-    index = np.add(places, _MOST_PLACES, dtype=np.intp)
+    index = np.add(places, _MAX_PLACES, dtype=np.intp)
     moved: Array = values * _TIMES.take(index, mode="clip")
     if ((places < 0) | (places > 308)).any():
         moved /= _OVER.take(index, mode="clip")
@@ -76,7 +76,7 @@ def read_decimals(values: Array, *, float32: bool) -> Reading:
     digits, places = rounded[-1], np.where(full, tried[-1], np.int16(AS_IS))
     short = np.abs(scaled[:-1] - rounded[:-1]) / np.abs(scaled[:-1])
     if not float32 and (short <= _TOLERANCES).any():
-        fits = short <= np.minimum(_TOLERANCES, _most_noise(values, size))
+        fits = short <= np.minimum(_TOLERANCES, _max_noise(values, size))
         for form in reversed(range(len(fits))):
             digits = np.where(fits[form], rounded[form], digits)
             places = np.where(fits[form], tried[form], places)
@@ -88,13 +88,13 @@ def read_decimals(values: Array, *, float32: bool) -> Reading:
     return Reading(digits, places, full)
 
 
-def _most_noise(values: Array, size: Array) -> Array:
+def _max_noise(values: Array, size: Array) -> Array:
     """Return the relative error that arithmetic could have left in these values.
 
     A difference such as 1000.3 - 1000.1 carries the error of its operands, and ends in zero bits.
     """
     bits = values.view(np.int64) | 2**52
-    inherited = np.minimum((bits & -bits) * _ROUNDING, _MOST_INHERITED / size)
+    inherited = np.minimum((bits & -bits) * _ROUNDING, _MAX_INHERITED / size)
     # From here to 2**53, the last bits are the quarters and halves of ordinary numbers.
     noise: Array = np.maximum(inherited, _ROUNDING) * ((size <= 2**40) | (size >= 2**53))
     return noise
@@ -162,8 +162,8 @@ def _restate(ordered: Array, edges: Array, float32: bool, n_threads: int) -> Arr
     places[votes <= 0] = AS_IS
     # Noise is far smaller than the unit and, beside values that are no decimals, than the spread.
     spread = np.where(doubted[starts], values[starts + counts - 1] - values[starts], np.inf)
-    most_noise = np.minimum(1e-3, 1e-6 * move_point(spread, places)).astype(np.float32)
-    each_places, each_noise = places.repeat(counts), most_noise.repeat(counts)
+    max_noise = np.minimum(1e-3, 1e-6 * move_point(spread, places)).astype(np.float32)
+    each_places, each_noise = places.repeat(counts), max_noise.repeat(counts)
     units, harmed = np.empty_like(values), np.empty(len(values), bool)
     rounding = 2.0**-23 if float32 else _ROUNDING
 

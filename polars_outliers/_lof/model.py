@@ -75,11 +75,9 @@ class Lof1dModel:
         require_kinds(new, kinds)
         schema = new.collect_schema()
         (name,) = score_names([self.col], schema)
+        reference = self._reference
         # Polars already runs the batches of a LazyFrame side by side.
-        reference, n_threads = (
-            self._reference,
-            pl.thread_pool_size() if isinstance(new, pl.DataFrame) else 1,
-        )
+        n_threads = pl.thread_pool_size() if isinstance(new, pl.DataFrame) else 1
 
         def add_scores(batch: pl.DataFrame) -> pl.DataFrame:
             if batch is not new:

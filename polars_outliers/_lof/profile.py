@@ -8,11 +8,11 @@ import numpy as np
 import polars as pl
 
 from polars_outliers._arrays import Array
-from polars_outliers._lof.groups import Points, Reference
+from polars_outliers._lof.groups import Points, Reference, group_sizes
 from polars_outliers._lof.keys import GroupIndex
 from polars_outliers._lof.values import Axis
 
-_MOST_GROUPS = 6
+_MAX_GROUPS = 6
 _BINS = 80
 _STEPS = 320
 _WORST = 25
@@ -39,9 +39,9 @@ def panels(
     index: GroupIndex,
 ) -> list[Panel]:
     """Return a panel for each of the largest groups. Times are in nanoseconds."""
-    sizes = np.array([len(scores)]) if groups is None else np.bincount(groups)
+    sizes = group_sizes(points, groups)
     drawn: list[Panel] = []
-    for group in np.argsort(-sizes, kind="stable")[:_MOST_GROUPS].tolist():
+    for group in np.argsort(-sizes, kind="stable")[:_MAX_GROUPS].tolist():
         rows = slice(None) if groups is None else groups == group
         positions, own_scores = points.positions[rows].astype(np.float64), scores[rows]
         edges = _bin_edges(positions)
@@ -53,8 +53,8 @@ def panels(
         marked = np.flatnonzero(own_scores > _WORTH_MARKING)
         marked = marked[np.argsort(-own_scores[marked], kind="stable")[:_WORST]]
         title = ", ".join(f"{key.name} = {key.label(group)}" for key in index.keys)
-        if len(sizes) > _MOST_GROUPS and not drawn:
-            title += f" (the {_MOST_GROUPS} largest of {len(sizes):,} groups)"
+        if len(sizes) > _MAX_GROUPS and not drawn:
+            title += f" (the {_MAX_GROUPS} largest of {len(sizes):,} groups)"
         bars = {"start": axis.value(edges[:-1]), "stop": axis.value(edges[1:]), "count": counts}
         drawn.append(
             Panel(

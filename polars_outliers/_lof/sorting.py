@@ -13,7 +13,7 @@ from polars_outliers._arrays import Array, ranges, slices
 from polars_outliers._threads import run_all
 
 _ALL_BUT_SIGN = np.int64(2**63 - 1)
-CHUNK = 1 << 16
+_CHUNK = 1 << 16
 
 
 def sort_rows(values: Array, groups: Array | None, n_threads: int) -> tuple[Array, Array]:
@@ -26,7 +26,7 @@ def sort_rows(values: Array, groups: Array | None, n_threads: int) -> tuple[Arra
     group_bits = 0 if groups is None else int(groups.max()).bit_length()
     dropped_bits = max(0, (high - low).bit_length() - (64 - row_bits - group_bits))
     origin = np.uint64(low % 2**64)
-    chunks = slices(len(values), CHUNK)
+    chunks = slices(len(values), _CHUNK)
     packed = np.empty(len(values), np.uint64)
 
     def pack(rows: slice) -> None:
@@ -69,7 +69,7 @@ def _as_integers(values: Array) -> Array:
 
 
 def _sort_in_place(keys: Array, n_threads: int) -> None:
-    if n_threads == 1 or len(keys) < 4 * CHUNK:
+    if n_threads == 1 or len(keys) < 4 * _CHUNK:
         keys.sort()
         return
     half = len(keys) // 2
