@@ -1,7 +1,9 @@
 """What holds for every method on every kind of frame."""
 
+import tempfile
 from concurrent.futures import ThreadPoolExecutor
 from decimal import Decimal
+from pathlib import Path
 
 import numpy as np
 import polars as pl
@@ -42,6 +44,9 @@ METHODS = {
     "apply_repairs": lambda reference, frame, name: frame.outliers.apply_repairs(
         po.fit_outforest(reference, name, n_trees=2).predict(frame, threshold=1).outliers
     ),
+    "lof1d over": lambda reference, frame, name: frame.with_columns(
+        scores=column(name).outliers.lof1d().over(column(reference.columns[-1]))
+    ),
     "generate": lambda reference, frame, name: frame.outliers.generate({name: 0.1}, seed=0),
 }
 every_method = pytest.mark.parametrize("method", METHODS)
@@ -79,6 +84,13 @@ def run(method, engine, frame, name="a", reference=None):
     return result
 
 
+def cleaned_file(model, frame, **options):
+    with tempfile.TemporaryDirectory() as folder:
+        frame.write_parquet(source := Path(folder, "data.parquet"))
+        model.clean_files(source, folder, **options)
+        return pl.read_parquet(Path(folder, "cleaned", source.name))
+
+
 @every_method
 @pytest.mark.parametrize("n_rows", [0, 1])
 def test_empty_and_one_row_frames(method, engine, n_rows):
@@ -111,6 +123,16 @@ def test_every_type_at_its_extremes(method, engine, dtype):
 
 
 @pytest.mark.parametrize("dtype", EXTREMES, ids=str)
+@pytest.mark.parametrize("n_rows", [0, 1, 60])
+def test_files_are_cleaned_as_frames_are_at_the_extremes(dtype, n_rows):
+    frame = FRAME.with_columns(a=pl.Series((EXTREMES[dtype] * 20)[:60], dtype=dtype))[:n_rows]
+    model = po.fit_outforest(FRAME, n_trees=2)
+    for replace in (None, "pmm"):
+        expected = model.predict(frame, replace=replace).cleaned
+        assert_frame_equal(cleaned_file(model, frame, replace=replace), expected, check_exact=True)
+
+
+@pytest.mark.parametrize("dtype", EXTREMES, ids=str)
 def test_verdicts_and_splits_at_the_extremes(engine, dtype):
     frame = FRAME.with_columns(a=pl.Series((EXTREMES[dtype] * 20)[:60], dtype=dtype))
     model = po.fit_outforest(frame, n_trees=2)
@@ -121,8 +143,7 @@ def test_verdicts_and_splits_at_the_extremes(engine, dtype):
         assert_frame_equal(pl.concat([good, bad]), part, check_row_order=False, check_exact=True)
 
 
-@every_method
-@pytest.mark.parametrize(
+odd_names = pytest.mark.parametrize(
     "names",
     [
         ["*", "^a$", "a", "", "^g$"],
@@ -131,10 +152,25 @@ def test_verdicts_and_splits_at_the_extremes(engine, dtype):
         ["", "data 0", "index", "literal", "0"],
     ],
 )
+
+
+@every_method
+@odd_names
 def test_any_column_name(method, engine, names):
     frame = pl.DataFrame(dict(zip(names, FRAME, strict=True)))
     result, expected = run(method, engine, frame, names[0]), run(method, engine, FRAME)
     assert result.rows() == expected.rows()
+
+
+@odd_names
+def test_any_column_name_in_verdicts_splits_and_files(engine, names):
+    def outputs(frame):
+        model, batch = po.fit_outforest(frame, n_trees=2), engine.frame(frame)
+        parts = [*map(engine.collect, model.predict(batch).split()), cleaned_file(model, frame)]
+        assert [part.schema for part in parts] == [frame.schema] * 3
+        return [part.rows() for part in (*parts, model.check(batch).report.select("check", "ok"))]
+
+    assert outputs(pl.DataFrame(dict(zip(names, FRAME, strict=True)))) == outputs(FRAME)
 
 
 @pytest.mark.parametrize("name", ["*", "^a$", ""])
@@ -158,6 +194,17 @@ def test_several_threads_at_once(method, engine):
             assert_frame_equal(result, expected, check_exact=True)
 
 
+def test_verdicts_and_splits_from_several_threads_at_once(engine):
+    model = po.fit_outforest(FRAME, n_trees=2)
+
+    def outputs(_):
+        parts = map(engine.collect, model.predict(engine.frame(FRAME)).split())
+        return [part.rows() for part in (*parts, model.check(engine.frame(FRAME)).report)]
+
+    with ThreadPoolExecutor(4) as pool:
+        assert list(pool.map(outputs, range(4))) == [outputs(None)] * 4
+
+
 @pytest.mark.parametrize(
     ("k", "error"),
     [(2.0, TypeError), (True, TypeError), ("2", TypeError), (0, ValueError), (-1, ValueError)],
@@ -178,7 +225,9 @@ def test_a_bad_k_raises_at_the_call(engine, k, error):
     ("name", "value"),
     [
         *[("columns", "absent"), ("columns", 3), ("columns", []), ("predictors", pl.col("a") + 1)],
-        *[("index", "absent"), ("index", 3)],
+        *[("index", "absent"), ("index", 3), ("skip", "absent"), ("skip", 3)],
+        *[("order_by", "absent"), ("order_by", "g"), ("order_by", ["a", "b"]), ("by", "g")],
+        *[("min_probability", 1.5), ("min_probability", "high")],
         *[("method", "fast"), ("replace", "NA"), ("impute", True), ("progress", "yes")],
         *[("threshold", 0), ("threshold", np.nan), ("threshold", "3"), ("pmm_k", 0)],
         *[("max_n_outliers", -1), ("max_prop_outliers", 1.5), ("seed", -1), ("n_threads", 0)],
@@ -205,6 +254,9 @@ def test_a_bad_forest_argument_is_named_at_the_call(engine, name, value):
         (lambda: po.outforest(FRAME).plot("pie"), "what"),
         (lambda: po.outforest(FRAME).explain(-1), "n"),
         (lambda: po.fit_outforest(FRAME).clean_files([], "out", executor=2), "executor"),
+        (lambda: po.fit_outforest(FRAME).clean_files([], "out", check="yes"), "check"),
+        (lambda: po.fit_outforest(FRAME).clean_files([], "out", limits={"nulls": 1}), "limits"),
+        (lambda: po.outforest(FRAME, method="classic", replace="auto"), "replace"),
         (lambda: po.fit_outforest(FRAME).check([1]), "batch"),
         (lambda: po.apply_repairs(FRAME, "review.csv"), "repairs"),
         (lambda: po.load(3), "path"),
@@ -255,13 +307,15 @@ def mixed_frames(draw):
 OPTIONS = {
     "method": st.sampled_from(["robust", "classic"]),
     "impute": st.sampled_from([None, "linear", "forest", "sample"]),
-    "replace": st.sampled_from(["pmm", "predictions", "null", "no"]),
+    "replace": st.sampled_from([None, None, "pmm", "predictions", "null", "no"]),
+    "min_probability": st.sampled_from([0, 0.5, 1]),
     "threshold": st.sampled_from([1e-9, 1, 3]),
     "max_n_outliers": st.none() | st.integers(0, 5),
     "max_prop_outliers": st.none() | st.floats(0, 1),
     "max_train_rows": st.sampled_from([10, None]),
     "columns": st.sampled_from([None, pl.selectors.numeric()]),
     "order_by": st.sampled_from([None, None, "at"]),
+    "index": st.sampled_from([None, "key"]),
 }
 
 
@@ -270,6 +324,8 @@ OPTIONS = {
 def test_outforest_keeps_its_promises_on_any_small_frame(frame, options):
     if options["order_by"]:
         frame = frame.with_columns(at=(pl.int_range(pl.len()) ** 2 % 23).replace(1, None))
+    if options["index"]:
+        frame = frame.with_columns(key=pl.format("k{}", pl.int_range(pl.len())))
     try:
         result = frame.outliers.outforest(**options, n_trees=2, min_node_size=2)
     except ValueError as error:
@@ -285,9 +341,8 @@ def check_promises(frame, result, options):
     assert cleaned.schema == frame.schema
     assert sorted([*result.scores.columns, *result.skipped["col"]]) == sorted(frame.columns)
     for series in frame:
-        untouched = ~pl.Series(range(frame.height)).is_in(
-            outliers.filter(col=series.name)["row"].to_list()
-        )
+        repaired = outliers.filter("repaired", col=series.name)["row"].to_list()
+        untouched = ~pl.Series(range(frame.height)).is_in(repaired)
         assert_series_equal(
             cleaned[series.name].filter(untouched), series.filter(untouched), check_exact=True
         )
@@ -303,14 +358,26 @@ def check_promises(frame, result, options):
     assert outliers["score"].equals(
         (outliers["observed"] - outliers["predicted"]) / outliers["rmse"]
     )
+    kept = outliers.filter(~pl.col("repaired"))
+    assert kept["replacement"].equals(kept["observed"])
+    if options["method"] == "robust":
+        assert outliers["probability"].is_between(0, 1).all(ignore_nulls=False)
+        if options["replace"] is None:
+            assert (outliers.filter("repaired")["probability"] > options["min_probability"]).all()
     good, bad = result.split()
     assert good.height + bad.height == frame.height
+    assert_frame_equal(
+        cleaned_file(result.model, frame), result.model.predict(frame).cleaned, check_exact=True
+    )
     verdict = result.model.check(frame.lazy())
     assert verdict.ok == verdict.report["ok"].all()
     assert verdict.report.equals(result.model.check(frame).report)
     assert not result.model.check(frame.drop(result.model.columns[0])).ok
     if not (np.abs(outliers.select("observed", "suggested").to_numpy()) >= 2**53).any():
-        assert_frame_equal(po.apply_repairs(frame, outliers.filter("repaired")), cleaned)
+        step, repairs = -1 if options["index"] else 1, outliers.filter("repaired")
+        mended = po.apply_repairs(frame[::step], repairs, index=options["index"])
+        assert_frame_equal(mended, cleaned[::step])
     assert result.explain(3).height == min(3, outliers.height)
+    assert result.summary()["n_repaired"].sum() == outliers["repaired"].sum()
     assert result.summary()["n_outliers"].sum() == outliers.height
     assert f"{outliers.height} of" in repr(result)
