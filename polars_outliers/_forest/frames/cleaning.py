@@ -119,9 +119,8 @@ class Cleaning:
         for (name, *sources), own in self._exact_repairs().items():
             marked[own] |= are_too_long(self._float_suggestions[own].tolist(), schema[name])
             for source in sources:
-                if schema[source].is_integer() or schema[source].is_decimal():
-                    held = series_of(self.frame, source).gather(self.flagged[1][own])
-                    marked[own] |= are_too_long(held, held.dtype)
+                held = series_of(self.frame, source).gather(self.flagged[1][own])
+                marked[own] |= are_too_long(held.to_list(), held.dtype)
         return marked
 
     def _exact_repairs(self) -> dict[tuple[str, ...], list[int]]:
@@ -154,11 +153,11 @@ class Cleaning:
 
     @cached_property
     def cleaned(self) -> pl.DataFrame:
+        """The frame with the repairs made. No other cell passes through a float."""
         changed = {}
         for column, own in self._flags_by_column.items():
             if (made := self.repaired[own]).any():
-                rows, values = self.flagged[1][own[made]], self._typed_suggestions[column]
-                changed[self.names[column]] = self._series(column).scatter(
-                    rows, values.filter(made)
-                )
+                rows = self.flagged[1][own[made]]
+                values = self._typed_suggestions[column].filter(made)
+                changed[self.names[column]] = self._series(column).scatter(rows, values)
         return with_series(self.frame, changed)

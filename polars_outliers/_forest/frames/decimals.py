@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterable
+from collections.abc import Collection
 from decimal import Context, Decimal
 
 import numpy as np
@@ -20,12 +20,14 @@ def as_decimals(series: pl.Series) -> list[Decimal]:
     return [Decimal(text) for text in series.cast(pl.String)]
 
 
-def are_too_long(numbers: Iterable[float | Decimal | None], dtype: pl.DataType) -> Mask:
+def are_too_long(numbers: Collection[float | Decimal | None], dtype: pl.DataType) -> Mask:
     """Mark the numbers that, in a column of this type, have digits that a Float64 may lose."""
+    if not (dtype.is_integer() or dtype.is_decimal()):
+        return np.zeros(len(numbers), bool)
 
     def is_too_long(number: Decimal) -> bool:
         if not isinstance(dtype, pl.Decimal):
-            return dtype.is_integer() and number.copy_abs() >= FLOAT_INTEGERS
+            return number.copy_abs() >= FLOAT_INTEGERS
         digits = f"{number:.{dtype.scale}f}".replace(".", "").strip("-0")
         return len(digits) > FLOAT_DIGITS
 

@@ -135,8 +135,8 @@ def _blame_equation(
     if is_identity(relation):  # perhaps one thing at two times, which may differ by any amount
         outside = state.scorer.transform.is_out_of_range(state.matrix.standardized[:, own])
         is_gross &= outside[rule.features][checked]
-    is_undone = np.array([evidence.is_undone for evidence in found.values()])
-    may_be_true = rule.is_usual(relation.gap(cells)[0]) & ~is_undone & ~is_gross
+    is_clear = np.array([evidence.is_clear for evidence in found.values()])
+    may_be_true = rule.is_usual(relation.gap(cells)[0]) & ~is_clear & ~is_gross
     may_be_true |= rule.is_exception(state.table, own)
     is_confirmed = supports >= MENDS_EQUATION
     stands_out = odds > np.maximum(1, _GROSS * (odds.sum(axis=0) - odds))

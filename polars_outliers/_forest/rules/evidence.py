@@ -19,6 +19,7 @@ from polars_outliers._forest.score.slips import FACTORS, NO_SLIP
 # size, over this many of them, counting both signs.
 _ERROR_SIZES = 25
 _OFF_GRID = 0.03  # the share of true values with more decimals than their column
+_MIN_STEPS_KEPT = 100  # three digits; with fewer, many values round to the same slip
 _SLIP_KINDS = KIND_OF_CAUSE[-len(FACTORS) :]
 _SLIP_SHARES = 1 / np.bincount(KIND_OF_CAUSE)[_SLIP_KINDS]
 
@@ -29,7 +30,7 @@ class Evidence(NamedTuple):
     `predicted` and `rmse` are in the column's units, and `odds` are those that the cell is wrong,
     rule or no rule. `value` is the repair that the rule demands, and `fit` its density as a share
     of the prediction's. `weight`, per unit of the column, goes with the probability that this is
-    the one wrong cell. `is_undone` marks a `slip` that lost no digit of the repair.
+    the one wrong cell. `is_clear` marks a `slip` that matches too many digits to be chance.
     """
 
     predicted: Floats
@@ -37,7 +38,7 @@ class Evidence(NamedTuple):
     odds: Floats
     value: Floats
     slip: Indices
-    is_undone: Mask
+    is_clear: Mask
     fit: Floats
     weight: Floats
 
@@ -94,5 +95,6 @@ def weigh(
     weight = (other + slips.sum(axis=0)) * (repaired / true) ** (1 - 1 / len(rule.features))
     if step:  # such as 3.47 items
         weight[np.abs(value - np.rint(value / step) * step) > 1e-3 * step] *= _OFF_GRID
+    is_clear = is_undone | ((slip != NO_SLIP) & (np.abs(observed) >= _MIN_STEPS_KEPT * step))
     odds = causes.sum(axis=0) / true
-    return Evidence(predicted, rmse, odds, value, slip, is_undone, fit, np.nan_to_num(weight))
+    return Evidence(predicted, rmse, odds, value, slip, is_clear, fit, np.nan_to_num(weight))

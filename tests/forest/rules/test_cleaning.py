@@ -245,3 +245,10 @@ def test_a_stretch_with_another_formula_is_not_overwritten(dtype, start):
     # Only a stretch that lasts to the end may go on.
     later = result.model.predict(table(700)[600:])
     assert later.outliers["repaired"].any() == (start == 300)
+
+
+def test_a_slip_that_lost_a_cent_is_told_from_a_discount():
+    is_discounted = pl.int_range(600) % 50 == 0
+    true = ledger().with_columns((pl.col("total") - 20 * is_discounted).round(2))
+    result = po.outforest(with_cells(true, 3, total=round(true[3, "total"] / 10, 2)))
+    assert result.cleaned.equals(true)
