@@ -101,7 +101,8 @@ class _Tails:
         # A tail thins out. Remote cells that outnumber those on the way are a batch of errors.
         is_remote = self.sizes > _REMOTE
         on_the_way = self.total(weights * (~is_remote & (self.sizes > SUSPECT)))
-        credit = np.minimum((on_the_way + 1) / (self.total(weights * is_remote) + 1), 1)
+        thinning = (on_the_way + 1) / (self.total(weights * is_remote) + 1)
+        credit = np.minimum(2 * thinning**2, 1)
         mass, shape = self.fit(weights * np.where(is_remote, credit[self.tails], 1))
         left = mass[:, None] * np.einsum("td,gd->tg", shape, TAIL_SURVIVAL)
         return (
@@ -145,7 +146,9 @@ def calibrate(scorer: RobustScorer, matrix: Matrix, estimates: Estimates) -> Rob
     )
     causes = errors.cause_densities(cells)
     kinds = np.array([causes[kind == KIND_OF_CAUSE].sum(axis=0) for kind in KINDS])
-    repeated = errors.pile_density(cells) + errors.placeholder_density(cells)
+    # What these explain says nothing of the tails.
+    apart = errors.pile_density(cells) + errors.placeholder_density(cells)
+    apart += scorer.event_density(matrix, cells, rows)
 
     mass, shape = (
         errors.calibration.tail_mass.ravel(),
@@ -156,7 +159,7 @@ def calibrate(scorer: RobustScorer, matrix: Matrix, estimates: Estimates) -> Rob
         true = mass[tails.tails] * (shape[tails.tails].T * tails.densities).sum(axis=0) / units
         true *= np.where(is_negative, negative[columns], 1)
         wrong = rates[:, columns] * kinds
-        total = (true + wrong.sum(axis=0) + repeated) / estimates.share[columns, rows]
+        total = (true + wrong.sum(axis=0) + apart) / estimates.share[columns, rows]
 
         mass, shape = tails.fit(true / total)
         found = np.array([np.bincount(columns, part / total, n_checked) for part in wrong])
