@@ -15,8 +15,16 @@ import numpy as np
 Item = TypeVar("Item")
 Output = TypeVar("Output")
 
+_ROWS_WORTH_THREADS = 4096
+
 _worker = threading.local()
 _blas_lock, _blas_limits = threading.Lock(), list[Any]()
+
+
+def threads_for(n_rows: int, n_threads: int) -> int:
+    """Return the threads to use for jobs of these many rows, which NumPy does in many calls."""
+    # Each call hands over the GIL, and waking a thread takes longer than a call on a short array.
+    return n_threads if n_rows >= _ROWS_WORTH_THREADS else 1
 
 
 def run_all(job: Callable[[Item], Output], items: Sequence[Item], n_threads: int) -> list[Output]:

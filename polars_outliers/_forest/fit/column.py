@@ -8,7 +8,7 @@ from functools import partial
 
 import numpy as np
 
-from polars_outliers._arrays import Floats, Indices, thinned
+from polars_outliers._arrays import Floats, Indices
 from polars_outliers._forest.regression.column_model import (
     ColumnModel,
     Fold,
@@ -20,7 +20,9 @@ from polars_outliers._forest.regression.linear import Linear, fit_linear, fit_me
 from polars_outliers._forest.regression.trees import ForestBuilder, ForestParameters
 
 _PROBE_ROWS = 128
-_SCALE_ROWS, _SCALE_LEAF, _SCALE_DEPTH = 20_000, 45, 6
+_FOREST_ROWS = 12_000  # more add little to trees of bounded depth
+_QUANTILE_ROWS = 2048
+_SCALE_LEAF = 30
 _LABEL_CAPS = (0.8, 0.99)  # quantiles that bound the errors of masked cells, and of the others
 _ROWS_FOR_ONE_FOLD = 10_000  # one fold then knows enough, and predicts in a fraction of the time
 _MAX_FOREST_WEIGHT = 1.2  # above 1, since averaging trees shrinks what they find
@@ -32,7 +34,7 @@ _MAX_EXTRAPOLATION_ERROR = 0.35
 
 @dataclass(frozen=True)
 class ColumnData:
-    """The rows that one column is learnt from.
+    """The rows that one column is learnt from, in random order: the first few are a sample.
 
     `numbers` is of shape (n_numbers, n_rows), `codes` of shape (n_categories, n_rows), and the
     other arrays of shape (n_rows,). `sample_weight` weighs each row in the linear stage, and is 0
@@ -46,6 +48,17 @@ class ColumnData:
     target: Floats
     sample_weight: Floats
     folds: Indices | None
+
+    def head(self, n_rows: int) -> ColumnData:
+        """Keep the first rows."""
+        return replace(
+            self,
+            numbers=self.numbers[:, :n_rows],
+            codes=self.codes[:, :n_rows],
+            target=self.target[:n_rows],
+            sample_weight=self.sample_weight[:n_rows],
+            folds=None if self.folds is None else self.folds[:n_rows],
+        )
 
 
 @dataclass(frozen=True)
@@ -115,9 +128,11 @@ def _fit_stages(
             continue
         fold = Fold(fit_first(own.in_range, own.codes, data.n_levels, target, sample_weight), None)
         if parameters and n_numbers + n_categories:
+            few = slice(_FOREST_ROWS)
+            own, target, sample_weight = own.take(few), target[few], sample_weight[few]
             first = fold.linear.predict(own.numbers, own.codes)
             features, labels = fold.features(own, first), target - first
-            if not sample_weight.all():
+            if sample_weight.any() and not sample_weight.all():
                 # Clipped, not dropped: the trees may learn a cluster that a line finds odd.
                 sizes = np.abs(labels[sample_weight > 0])
                 bound = np.partition(sizes, rank := int(0.99 * (len(sizes) - 1)))[rank]
@@ -134,7 +149,7 @@ def _fit_stages(
 
 def _sensitivity(model: ColumnModel, inputs: Inputs, predicted: Floats) -> Sensitivity:
     """Measure what each predictor is worth, by hiding it from a few rows."""
-    probe = inputs.take(thinned(np.arange(len(predicted)), _PROBE_ROWS))
+    probe = inputs.take(slice(_PROBE_ROWS))
     (n_numbers, n_rows), n_categories = probe.numbers.shape, len(probe.codes)
     imputer, n_trials = model.predictors.imputer, 1 + n_numbers + n_categories
     lone_variance = 1 / imputer.precision.diagonal()
@@ -174,27 +189,25 @@ def _fit_scale(
         sizes = errors * scale / np.sqrt(scale**2 + added[known])
         scale = max(_robust_scale(sizes), scale / 2)
     if builder and parameters:
-        trusted = data.sample_weight[known] > 0
-        limits = np.quantile(sizes[trusted] if trusted.any() else sizes, _LABEL_CAPS)
-        labels = np.minimum(sizes, limits.take(trusted)) + MIN_RMSE
-        rows = thinned(np.arange(len(known)), _SCALE_ROWS)
+        rows, labels = known[:_FOREST_ROWS], sizes[:_FOREST_ROWS]
+        trusted = data.sample_weight[rows] > 0
+        limits = np.quantile(labels[trusted] if trusted.any() else labels, _LABEL_CAPS)
+        labels = np.minimum(labels, limits.take(trusted)) + MIN_RMSE
         # Large leaves, since this forest sees every row: a wrong cell must not excuse itself.
         shape = ForestParameters(
             parameters.n_trees,
-            max(_SCALE_LEAF, len(rows) / 300),
-            _SCALE_DEPTH,
+            _SCALE_LEAF,
+            parameters.max_depth - 2,
             parameters.seed - 1,
         )
-        features = model.folds[0].features(inputs, predicted).take(known[rows], axis=1)
+        features = model.folds[0].features(inputs.take(rows), predicted[rows])
         model = replace(
-            model, scale_forest=builder.grow(features, labels[rows] / labels.mean() - 1, shape)
+            model, scale_forest=builder.grow(features, labels / labels.mean() - 1, shape)
         )
     local = model.local_scale(inputs, predicted)
     # A relation that is tight where it is known is trusted further.
-    drift = min(
-        2 * scale / _robust_scale(np.abs(predicted - np.median(predicted))),
-        _MAX_EXTRAPOLATION_ERROR,
-    )
+    few = predicted[:_QUANTILE_ROWS]
+    drift = min(2 * scale / _robust_scale(np.abs(few - np.median(few))), _MAX_EXTRAPOLATION_ERROR)
     model = replace(model, scale=_robust_scale(sizes / local[known]), extrapolation_error=drift)
     return Fit(model, predicted, np.sqrt((model.scale * local) ** 2 + added))
 
@@ -203,10 +216,9 @@ def _robust_scale(sizes: Floats) -> float:
     """Return the root mean square of the errors that are within a few times that same figure."""
     if not len(sizes):
         return 1.0
-    sizes = np.sort(sizes)
-    squares = np.cumsum(sizes**2)
-    scale = sizes[int(0.7 * (len(sizes) - 1))] / 1.0364  # the same, if errors are normal
+    few, squares = np.sort(sizes[:_QUANTILE_ROWS]), sizes**2
+    scale = few[int(0.7 * (len(few) - 1))] / 1.0364  # the same, if errors are normal
     for trim in _TRIMS:
-        kept = max(int(sizes.searchsorted(trim * scale, side="right")), 1)
-        scale = np.sqrt(squares[kept - 1] / kept)
+        kept = sizes <= trim * scale
+        scale = np.sqrt(np.einsum("r,r->", squares, kept) / max(np.count_nonzero(kept), 1))
     return max(float(scale), MIN_RMSE)

@@ -2,11 +2,14 @@
 
 from __future__ import annotations
 
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
 
 from polars_outliers._arrays import Floats, Indices, scramble
+from polars_outliers._forest.parameters import FitParameters
+from polars_outliers._threads import run_all, threads_for
 
 _COPIES_PER_FOLD = 5
 _MUCH_REPEATED = 0.05  # of the rows
@@ -20,16 +23,19 @@ class Shuffle(NamedTuple):
     equals: Indices
 
 
-def shuffle_rows(numbers: Floats, codes: Indices, n_folds: int, seed: int) -> Shuffle:
+def shuffle_rows(
+    numbers: Floats, codes: Indices, options: FitParameters, n_threads: int
+) -> Shuffle:
     """Shuffle rows by a hash of their ranks, which no change of unit alters.
 
     A row's first few copies share a fold, so that they cannot vouch for each other. Further copies
     are a pattern, which every fold should know.
     """
-    n_rows = numbers.shape[1]
-    keys, chance = np.full(n_rows, seed, np.uint64), np.full(n_rows, float(n_rows))
-    for feature in (*np.where(np.isinf(numbers), np.nan, numbers), *codes):
-        _, inverse, counts = np.unique(feature, return_inverse=True, return_counts=True)
+    n_rows, n_folds = numbers.shape[1], options.n_folds
+    keys, chance = np.full(n_rows, options.seed, np.uint64), np.full(n_rows, float(n_rows))
+    rank = partial(np.unique, return_inverse=True, return_counts=True)
+    features = [*np.where(np.isinf(numbers), np.nan, numbers), *codes.astype(np.int32)]
+    for _, inverse, counts in run_all(rank, features, threads_for(n_rows, n_threads)):
         keys = scramble(keys + np.cumsum(counts, dtype=np.uint64)[inverse])
         chance *= counts[inverse] / n_rows
     infinities = np.zeros(n_rows, np.uint64)  # they count as missing, but are not scored so

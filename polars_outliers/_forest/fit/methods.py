@@ -13,6 +13,7 @@ from polars_outliers._forest.fit.piles import with_recurring
 from polars_outliers._forest.fit.screening import out_of_fold, screen
 from polars_outliers._forest.fit.training_data import FitPlan, TrainingData
 from polars_outliers._forest.preprocess.matrix import Matrix
+from polars_outliers._forest.score.blame import blame
 from polars_outliers._forest.score.scorer import Estimates, Scorer
 from polars_outliers._progress import Advance
 from polars_outliers._threads import run_all
@@ -51,6 +52,7 @@ def fit_robust(matrix: Matrix, plan: FitPlan, advance: Advance) -> tuple[Scorer,
 
     fits = run_all(fit, range(plan.n_checked), plan.n_threads)
     scorer, estimates = out_of_fold(fits, matrix, masked, plan)
+    estimates = blame(scorer, matrix, estimates, plan.n_threads)
     scorer = calibrate(with_recurring(scorer, matrix, estimates), matrix, estimates)
     rescaled = scorer.estimates(
         matrix, list(zip(estimates.mean, estimates.residual_std, strict=True)), estimates.masked

@@ -14,22 +14,27 @@ from polars_outliers._forest.score.error_model import SUSPECT
 from polars_outliers._forest.score.robust import RobustScorer
 from polars_outliers._forest.score.scorer import Estimates
 
+_STEP_ROWS = 4096  # rows come in random order, and these show the common values
 _MIN_REPEATS, _MIN_RECURRENCES = 5, 3
 _FLOOR = 0.28  # of a departure that should just go unflagged
 _PILE_DENSITY = 0.1  # more than wrong values have anywhere
 
 
-def with_piles(scorer: RobustScorer, matrix: Matrix, estimates: Estimates) -> RobustScorer:
-    """Allow for repeated values: steps, a value that fills most of a column, zeros and codes."""
+def with_piles(scorer: RobustScorer, matrix: Matrix, mean: Floats) -> RobustScorer:
+    """Allow for repeated values: steps, a value that fills most of a column, zeros and codes.
+
+    `mean` is as in `Estimates`.
+    """
     calibration, steps = scorer.calibration, scorer.errors.marginals.step
     floors, piles = np.zeros_like(calibration.floors), np.zeros_like(calibration.piles)
-    codes = np.full_like(calibration.placeholder_rates, PRIOR_ERRORS / estimates.mean.size)
+    codes = np.full_like(calibration.placeholder_rates, PRIOR_ERRORS / mean.size)
     placeholders = scorer.transform.is_placeholder(matrix.values, matrix.standardized)
     absurd = placeholders | scorer.transform.is_extreme(matrix.standardized) | matrix.missing
     for column in np.flatnonzero(~absurd[: len(steps)].all(axis=1)).tolist():
         standardized = matrix.standardized[column, ~absurd[column]]
-        errors = np.abs(standardized - estimates.predicted[column, ~absurd[column]])
-        floors[column] = _step_floor(standardized)
+        predicted = scorer.errors.units.untransformed(mean[column, ~absurd[column]], column)
+        errors = np.abs(standardized - predicted)
+        floors[column] = _step_floor(standardized[:_STEP_ROWS])
         # Errors are near zero in most rows of a column that is mostly one value, its centre. So
         # every shower in a column of rain would count as an error.
         departures = errors[standardized != 0]

@@ -22,7 +22,7 @@ from polars_outliers._forest.score.cells import Cells, score_rows
 from polars_outliers._forest.score.scorer import Scorer
 from polars_outliers._forest.score.series import SeriesErrors
 from polars_outliers._progress import Advance
-from polars_outliers._threads import one_blas_thread
+from polars_outliers._threads import one_blas_thread, threads_for
 
 _METHODS = {"classic": fit_classic, "robust": fit_robust}
 
@@ -50,7 +50,7 @@ def _plan(features: Features, sample: Indices, options: FitParameters, n_threads
     n_own = len(features.numbers) - 2 * features.n_checked * features.has_context
     numbers, codes = features.numbers[:n_own, sample], features.codes[:, sample]
     may_predict = features.may_predict[:n_own]
-    transform = fit_transform(numbers)
+    transform = fit_transform(numbers, threads_for(len(sample), n_threads))
     standardized = transform.standardized(numbers)
     placeholders = transform.is_placeholder(numbers, standardized)
     transform, admitted = admit_clusters(standardized, placeholders, codes, may_predict, transform)
@@ -100,7 +100,7 @@ def fit_cells(
     Also return the rows that were learnt from, in an order that does not depend on the frame's.
     """
     shuffle = shuffle_rows(
-        features.numbers[:, sample], features.codes[:, sample], options.n_folds, options.seed
+        features.numbers[:, sample], features.codes[:, sample], options, n_threads
     )
     learnt = sample[shuffle.rows]
     with one_blas_thread():

@@ -13,9 +13,10 @@ from polars_outliers._forest.preprocess.transform import Transform
 from polars_outliers._forest.score.blame import blame
 from polars_outliers._forest.score.robust import RobustScorer
 from polars_outliers._forest.score.scorer import Estimates
-from polars_outliers._threads import run_all
+from polars_outliers._threads import run_all, threads_for
 
 _SURELY_WRONG = 4.5
+_TRIAL_ROWS = 4096  # enough to choose a column's units
 _MIN_LOG_GAIN, _MIN_LOG_LIKELIHOOD_GAIN = 0.03, 0.04  # per row, in logarithms
 
 
@@ -30,14 +31,17 @@ def screen(matrix: Matrix, plan: FitPlan) -> tuple[Floats, list[bool], Floats]:
     training = TrainingData(matrix, out_of_range, plan, set(units))
 
     def fit(column: int) -> Fit:
-        fits = [fit_boosted(training.of_column(column, transformed=b), None) for b in units]
-        rows = ~(out_of_range[column] | matrix.missing[column])
-        if len(fits) == 1 or not rows.any():
-            return fits[0]
-        return fits[_suits_logarithm(matrix, column, rows, fits, transform)]
+        data = [training.of_column(column, transformed=b) for b in units]
+        rows = np.flatnonzero(~(out_of_range[column] | matrix.missing[column])[:_TRIAL_ROWS])
+        if len(data) == 1 or not len(rows):
+            return fit_boosted(data[0], None)
+        trials = [fit_boosted(own.head(_TRIAL_ROWS), None) for own in data]
+        best = _suits_logarithm(matrix, column, rows, trials, transform)
+        return trials[best] if len(matrix) <= _TRIAL_ROWS else fit_boosted(data[best], None)
 
-    fits = run_all(fit, range(plan.n_checked), plan.n_threads)
+    fits = run_all(fit, range(plan.n_checked), threads_for(len(matrix), plan.n_threads))
     scorer, estimates = out_of_fold(fits, matrix, out_of_range, plan)
+    estimates = blame(scorer, matrix, estimates, plan.n_threads, _SURELY_WRONG)
     is_wrong = estimates.abs_scores(matrix) > _SURELY_WRONG
     masked = np.vstack(
         [estimates.masked[: plan.n_checked] & is_wrong, out_of_range[plan.n_checked :]]
@@ -91,8 +95,6 @@ def out_of_fold(
         mean[rows], residual_std[rows] = scorer.predict(matrix, column, rows, absurd)
         return mean, residual_std
 
-    predictions = run_all(restore, scorer.columns, plan.n_threads)
-    scorer = with_piles(scorer, matrix, scorer.estimates(matrix, predictions, absurd))
-    return scorer, blame(
-        scorer, matrix, scorer.estimates(matrix, predictions, absurd), plan.n_threads
-    )
+    predictions = run_all(restore, scorer.columns, threads_for(len(matrix), plan.n_threads))
+    scorer = with_piles(scorer, matrix, np.array([mean for mean, _ in predictions]))
+    return scorer, scorer.estimates(matrix, predictions, absurd)

@@ -19,7 +19,7 @@ from polars_outliers._forest.regression.trees import ForestParameters
 from polars_outliers._forest.score.error_model import Calibration
 from polars_outliers._forest.score.series import SeriesErrors
 
-_MAX_DEPTH = 8
+_DEPTH, _DEPTH_OF_LONG, _LONG = 6, 8, 4000  # deeper trees gain only with this many rows
 
 
 @dataclass(frozen=True)
@@ -41,7 +41,10 @@ class FitPlan:
         options = self.options
         seed = int(np.random.SeedSequence([options.seed, job]).generate_state(1)[0])
         overrides = options.xgb_params or {}
-        return ForestParameters(options.n_trees, options.min_node_size, _MAX_DEPTH, seed, overrides)
+        # Without a linear stage, trees have more to learn.
+        is_deep = self.admitted.shape[1] >= _LONG or options.method == "classic"
+        depth = _DEPTH_OF_LONG if is_deep else _DEPTH
+        return ForestParameters(options.n_trees, options.min_node_size, depth, seed, overrides)
 
 
 class TrainingData:

@@ -28,6 +28,7 @@ from polars_outliers._forest.rules.discovery.search import find_rules
 from polars_outliers._forest.rules.rulebook import Rows, Rulebook, one_of_each
 from polars_outliers._frames import Frame, column, unused_name
 from polars_outliers._progress import check_progress, progress_bar
+from polars_outliers._threads import run_all, threads_for
 from polars_outliers._types import NUMBERS
 
 
@@ -110,7 +111,11 @@ class FitJob:
         if not self.ordering:  # or chance would decide which of equal rows gets which result
             cells.copy_rows(sources, twins)
         breaks = blame_breaks(rulebook, cells, scorer)
-        donors = [Donors.of(cells, column, learnt) for column in scorer.columns]
+        donors = run_all(
+            partial(Donors.of, cells, rows=learnt),
+            scorer.columns,
+            threads_for(len(learnt), self.n_threads),
+        )
         detector = Detector(
             threshold,
             encoding,

@@ -13,6 +13,7 @@ import numpy as np
 from polars_outliers._arrays import Floats, Indices, Mask
 from polars_outliers._forest.preprocess.placeholders import looks_like_code
 from polars_outliers._storage.records import record
+from polars_outliers._threads import run_all
 
 _TAIL = 0.125  # quantiles this far in withstand a tenth of wrong cells on one side
 _NORMAL_QUANTILE = 1.15  # of 1 - _TAIL
@@ -120,10 +121,12 @@ def _shifted_log(standardized: Floats, curvature: Floats, knee: Floats) -> Float
     return transformed if curvature.all() else np.where(curvature, transformed, standardized)
 
 
-def fit_transform(values: Floats) -> Transform:
+def fit_transform(values: Floats, n_threads: int = 1) -> Transform:
     """Measure each row of `values`, ignoring NaN and infinity."""
-    measures = np.array([_measure_less_codes(np.sort(row[np.isfinite(row)])) for row in values])
-    return Transform(*measures.reshape(-1, 7).T[:, :, None])
+    measures = run_all(
+        lambda row: _measure_less_codes(np.sort(row[np.isfinite(row)])), list(values), n_threads
+    )
+    return Transform(*np.reshape(measures, (-1, 7)).T[:, :, None])
 
 
 def _quantile(ordered: Floats, share: float) -> float:
@@ -144,7 +147,7 @@ def _measure(ordered: Floats) -> tuple[float, ...]:
     """Return the fields of `Transform` for one feature."""
     centre = _quantile(ordered, 0.5) if len(ordered) else 0.0
     halves = 0.5 * ordered - 0.5 * centre
-    departures = np.sort(np.abs(halves[halves != 0]))
+    departures = np.sort(np.abs(halves[halves != 0]), kind="stable")  # merges two sorted runs
     if not len(departures):  # constant, so any other value is far out
         return centre, 1e-9 * (max(abs(centre), 1e-290) if centre else 1), 0, 1, 0, 0, 0
     share = len(departures) / len(ordered)

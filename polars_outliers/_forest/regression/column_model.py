@@ -33,9 +33,9 @@ class Inputs:
 
     def take(self, rows: Indices | slice) -> Inputs:
         """Keep some rows."""
-        if isinstance(rows, slice):
-            return self
         parts = (self.numbers, self.in_range, self.codes, self.variance)
+        if isinstance(rows, slice):
+            return Inputs(*(part[..., rows] for part in parts))
         return Inputs(*(part.take(rows, axis=-1) for part in parts))
 
 
@@ -50,7 +50,7 @@ class Fold:
     def features(self, inputs: Inputs, prediction: Floats) -> Floats:
         """Return what trees split on: numbers, level means, and last a prediction."""
         means = (m.take(levels) for m, levels in zip(self.linear.means, inputs.codes, strict=True))
-        return np.vstack([inputs.in_range, *means, prediction])
+        return np.vstack([inputs.in_range, *means, prediction], dtype=np.float32)
 
     def stages(self, inputs: Inputs) -> tuple[Floats, Floats]:
         """Return the linear prediction and the forest's correction."""

@@ -34,12 +34,10 @@ _BINS = 64
 _ROW_SHARE = 0.63  # that of a bootstrap sample
 _FEATURE_SHARE = 0.5
 _ROWS_FOR_BINS = 2048
-_LARGEST = 1e30  # XGBoost works in float32
 
 
 def _as_rows(features: Floats) -> Floats:
-    rows = np.empty(features.shape[::-1], np.float32)
-    return np.clip(features.T, -_LARGEST, _LARGEST, out=rows, casting="same_kind")
+    return features.astype(np.float32, copy=False).T
 
 
 @cache

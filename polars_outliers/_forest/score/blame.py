@@ -16,7 +16,7 @@ from polars_outliers._arrays import Floats, Indices, ranges
 from polars_outliers._forest.preprocess.matrix import Matrix
 from polars_outliers._forest.score.error_model import SUSPECT, Sample
 from polars_outliers._forest.score.scorer import Estimates, Scorer
-from polars_outliers._threads import run_all
+from polars_outliers._threads import run_all, threads_for
 
 TOSS_UP = 0.85  # a cell with less of its row's blame than this has a serious rival
 
@@ -37,12 +37,13 @@ class _Contest(NamedTuple):
 
 
 class _Search:
-    """`state`, of shape (4, n_checked, n_rows), holds the first four fields of `Estimates`."""
+    """`state`, of shape (4, n_checked, n_rows), holds the first four fields of `Estimates`.
 
-    def __init__(
-        self, scorer: Scorer, matrix: Matrix, estimates: Estimates, n_threads: int
-    ) -> None:
-        self.scorer, self.matrix, self.n_threads = scorer, matrix, n_threads
+    Rows do not bear on each other, so threads may `run` different ones at once.
+    """
+
+    def __init__(self, scorer: Scorer, matrix: Matrix, estimates: Estimates, least: float) -> None:
+        self.scorer, self.matrix, self.least = scorer, matrix, least
         self.state = np.stack(
             [estimates.mean, estimates.residual_std, estimates.predicted, estimates.scale]
         )
@@ -50,7 +51,17 @@ class _Search:
             *self.state, share=estimates.share.copy(), masked=estimates.masked.copy()
         )  # type: ignore[misc]
         self.errors = scorer.for_new_data().errors
-        self.contests: list[_Contest] = []
+
+    def run(self, rows: Indices) -> None:
+        """Mask the worst suspects of some rows, round by round."""
+        contests = []
+        for _ in range(_ROUNDS):
+            suspects, rows = self.suspects(rows)
+            if not len(rows):
+                break
+            contests.append(self.settle(suspects, rows))
+            rows = np.unique(rows)
+        self.share_out(contests)
 
     def suspects(self, rows: Indices) -> tuple[Indices, Indices]:
         """Return the columns and rows of the worst few cells of each suspicious row."""
@@ -58,7 +69,7 @@ class _Search:
             self.now.abs_scores(self.matrix, rows)
             * ~self.now.masked[: len(self.scorer.models), rows]
         )
-        suspicious = sizes.max(axis=0) > SUSPECT
+        suspicious = sizes.max(axis=0) > self.least
         rows, sizes = rows[suspicious], sizes[:, suspicious]
         worst = np.argsort(-sizes, axis=0, kind="stable")[
             : max(_SUSPECTS_PER_ROUND, len(sizes) // 8)
@@ -76,7 +87,7 @@ class _Search:
                 self.matrix, column, rows[own], self.now.masked, None if also is None else also[own]
             )
 
-        parts = run_all(predict, np.flatnonzero(np.diff(edges)).tolist(), self.n_threads)
+        parts = map(predict, np.flatnonzero(np.diff(edges)).tolist())
         mean, residual_std = np.hstack([np.empty((2, 0)), *parts])
         observed = self.matrix.values[columns, rows], self.matrix.standardized[columns, rows]
         return np.array(
@@ -99,7 +110,7 @@ class _Search:
         order = np.flatnonzero(moves)[np.argsort(users[links[moves]], kind="stable")]
         return users[links[order]], trials[order]
 
-    def settle(self, suspects: Indices, rows: Indices) -> None:
+    def settle(self, suspects: Indices, rows: Indices) -> _Contest:
         """Try masking each suspect, and keep the best of those that bear on each other."""
         own = self.now.sample(self.matrix, suspects, rows)
         columns, trials = self._affected(own, rows)
@@ -122,15 +133,8 @@ class _Search:
         chosen = winners == np.arange(len(rows))
         lost = np.flatnonzero(~chosen & chosen[winners])
         odds = np.exp(gain[lost] - gain[winners[lost]])
-        self.contests.append(
-            _Contest(
-                rows[lost],
-                suspects[winners[lost]],
-                suspects[lost],
-                odds,
-                self.state[:, suspects[lost], rows[lost]],
-            )
-        )
+        state = self.state[:, suspects[lost], rows[lost]]
+        contest = _Contest(rows[lost], suspects[winners[lost]], suspects[lost], odds, state)
         self.now.masked[suspects[chosen], rows[chosen]] = True
 
         kept = chosen[trials]
@@ -139,10 +143,11 @@ class _Search:
         twice = np.flatnonzero((columns[1:] == columns[:-1]) & (rows[1:] == rows[:-1]))
         if len(twice):
             self.state[:, columns[twice], rows[twice]] = self._predict(columns[twice], rows[twice])
+        return contest
 
-    def share_out(self) -> None:
+    def share_out(self, contests: list[_Contest]) -> None:
         """Share a masked cell's blame with the rivals that it cleared; report the serious ones."""
-        for rows, winners, losers, odds, state in self.contests:
+        for rows, winners, losers, odds, state in contests:
             odds = odds * ~self.now.masked[losers, rows]
             _, group = np.unique(rows * len(self.scorer.models) + winners, return_inverse=True)
             total = 1 + np.bincount(group, odds)[group]
@@ -169,17 +174,14 @@ def _best_rivals(cells: Indices, gain: Floats, moved: Indices, trials: Indices) 
     return ranking[best]
 
 
-def blame(scorer: Scorer, matrix: Matrix, estimates: Estimates, n_threads: int) -> Estimates:
-    """Return the estimates made without the cells that spoil their rows."""
-    rows = np.flatnonzero((estimates.abs_scores(matrix) > SUSPECT).any(axis=0))
+def blame(
+    scorer: Scorer, matrix: Matrix, estimates: Estimates, n_threads: int, least: float = SUSPECT
+) -> Estimates:
+    """Return the estimates made without the cells that spoil rows with a score above `least`."""
+    rows = np.flatnonzero((estimates.abs_scores(matrix) > least).any(axis=0))
     if not len(rows):
         return estimates
-    search = _Search(scorer, matrix, estimates, n_threads)
-    for _ in range(_ROUNDS):
-        suspects, rows = search.suspects(rows)
-        if not len(rows):
-            break
-        search.settle(suspects, rows)
-        rows = np.unique(rows)
-    search.share_out()
+    search = _Search(scorer, matrix, estimates, least)
+    n_threads = threads_for(len(rows), n_threads)
+    run_all(search.run, np.array_split(rows, n_threads), n_threads)
     return search.now

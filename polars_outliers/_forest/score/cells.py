@@ -13,11 +13,10 @@ from polars_outliers._forest.preprocess.transform import Transform
 from polars_outliers._forest.score.scorer import Estimates, Scorer
 from polars_outliers._forest.score.slips import SWAP
 from polars_outliers._progress import Advance
-from polars_outliers._threads import run_all
+from polars_outliers._threads import run_all, threads_for
 
 _CHUNK_CELLS = 1 << 19
 _MIN_CHUNK_ROWS = 8192
-_ROWS_WORTH_THREADS = 512
 _WORTH_DIAGNOSIS = 2  # in absolute score
 _MAX_WEIGHT = 3
 
@@ -166,7 +165,7 @@ def score_rows(
     by_rows = len(rows) >= n_threads * _MIN_CHUNK_ROWS
     if by_rows:
         most = -(-len(rows) // (n_threads * -(-len(rows) // (n_threads * most))))
-    inner = 1 if by_rows or len(rows) < _ROWS_WORTH_THREADS else n_threads
+    inner = 1 if by_rows else threads_for(len(rows), n_threads)
 
     def score(part: slice) -> None:
         matrix = cells.matrix(rows[part], scorer.transform)

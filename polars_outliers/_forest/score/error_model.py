@@ -9,6 +9,7 @@ from __future__ import annotations
 
 import math
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
@@ -47,6 +48,8 @@ _STRIPS = (_ON_GRID[1:] + _ON_GRID[:-1]) / 2 * np.diff(TAIL_GRID)[:, None]
 _TAIL_AREAS = _STRIPS.sum(axis=0)
 # The share of each tail that lies past each point of the grid.
 TAIL_SURVIVAL = np.cumsum([*_STRIPS, _STRIPS[-1]][::-1], axis=0)[::-1] / _TAIL_AREAS
+_KNOT_STEP = 0.1
+_KNOTS = TAIL_START * np.exp(_KNOT_STEP * np.arange(64))
 _CORE_AREA = math.sqrt(2 * math.pi) * math.erf(TAIL_START / math.sqrt(2))
 
 
@@ -181,15 +184,27 @@ class ErrorModel:
         piles = self.calibration.piles[cells.columns]
         return ((cells.values[..., None] == piles[..., 0]) * piles[..., 1]).sum(axis=-1)  # type: ignore[no-any-return]
 
+    @cached_property
+    def _tail_table(self) -> Floats:
+        """The logarithm of each tail's density at `_KNOTS`, of shape (n_checked, 2, n_knots)."""
+        weights = self.calibration.tail_mass[..., None] * self.calibration.tail_shape
+        return np.log(np.einsum("csd,kd->csk", weights, tail_densities(_KNOTS)))  # type: ignore[no-any-return]
+
+    def _tail_density(self, columns: Indices, errors: Floats) -> Floats:
+        """Interpolate between logarithms, in which a Student-t tail ends as a straight line."""
+        place = np.log(np.abs(errors) / TAIL_START) / _KNOT_STEP
+        knots = np.minimum(place, len(_KNOTS) - 2).astype(np.intp)
+        cells = (2 * columns + (errors > 0)) * len(_KNOTS) + knots
+        before, after = self._tail_table.take(cells), self._tail_table.take(cells + 1)
+        return np.exp(before + (after - before) * (place - knots))  # type: ignore[no-any-return]
+
     def smooth_density(self, cells: Sample) -> Floats:
         """Return the density of each value if it is true, piles aside."""
         errors, unit = self.residuals(cells)
-        columns, side = np.broadcast_to(cells.columns, errors.shape), (errors >= 0).astype(np.intp)
+        columns = np.broadcast_to(cells.columns, errors.shape)
         mass, in_tail = self.calibration.tail_mass, np.abs(errors) > TAIL_START
         density = np.exp(-(errors**2) / 2) * ((1 - mass.sum(axis=1)) / _CORE_AREA)[columns]
-        tails = columns[in_tail], side[in_tail]
-        shapes = tail_densities(errors[in_tail]) * self.calibration.tail_shape[tails]
-        density[in_tail] = mass[tails] * shapes.sum(axis=-1)
+        density[in_tail] = self._tail_density(columns[in_tail], errors[in_tail])
         return density * self.rarity(columns, cells.values) / unit + _TINY  # type: ignore[no-any-return]
 
     def true_density(self, cells: Sample) -> Floats:
