@@ -34,18 +34,23 @@ from polars_outliers._forest.score.scorer import Estimates
 
 _ROUNDS = 15
 _MAX_TAIL_CELLS = 100
-_REMOTE = 4  # in scales of a true error
+_MAX_REMOTE = 1.7  # cells in a true tail past `SUSPECT`, for each in the last quarter before it
 _NEAR = np.linspace(TAIL_START, 2.5, 9)  # cells this near are taken to be true, and only counted
 _NORMAL_TAIL_MASS, _PRIOR_ROWS = 0.07, 30
 _SHAPE_PRIOR = -2 * np.log(DEGREES_OF_FREEDOM / 5) ** 2
 _POOLED = 0.9  # the weight of the table's rates beside a column's own
-PRIOR_ERRORS = 0.1  # of each kind, in a table
+_PRIOR_ERRORS, _PRIOR_CELLS = 0.1, 20_000
 _FLAGGED = 0.0045  # the share of true values past a score of `SUSPECT`, on one side
 
 
 def _normalized(log_weights: Floats) -> Floats:
     weights = np.exp(log_weights - log_weights.max(axis=-1, keepdims=True))
     return weights / weights.sum(axis=-1, keepdims=True)  # type: ignore[no-any-return]
+
+
+def prior_rate(n_cells: int) -> float:
+    """Return the rate of each kind of error in a table that shows none. None is ever spotless."""
+    return _PRIOR_ERRORS / min(n_cells, _PRIOR_CELLS)
 
 
 def default_calibration(observed: Floats) -> Calibration:
@@ -99,10 +104,10 @@ class _Tails:
     def reach(self, weights: Floats) -> Floats:
         """Return how far each tail runs before only `_FLAGGED` of the true values are left."""
         # A tail thins out. Remote cells that outnumber those on the way are a batch of errors.
-        is_remote = self.sizes > _REMOTE
-        on_the_way = self.total(weights * (~is_remote & (self.sizes > SUSPECT)))
+        is_remote = self.sizes > SUSPECT
+        on_the_way = self.near[:, -2:].sum(axis=1) + self.total(weights * ~is_remote)
         thinning = (on_the_way + 1) / (self.total(weights * is_remote) + 1)
-        credit = np.minimum(2 * thinning**2, 1)
+        credit = np.minimum((_MAX_REMOTE * thinning) ** 2, 1)
         mass, shape = self.fit(weights * np.where(is_remote, credit[self.tails], 1))
         left = mass[:, None] * np.einsum("td,gd->tg", shape, TAIL_SURVIVAL)
         return (
@@ -163,7 +168,7 @@ def calibrate(scorer: RobustScorer, matrix: Matrix, estimates: Estimates) -> Rob
 
         mass, shape = tails.fit(true / total)
         found = np.array([np.bincount(columns, part / total, n_checked) for part in wrong])
-        pooled = (found.sum(axis=1, keepdims=True) + PRIOR_ERRORS) / n_known.sum()
+        pooled = found.sum(axis=1, keepdims=True) / n_known.sum() + prior_rate(n_known.sum())
         rates = _POOLED * pooled + (1 - _POOLED) * found / n_known
         n_negative = np.bincount(columns, true / total * is_negative, n_checked)
         negative = np.where(

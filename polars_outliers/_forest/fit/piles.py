@@ -7,7 +7,7 @@ from dataclasses import replace
 import numpy as np
 
 from polars_outliers._arrays import Floats
-from polars_outliers._forest.fit.calibration import PRIOR_ERRORS
+from polars_outliers._forest.fit.calibration import prior_rate
 from polars_outliers._forest.preprocess.clusters import MIN_SHARE
 from polars_outliers._forest.preprocess.matrix import Matrix
 from polars_outliers._forest.score.error_model import SUSPECT
@@ -27,7 +27,7 @@ def with_piles(scorer: RobustScorer, matrix: Matrix, mean: Floats) -> RobustScor
     """
     calibration, steps = scorer.calibration, scorer.errors.marginals.step
     floors, piles = np.zeros_like(calibration.floors), np.zeros_like(calibration.piles)
-    codes = np.full_like(calibration.placeholder_rates, PRIOR_ERRORS / mean.size)
+    codes = np.full_like(calibration.placeholder_rates, prior_rate(mean.size))
     placeholders = scorer.transform.is_placeholder(matrix.values, matrix.standardized)
     absurd = placeholders | scorer.transform.is_extreme(matrix.standardized) | matrix.missing
     for column in np.flatnonzero(~absurd[: len(steps)].all(axis=1)).tolist():

@@ -15,7 +15,7 @@ from polars_outliers._forest.regression.trees import Forest
 from polars_outliers._storage.records import record
 
 _GAP_MARGIN = 1.3  # errors from missing predictors have heavier tails than a normal
-_MIN_LOCAL_SCALE = 0.15
+_MIN_LOCAL_SCALE = 0.1
 
 
 @dataclass(frozen=True)
@@ -154,7 +154,7 @@ class ColumnModel:
         if self.scale_forest is None:
             return np.ones(len(predicted))
         departure = self.scale_forest.predict(self.folds[0].features(inputs, predicted))
-        return 1 + (1 - _MIN_LOCAL_SCALE) * np.maximum(departure, -1)
+        return np.sqrt(np.maximum(1 + departure, 0) ** 2 + _MIN_LOCAL_SCALE**2)
 
     def predict(self, inputs: Inputs, folds: Indices | None) -> tuple[Floats, Floats]:
         """Return each row's prediction and the standard deviation of its error."""

@@ -70,14 +70,9 @@ def _unfamiliar_density(
 ) -> Floats:
     """Return the density of true values in a row to which the fitted relations may not apply."""
     width = np.hypot(errors.marginals.spread[cells.columns], cells.residual_std)
-    distance = (errors.units.transformed(cells.standardized, cells.columns) - cells.mean) / width
-    loose = (
-        3
-        / 8
-        * student_t(distance, 4)
-        / width
-        / errors.units.stretch(cells.standardized, cells.columns)
-    )
+    predicted = errors.units.untransformed(cells.mean, cells.columns)
+    distance, stretch = errors.departures(cells, predicted)
+    loose = 0.375 * student_t(distance / width, 4) / (width * stretch)
     if np.any(is_anchored):
         residuals, unit = errors.residuals(cells)
         jolted = np.exp(-((residuals / _JOLT) ** 2) / 2) / (np.sqrt(2 * np.pi) * _JOLT * unit)

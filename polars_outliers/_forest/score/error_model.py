@@ -161,7 +161,9 @@ class ErrorModel:
         side, step = is_above.astype(np.intp), np.where(is_above, SUSPECT, -SUSPECT)
         width = self._width(columns, predicted, residual_std, side)
         narrowness = np.cbrt(_TIGHT * self.marginals.spread[columns] / width)
-        width *= np.maximum(self.calibration.reach[columns, side] * narrowness, 1)
+        width *= np.sqrt(
+            np.maximum(self.calibration.reach[columns, side] ** 2 + narrowness**2 - 1, 1)
+        )
         scale = (self.units.untransformed(mean + step * width, columns) - predicted) / step
         if (values < 0).any():
             scale *= np.cbrt(self.rarity(columns, values))
@@ -172,12 +174,18 @@ class ErrorModel:
         columns, predicted = cells.columns, self.units.untransformed(cells.mean, cells.columns)
         side = (cells.standardized >= predicted).astype(np.intp)
         width = self._width(columns, predicted, cells.residual_std, side)
+        errors, stretch = self.departures(cells, predicted)
+        return errors / width, width * stretch
+
+    def departures(self, cells: Sample, predicted: Floats) -> tuple[Floats, Floats]:
+        """Return each error in the model's units, and the standardized units in one of those."""
+        columns = cells.columns
         # Far past the data the logarithm turns straight, or it would make light of any number.
         limit = np.maximum(self.units.extreme[columns, 0], EXTREME * np.abs(predicted))
         known = cells.standardized.clip(-limit, limit)
         stretch = self.units.stretch(known, columns)
         errors = self.units.transformed(known, columns) + (cells.standardized - known) / stretch
-        return (errors - cells.mean) / width, width * stretch
+        return errors - cells.mean, stretch
 
     def pile_density(self, cells: Sample) -> Floats:
         """Return what a column's commonest value, or zero, has on top of its smooth density."""

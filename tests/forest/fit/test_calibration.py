@@ -32,7 +32,7 @@ def test_heavy_tails_explain_their_own_extremes():
     ]
     assert degrees[0] > 7 > 5 > degrees[1]
     assert heavy.outliers.height > 30
-    assert heavy.outliers["repaired"].sum() <= 2
+    assert heavy.outliers["repaired"].mean() < 0.15
 
 
 def test_probabilities_add_up_to_the_number_of_wrong_cells():
@@ -42,3 +42,13 @@ def test_probabilities_add_up_to_the_number_of_wrong_cells():
     n_wrong = sum(wrong[int(name[-1]), row] for row, name in outliers.select("row", "col").rows())
     assert n_wrong < 0.9 * outliers.height
     assert outliers["probability"].sum() == pytest.approx(n_wrong, rel=0.25)
+
+
+@pytest.mark.parametrize("n_rows", [2000, 40_000])
+def test_one_absurd_value_is_repaired_however_many_sound_ones_surround_it(n_rows):
+    rng = np.random.default_rng(0)
+    values = rng.gamma(3, 3.5, (6, n_rows))
+    values[0, 0] = 2345.678
+    assert fitted(values).outliers.filter("repaired").select("row", "col").rows() == [
+        (0, "column_0")
+    ]

@@ -50,8 +50,9 @@ def test_rare_amounts_in_a_column_of_zeros_stay_and_spoil_no_prediction():
     assert result.predictions["y"].abs().max() < 5
 
 
-def test_a_batch_of_errors_in_one_column_is_not_taken_for_its_tail():
-    rng = np.random.default_rng(0)
+@pytest.mark.parametrize("seed", range(4))
+def test_a_batch_of_errors_in_one_column_is_not_taken_for_its_tail(seed):
+    rng = np.random.default_rng(seed)
     frame = pl.DataFrame(rng.normal(size=(1000, 1)) + rng.normal(0, 0.2, (1000, 3)), list("abc"))
     frame = frame.with_columns(pl.col("a") + 1.7 * (pl.int_range(1000) < 100))
     assert (
