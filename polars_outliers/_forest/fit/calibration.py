@@ -39,7 +39,7 @@ _NEAR = np.linspace(TAIL_START, 2.5, 9)  # cells this near are taken to be true,
 _NORMAL_TAIL_MASS, _PRIOR_ROWS = 0.07, 30
 _SHAPE_PRIOR = -2 * np.log(DEGREES_OF_FREEDOM / 5) ** 2
 _POOLED = 0.9  # the weight of the table's rates beside a column's own
-_PRIOR_ERRORS, _PRIOR_CELLS = 0.1, 20_000
+_PRIOR_ERRORS, _PRIOR_CELLS = 0.1, 5000
 _FLAGGED = 0.0045  # the share of true values past a score of `SUSPECT`, on one side
 
 

@@ -23,6 +23,7 @@ _PROBE_ROWS = 128
 _FOREST_ROWS = 12_000  # more add little to trees of bounded depth
 _QUANTILE_ROWS = 2048
 _SCALE_LEAF = 30
+_MIN_TELLING = 0.5  # of the mean error
 _LABEL_CAPS = (0.8, 0.99)  # quantiles that bound the errors of masked cells, and of the others
 _ROWS_FOR_ONE_FOLD = 10_000  # one fold then knows enough, and predicts in a fraction of the time
 _MAX_FOREST_WEIGHT = 1.2  # above 1, since averaging trees shrinks what they find
@@ -183,11 +184,9 @@ def _fit_scale(
     """Learn the size of the errors that remain when no predictor is missing."""
     added = model.added_variance(inputs, data.folds)
     known = np.flatnonzero(~np.isnan(data.target))
-    errors = sizes = np.abs(data.target - predicted)[known]
-    scale = _robust_scale(errors)
-    for _ in range(3 if added.any() else 0):
-        sizes = errors * scale / np.sqrt(scale**2 + added[known])
-        scale = max(_robust_scale(sizes), scale / 2)
+    errors = np.abs(data.target - predicted)
+    scale, sizes = _own_errors(errors[known], added[known])
+    model, local = replace(model, scale=scale), np.ones(len(errors))
     if builder and parameters:
         rows, labels = known[:_FOREST_ROWS], sizes[:_FOREST_ROWS]
         trusted = data.sample_weight[rows] > 0
@@ -204,12 +203,25 @@ def _fit_scale(
         model = replace(
             model, scale_forest=builder.grow(features, labels / labels.mean() - 1, shape)
         )
-    local = model.local_scale(inputs, predicted)
+        local = model.local_scale(inputs, predicted)
+        # Rows with next to no error, such as a long run of zeros, say nothing of the others'.
+        rows = known[local[known] >= _MIN_TELLING * local[known].mean()]
+        relative, _ = _own_errors(errors[rows] / local[rows], added[rows] / local[rows] ** 2)
+        model = replace(model, scale=relative)
     # A relation that is tight where it is known is trusted further.
     few = predicted[:_QUANTILE_ROWS]
     drift = min(2 * scale / _robust_scale(np.abs(few - np.median(few))), _MAX_EXTRAPOLATION_ERROR)
-    model = replace(model, scale=_robust_scale(sizes / local[known]), extrapolation_error=drift)
+    model = replace(model, extrapolation_error=drift)
     return Fit(model, predicted, np.sqrt((model.scale * local) ** 2 + added))
+
+
+def _own_errors(errors: Floats, added: Floats) -> tuple[float, Floats]:
+    """Return the scale and the sizes of errors, less the share of each that is `added` variance."""
+    scale, sizes = _robust_scale(errors), errors
+    for _ in range(3 if added.any() else 0):
+        sizes = errors * scale / np.sqrt(scale**2 + added)
+        scale = max(_robust_scale(sizes), scale / 2)
+    return scale, sizes
 
 
 def _robust_scale(sizes: Floats) -> float:
