@@ -19,6 +19,8 @@ SUITES = {
     "rules": interfaces.rule_search,
     "calls": interfaces.calls,
     "accuracy": accuracy.detection,
+    "safety": accuracy.safety,
+    "probabilities": accuracy.probabilities,
     "slips": accuracy.slips,
     "series": series.accuracy,
     "series-speed": series.speed,

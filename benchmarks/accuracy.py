@@ -1,6 +1,8 @@
-"""How many planted errors are found and repaired, and how often a named slip is the right one."""
+"""How many planted errors are found and repaired, and how many true values cleaning costs."""
 
 from __future__ import annotations
+
+from itertools import pairwise
 
 import numpy as np
 import polars as pl
@@ -28,29 +30,36 @@ METHODS = ("robust", "classic")
 _SAMPLE_ROWS = 3000
 
 
+def _is_wrong(damaged: Damaged, cells: pl.DataFrame) -> np.ndarray:
+    """Tell which rows of `outliers` name a planted error."""
+    return damaged.wrong[cells["row"].to_numpy(), [damaged.names.index(c) for c in cells["col"]]]
+
+
+def _left(damaged: Damaged, cleaned: pl.DataFrame) -> float:
+    """Return the absolute error after cleaning over that before. A new null is off by 1."""
+    known, spread = ~np.isnan(damaged.truth), np.nanstd(damaged.truth, axis=0)
+    before, after = (
+        np.nan_to_num(np.abs(f.select(damaged.names).to_numpy() - damaged.truth) / spread, nan=1)
+        for f in (damaged.frame, cleaned)
+    )
+    return after[known].sum() / before[known].sum()
+
+
 def grade(damaged: Damaged, method: str) -> tuple[float, float, float]:
-    """Return average precision, F1, and the share of the absolute error left after cleaning."""
+    """Return average precision, F1, and the share of the error that cleaning leaves."""
     result, wrong = po.outforest(damaged.frame, damaged.names, method=method), damaged.wrong
     sizes = np.nan_to_num(np.abs(result.scores.to_numpy()))
-    n_found = sum(
-        wrong[r, damaged.names.index(c)] for r, c in result.outliers.select("row", "col").rows()
-    )
-    before, after = (
-        np.nansum(
-            np.abs(f.select(damaged.names).to_numpy() - damaged.truth)
-            / np.nanstd(damaged.truth, axis=0)
-        )
-        for f in (damaged.frame, result.cleaned)
-    )
-    f1 = 2 * n_found / (result.outliers.height + wrong.sum())
-    return average_precision_score(wrong.ravel(), sizes.ravel()), f1, after / before
+    f1 = 2 * _is_wrong(damaged, result.outliers).sum() / (result.outliers.height + wrong.sum())
+    return average_precision_score(wrong.ravel(), sizes.ravel()), f1, _left(damaged, result.cleaned)
+
+
+def _usual_damage(frame: pl.DataFrame, rate: float) -> list[Damaged]:
+    return [damage(frame, kind, rate, seed) for seed, kind in enumerate(USUAL_KINDS)]
 
 
 def _figures(frame: pl.DataFrame, method: str) -> list[float]:
     names = measurements(frame)
-    graded = [
-        grade(damage(frame, kind, 0.02, seed), method) for seed, kind in enumerate(USUAL_KINDS)
-    ]
+    graded = [grade(damaged, method) for damaged in _usual_damage(frame, 0.02)]
     touched = po.outforest(frame, names, method=method).outliers.height / frame.height / len(names)
     return [*np.mean(graded, axis=0), 100 * touched]
 
@@ -103,6 +112,63 @@ def detection(quick: bool) -> None:
         row(f"{kind}, {rate:.1%} of cells", *_side_by_side(np.mean(graded, axis=0)))
 
 
+def _harm(frame: pl.DataFrame, replace: str) -> list[float]:
+    """Return the percent of cells changed in an undamaged table, and the worst column's move."""
+    result = po.outforest(frame, replace=replace)
+    before, after = (f.select(result.scores.columns).to_numpy() for f in (frame, result.cleaned))
+    moved = np.nansum(np.abs(np.nan_to_num(after) - before), 0) / np.nansum(np.abs(before), 0)
+    return [100 * result.outliers["repaired"].sum() / before.size, 100 * moved.max()]
+
+
+def _rare_errors(frame: pl.DataFrame, replace: str) -> list[float]:
+    """Return the error left when it is rare, and the share of changed cells that were wrong."""
+    left, were_wrong = [], []
+    for damaged in _usual_damage(frame, 0.002):
+        outliers, cleaned = po.outforest(damaged.frame, damaged.names, replace=replace)
+        left.append(_left(damaged, cleaned))
+        were_wrong.extend(_is_wrong(damaged, outliers.filter("repaired")))
+    return [np.mean(left), np.mean(were_wrong) if were_wrong else np.nan]
+
+
+def safety(quick: bool) -> None:
+    header(
+        'Undamaged tables, and 0.2% of cells wrong: `replace="auto"` / `"pmm"`',
+        *("Table", "changed, %", "moved, %", "left", "right"),
+    )
+    tables = []
+    for name in ["penguins"] if quick else REAL:
+        frame = real(name)
+        tables.append([_harm(frame, how) + _rare_errors(frame, how) for how in ("auto", "pmm")])
+        row(name, *_side_by_side(tables[-1]))
+    row("**mean**", *_side_by_side(np.nanmean(tables, axis=0)))
+
+
+def probabilities(quick: bool) -> None:
+    rates, edges = (0.002, 0.02), (0, 0.1, 0.3, 0.5, 0.7, 0.9, 1)
+    header(
+        "Flagged cells by `probability`: their number, its mean, and the share that were wrong",
+        *("Probability", *(f"{rate:.1%} of cells wrong" for rate in rates)),
+    )
+    columns = []
+    for rate in rates:
+        parts = []
+        for damaged in (d for frame in _samples(quick) for d in _usual_damage(frame, rate)):
+            outliers = po.outforest(damaged.frame, damaged.names).outliers
+            parts.append([outliers["probability"].to_numpy(), _is_wrong(damaged, outliers)])
+        probability, is_wrong = np.hstack(parts)
+        bands = np.digitize(probability, edges[1:-1]) == np.arange(len(edges) - 1)[:, None]
+        columns.append(
+            [
+                f"{band.sum():,}: {probability[band].mean():.2f}, {is_wrong[band].mean():.2f}"
+                if band.any()
+                else "0"
+                for band in bands
+            ]
+        )
+    for (low, high), *cells in zip(pairwise(edges), *columns, strict=True):
+        row(f"{low} to {high}", *cells)
+
+
 def _kind_of(label: str) -> str:
     return (
         "decimal point"
@@ -114,18 +180,15 @@ def _kind_of(label: str) -> str:
 
 
 def slips(quick: bool) -> None:
-    header("Slips named by explain", "Planted", "Flagged", "Slip named", "Named rightly")
+    header("Slips named", "Planted", "Flagged", "Slip named", "Named rightly")
     frames, totals = _samples(quick), np.zeros(3, int)
     for kind in (*SLIPS, "shift"):
         counts = np.zeros(3, int)
         for frame in frames:
             damaged = damage(frame, kind, 0.02, seed=11)
             result = po.outforest(damaged.frame, damaged.names)
-            for index, name, label in (
-                result.explain(result.outliers.height).select("row", "col", "slip").rows()
-            ):
-                if damaged.wrong[index, damaged.names.index(name)]:
-                    counts += [1, label is not None, _kind_of(label or "") == kind]
+            for label in result.outliers["slip"].filter(_is_wrong(damaged, result.outliers)):
+                counts += [1, label is not None, _kind_of(label or "") == kind]
         if kind == "shift":
             row("**all slips**", *totals[:2], f"{totals[2] / totals[1]:.1%}")
         row(
