@@ -18,14 +18,14 @@ Mask: TypeAlias = Array
 _STEPS = [np.min_scalar_type(1 << bit).type(1 << bit) for bit in range(32)]
 
 
-def ranges(starts: Array, lengths: Array) -> Array:
+def ranges(starts: Indices, lengths: Indices) -> Indices:
     """Concatenate `arange(start, start + length)` for each pair."""
     offsets = np.cumsum(lengths) - lengths
-    joined: Array = np.repeat(starts - offsets, lengths) + np.arange(lengths.sum())
+    joined: Indices = np.repeat(starts - offsets, lengths) + np.arange(lengths.sum())
     return joined
 
 
-def edges_of(sizes: Array) -> Array:
+def edges_of(sizes: Indices) -> Indices:
     """Return where each of these consecutive stretches starts, and where the last one stops."""
     edges = np.zeros(len(sizes) + 1, np.intp)
     np.cumsum(sizes, out=edges[1:])
@@ -38,12 +38,12 @@ def slices(length: int, most: int) -> list[slice]:
     return [slice(length * i // count, length * (i + 1) // count) for i in range(count)]
 
 
-def advance(indices: Array, moves: Array, bit: int) -> None:
+def advance(indices: Indices, moves: Mask, bit: int) -> None:
     """Add `2**bit` to the indices where `moves` is true."""
     indices += moves.view(np.uint8) * _STEPS[bit] if bit else moves
 
 
-def bisect(low: Array, high: Array, is_before: Callable[[Array], Array]) -> Array:
+def bisect(low: Indices, high: Indices, is_before: Callable[[Indices], Mask]) -> Indices:
     """Return the first index of each range `low:high` at which `is_before` fails, else `high`."""
     low = low.astype(np.intp)
     for bit in reversed(range(int((high - low).max(initial=0)).bit_length())):
@@ -52,7 +52,7 @@ def bisect(low: Array, high: Array, is_before: Callable[[Array], Array]) -> Arra
     return low
 
 
-def deviation(values: Array) -> float:
+def deviation(values: Floats) -> float:
     """Return the sample standard deviation of finite values, even near 1e308 or 1e-308."""
     largest = float(np.abs(values).max(initial=0))
     return float((values / largest).std(ddof=1)) * largest if largest and len(values) > 1 else 0.0

@@ -1,4 +1,4 @@
-"""Column look-ups that take any name literally: `pl.col` reads `*` and `^a$` as patterns."""
+"""Helpers for frames. They take any name literally, where `pl.col` reads `^a$` as a pattern."""
 
 from __future__ import annotations
 

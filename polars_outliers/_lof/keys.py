@@ -15,13 +15,9 @@ import numpy as np
 import polars as pl
 
 from polars_outliers._arrays import Array
-from polars_outliers._frames import series_of
+from polars_outliers._frames import numbered, series_of
 from polars_outliers._storage.records import record
 from polars_outliers._types import DATES, NUMBERS, TEXT, kind_of, nanoseconds
-
-
-def _side_by_side(keys: Sequence[pl.Series]) -> pl.DataFrame:
-    return pl.DataFrame({str(index): key for index, key in enumerate(keys)})
 
 
 def group_numbers(keys: Sequence[pl.Series]) -> Array | None:
@@ -33,7 +29,7 @@ def group_numbers(keys: Sequence[pl.Series]) -> Array | None:
         low, high = cast(int, only.min()), cast(int, only.max())
         if high - low < len(only) and max(-low, high) < 2**63:
             return np.asarray(only.cast(pl.Int64).to_numpy() - low, np.uint32)
-    frame = _side_by_side(keys)
+    frame = numbered(keys)
     leaders = frame.with_row_index().select(pl.col("index").first().over(frame.columns))
     rows = leaders.to_series().to_numpy()
     is_leader = rows == np.arange(len(rows), dtype=rows.dtype)
@@ -138,7 +134,7 @@ def _as_text(series: pl.Series) -> pl.Series:
     if isinstance(dtype, pl.BaseExtension):
         return _as_text(series.ext.storage())
     if isinstance(dtype, pl.Struct):
-        fields = _side_by_side([_as_text(f).fill_null("null") for f in series.struct.unnest()])
+        fields = numbered([_as_text(f).fill_null("null") for f in series.struct.unnest()])
         joined = fields.select(pl.concat_str(pl.all(), separator=", ")).to_series()
         return ("{" + joined + "}").set(series.is_null(), None)
     if isinstance(dtype, pl.List):
@@ -163,7 +159,7 @@ class GroupIndex:
     @cached_property
     def _table(self) -> pl.DataFrame:
         keys = [pl.Series(key.values, dtype=key.dtype) for key in self.keys]
-        table = _side_by_side(keys)
+        table = numbered(keys)
         # Groups whose keys were rounded to one float can no longer be told apart.
         return table.with_row_index("group").filter(table.is_unique())
 
@@ -172,7 +168,7 @@ class GroupIndex:
         if not self.keys:
             return None
         given = [series_of(frame, key.name) for key in self.keys]
-        plain = _side_by_side([key.convert(s) for key, s in zip(self.keys, given, strict=True)])
+        plain = numbered([key.convert(s) for key, s in zip(self.keys, given, strict=True)])
         found = plain.join(
             self._table, plain.columns, "left", nulls_equal=True, maintain_order="left"
         )

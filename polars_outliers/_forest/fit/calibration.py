@@ -14,38 +14,43 @@ import numpy as np
 
 from polars_outliers._arrays import Floats, Indices, Mask, thinned
 from polars_outliers._forest.preprocess.matrix import Matrix
+from polars_outliers._forest.score.calibration import Calibration, with_new_data_rates
 from polars_outliers._forest.score.error_model import (
-    DEGREES_OF_FREEDOM,
     KIND_OF_CAUSE,
     KINDS,
     SUSPECT,
-    TAIL_GRID,
-    TAIL_START,
-    TAIL_SURVIVAL,
-    Calibration,
     ErrorModel,
     Sample,
-    tail_densities,
-    with_new_data_rates,
 )
 from polars_outliers._forest.score.marginals import N_QUANTILES, quantiles_of
 from polars_outliers._forest.score.robust import RobustScorer
 from polars_outliers._forest.score.scorer import Estimates
+from polars_outliers._forest.score.tails import (
+    DEGREES_OF_FREEDOM,
+    TAIL_GRID,
+    TAIL_START,
+    TAIL_SURVIVAL,
+    tail_densities,
+)
 
 _ROUNDS = 15
 _MAX_TAIL_CELLS = 100
-_MAX_REMOTE = 1.7  # cells in a true tail past `SUSPECT`, for each in the last quarter before it
+_MAX_FAR_OUT = 1.7  # cells in a true tail past `SUSPECT`, for each in the last quarter before it
 _NEAR = np.linspace(TAIL_START, 2.5, 9)  # cells this near are taken to be true, and only counted
 _NORMAL_TAIL_MASS, _PRIOR_ROWS = 0.07, 30
-_SHAPE_PRIOR = -2 * np.log(DEGREES_OF_FREEDOM / 5) ** 2
+_SHAPE_PRIOR = -2 * np.log(DEGREES_OF_FREEDOM / 5) ** 2  # log-normal, around 5 degrees
+_MAX_TAIL_MASS = 0.45  # so that the two tails leave some for the core
 _POOLED = 0.9  # the weight of the table's rates beside a column's own
 _PRIOR_ERRORS, _PRIOR_CELLS = 0.1, 5000
 _FLAGGED = 0.0045  # the share of true values past a score of `SUSPECT`, on one side
+_FIRST_NEGATIVE = 0.1  # where `Calibration.negative` starts, if negative values are scarce
+_PRIOR_NEGATIVES = 0.5  # cells, so that no sign is impossible
 
 
 def _normalized(log_weights: Floats) -> Floats:
     weights = np.exp(log_weights - log_weights.max(axis=-1, keepdims=True))
-    return weights / weights.sum(axis=-1, keepdims=True)  # type: ignore[no-any-return]
+    normalized: Floats = weights / weights.sum(axis=-1, keepdims=True)
+    return normalized
 
 
 def prior_rate(n_cells: int) -> float:
@@ -93,27 +98,24 @@ class _Tails:
     def fit(self, weights: Floats) -> tuple[Floats, Floats]:
         """Return each tail's mass, and the posterior of its degrees of freedom."""
         counts = self.near.sum(axis=1) + self.total(weights) + _NORMAL_TAIL_MASS * _PRIOR_ROWS
-        evidence = (
-            self.evidence + np.array([self.total(weights * part) for part in self.logarithms]).T
-        )
+        of_far = np.array([self.total(weights * part) for part in self.logarithms]).T
+        evidence = self.evidence + of_far
         # No tail is exactly Student's, so its many near cells must not settle its far end.
         evidence /= np.maximum(1, counts / _MAX_TAIL_CELLS)[:, None]
         mass = counts / (self.n_known + _PRIOR_ROWS)
-        return mass.clip(max=0.45), _normalized(_SHAPE_PRIOR + evidence)
+        return mass.clip(max=_MAX_TAIL_MASS), _normalized(_SHAPE_PRIOR + evidence)
 
     def reach(self, weights: Floats) -> Floats:
         """Return how far each tail runs before only `_FLAGGED` of the true values are left."""
-        # A tail thins out. Remote cells that outnumber those on the way are a batch of errors.
-        is_remote = self.sizes > SUSPECT
-        on_the_way = self.near[:, -2:].sum(axis=1) + self.total(weights * ~is_remote)
-        thinning = (on_the_way + 1) / (self.total(weights * is_remote) + 1)
-        credit = np.minimum((_MAX_REMOTE * thinning) ** 2, 1)
-        mass, shape = self.fit(weights * np.where(is_remote, credit[self.tails], 1))
+        # A tail thins out. Cells past `SUSPECT` that outnumber those on the way are errors.
+        is_past = self.sizes > SUSPECT
+        on_the_way = self.near[:, -2:].sum(axis=1) + self.total(weights * ~is_past)
+        thinning = (on_the_way + 1) / (self.total(weights * is_past) + 1)
+        credit = np.minimum((_MAX_FAR_OUT * thinning) ** 2, 1)
+        mass, shape = self.fit(weights * np.where(is_past, credit[self.tails], 1))
         left = mass[:, None] * np.einsum("td,gd->tg", shape, TAIL_SURVIVAL)
-        return (
-            np.array([np.interp(-math.log(_FLAGGED), -np.log(own), TAIL_GRID) for own in left])
-            / SUSPECT
-        )
+        ends = [np.interp(-math.log(_FLAGGED), -np.log(own), TAIL_GRID) for own in left]
+        return np.array(ends) / SUSPECT
 
 
 def _expected_negative(errors: ErrorModel, cells: Sample) -> Floats:
@@ -139,27 +141,23 @@ def calibrate(scorer: RobustScorer, matrix: Matrix, estimates: Estimates) -> Rob
     residuals, units = errors.residuals(everything)
     sizes, is_negative = np.where(known, np.abs(residuals), 0), known & (everything.values < 0)
     expected_negative = n_known * _expected_negative(errors, everything)
-    doubts_sign = is_negative.sum(axis=1) < expected_negative
-    is_far = (sizes > _NEAR[-1]) | (is_negative & doubts_sign[:, None])
+    seldom_negative = is_negative.sum(axis=1) < expected_negative
+    is_far = (sizes > _NEAR[-1]) | (is_negative & seldom_negative[:, None])
     tails = _Tails(2 * everything.columns + (residuals >= 0), sizes, is_far, n_known)
 
     columns, rows = np.nonzero(is_far)
-    cells, units, is_negative = (
-        estimates.sample(matrix, columns, rows),
-        units[is_far],
-        is_negative[is_far],
-    )
+    cells = estimates.sample(matrix, columns, rows)
+    units = units[is_far]
+    is_negative = is_negative[is_far]
     causes = errors.cause_densities(cells)
     kinds = np.array([causes[kind == KIND_OF_CAUSE].sum(axis=0) for kind in KINDS])
     # What these explain says nothing of the tails.
     apart = errors.pile_density(cells) + errors.placeholder_density(cells)
     apart += scorer.event_density(matrix, cells, rows)
 
-    mass, shape = (
-        errors.calibration.tail_mass.ravel(),
-        errors.calibration.tail_shape.reshape(2 * n_checked, -1),
-    )
-    rates, negative = errors.calibration.rates.T, np.where(doubts_sign, 0.1, 1)
+    mass = errors.calibration.tail_mass.ravel()
+    shape = errors.calibration.tail_shape.reshape(2 * n_checked, -1)
+    rates, negative = errors.calibration.rates.T, np.where(seldom_negative, _FIRST_NEGATIVE, 1)
     for _ in range(_ROUNDS):
         true = mass[tails.tails] * (shape[tails.tails].T * tails.densities).sum(axis=0) / units
         true *= np.where(is_negative, negative[columns], 1)
@@ -171,9 +169,8 @@ def calibrate(scorer: RobustScorer, matrix: Matrix, estimates: Estimates) -> Rob
         pooled = found.sum(axis=1, keepdims=True) / n_known.sum() + prior_rate(n_known.sum())
         rates = _POOLED * pooled + (1 - _POOLED) * found / n_known
         n_negative = np.bincount(columns, true / total * is_negative, n_checked)
-        negative = np.where(
-            doubts_sign, np.minimum((n_negative + 0.5) / (expected_negative + 0.5), 1), 1
-        )
+        found_share = (n_negative + _PRIOR_NEGATIVES) / (expected_negative + _PRIOR_NEGATIVES)
+        negative = np.where(seldom_negative, np.minimum(found_share, 1), 1)
 
     return scorer.calibrated(
         replace(

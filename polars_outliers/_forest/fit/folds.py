@@ -40,9 +40,8 @@ def shuffle_rows(
         chance *= counts[inverse] / n_rows
     infinities = np.zeros(n_rows, np.uint64)  # they count as missing, but are not scored so
     for feature in numbers[np.isinf(numbers).any(axis=1)]:
-        infinities = scramble(
-            infinities + (feature == np.inf) + np.uint64(2) * (feature == -np.inf)
-        )
+        signs = (feature == np.inf) + np.uint64(2) * (feature == -np.inf)
+        infinities = scramble(infinities + signs)
     order = np.lexsort((infinities, keys)) if infinities.any() else np.argsort(keys)
     is_first = np.append(True, (np.diff(keys[order]) | np.diff(infinities[order])) != 0)
     group = np.cumsum(is_first) - 1
@@ -51,7 +50,6 @@ def shuffle_rows(
     equals = np.empty(n_rows, np.intp)
     equals[order] = order[firsts[group]]
     # One row that fills a table, far beyond chance, would make every other row look odd.
-    kept = copy < np.maximum(
-        _MUCH_REPEATED * len(firsts), np.maximum(chance[order], n_folds * _COPIES_PER_FOLD)
-    )
+    max_copies = max(_MUCH_REPEATED * len(firsts), n_folds * _COPIES_PER_FOLD)
+    kept = copy < np.maximum(chance[order], max_copies)
     return Shuffle(order[kept], ((group + copy // _COPIES_PER_FOLD) % n_folds)[kept], equals)

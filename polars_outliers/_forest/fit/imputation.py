@@ -14,6 +14,7 @@ from polars_outliers._forest.preprocess.selection import MAX_NUMBERS, PredictorS
 from polars_outliers._threads import run_all
 
 _ROUNDS = 2
+_CLIP = 3  # in standardized units, so that no wrong value decides the order of levels
 
 
 def impute(
@@ -27,10 +28,8 @@ def impute(
     categories = np.flatnonzero(unknown.any(axis=1))
     if plan.options.imputation == "sample":
         rng = np.random.default_rng(plan.options.seed)
-        for features, gaps, chosen in (
-            (standardized, missing, numbers),
-            (codes, unknown, categories),
-        ):
+        parts = (standardized, missing, numbers), (codes, unknown, categories)
+        for features, gaps, chosen in parts:
             for index in chosen:
                 known = features[index, sample[~gaps[index, sample]]]
                 features[index, gaps[index]] = rng.choice(known, gaps[index].sum())
@@ -59,45 +58,34 @@ class _Round:
         sample: Indices,
         plan: FitPlan,
     ) -> None:
-        self.standardized, self.codes, self.missing, self.unknown = (
-            standardized,
-            codes,
-            missing,
-            unknown,
-        )
+        self.standardized, self.codes = standardized, codes
+        self.missing, self.unknown = missing, unknown
         self.sample, self.plan, self.may_predict = sample, plan, may_predict
         values = np.where(missing[:, sample], np.nan, 0)
         matrix = Matrix.of(values, standardized[:, sample], codes[:, sample], None, plan.transform)
         self.training = TrainingData(matrix, np.zeros_like(matrix.missing), plan, {False})
 
-    def _guess(self, choice: PredictorSet, target: Floats, rows: Indices) -> Floats:
-        examples = self.training.of_target(
-            choice, target, 1.0 * ~np.isnan(target), transformed=False
-        )
-        model = fit_forests(examples, self.plan.forest_parameters(0)).model
-        numbers, codes = (
-            self.standardized[np.ix_(choice.numbers, rows)],
-            self.codes[np.ix_(choice.categories, rows)],
-        )
+    def _guess(self, choice: PredictorSet, target: Floats, rows: Mask) -> Floats:
+        data = self.training.of_target(choice, target, 1.0 * ~np.isnan(target), transformed=False)
+        model = fit_forests(data, self.plan.forest_parameters(0)).model
+        numbers = self.standardized[np.ix_(choice.numbers, rows)]
+        codes = self.codes[np.ix_(choice.categories, rows)]
         return model.predict(model.prepare(numbers, codes), None)[0]
 
     def numbers(self, feature: int) -> Floats:
         """Return guesses for the gaps of a numeric feature."""
-        transform = self.plan.transform
-        target = self.training.matrix.observed(feature).clip(
-            transform.low[feature], transform.high[feature]
-        )
+        low, high = self.plan.transform.low[feature], self.plan.transform.high[feature]
+        target = self.training.matrix.observed(feature).clip(low, high)
         return self._guess(self.plan.choices[feature], target, self.missing[feature])
 
-    def levels(self, category: int) -> Floats:
+    def levels(self, category: int) -> Indices:
         """Return guesses for a category: a forest predicts a place on a line of levels."""
         numbers = np.flatnonzero(self.may_predict)[:MAX_NUMBERS]
         known = ~self.unknown[category, self.sample]
         levels = self.codes[category, self.sample[known]]
         counts = np.bincount(levels)
-        values = np.nan_to_num(self.training.matrix.standardized[np.ix_(numbers, known)]).clip(
-            -3, 3
-        )
+        values = self.training.matrix.standardized[np.ix_(numbers, known)]
+        values = np.nan_to_num(values).clip(-_CLIP, _CLIP)
         # The line is the direction in which the levels' means differ most.
         means = np.array(
             [counts / counts.sum(), *(np.bincount(levels, v - v.mean()) / counts for v in values)]

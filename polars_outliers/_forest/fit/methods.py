@@ -2,14 +2,17 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import replace
+from typing import NamedTuple
 
 import numpy as np
 
 from polars_outliers._arrays import Floats
 from polars_outliers._forest.fit.calibration import calibrate
-from polars_outliers._forest.fit.column import MIN_RMSE, Fit, fit_boosted, fit_forests
+from polars_outliers._forest.fit.column import Fit, fit_boosted, fit_forests
 from polars_outliers._forest.fit.piles import with_recurring
+from polars_outliers._forest.fit.scale import MIN_RMSE
 from polars_outliers._forest.fit.screening import out_of_fold, screen
 from polars_outliers._forest.fit.training_data import FitPlan, TrainingData
 from polars_outliers._forest.preprocess.matrix import Matrix
@@ -17,6 +20,19 @@ from polars_outliers._forest.score.blame import blame
 from polars_outliers._forest.score.scorer import Estimates, Scorer
 from polars_outliers._progress import Advance
 from polars_outliers._threads import run_all
+
+_DEPTH, _DEEPER = 6, 8
+
+
+class Recipe(NamedTuple):
+    """A method's steps, and the number of rows from which it gains by deeper trees."""
+
+    fit: Callable[[Matrix, FitPlan, Advance], tuple[Scorer, Estimates]]
+    rows_for_deeper: int
+
+    def max_depth(self, n_rows: int) -> int:
+        """Return the depth of the trees that learn from these many rows."""
+        return _DEEPER if n_rows >= self.rows_for_deeper else _DEPTH
 
 
 def fit_classic(matrix: Matrix, plan: FitPlan, advance: Advance) -> tuple[Scorer, Estimates]:
@@ -54,9 +70,8 @@ def fit_robust(matrix: Matrix, plan: FitPlan, advance: Advance) -> tuple[Scorer,
     scorer, estimates = out_of_fold(fits, matrix, masked, plan)
     estimates = blame(scorer, matrix, estimates, plan.n_threads)
     scorer = calibrate(with_recurring(scorer, matrix, estimates), matrix, estimates)
-    rescaled = scorer.estimates(
-        matrix, list(zip(estimates.mean, estimates.residual_std, strict=True)), estimates.masked
-    )
+    predictions = list(zip(estimates.mean, estimates.residual_std, strict=True))
+    rescaled = scorer.estimates(matrix, predictions, estimates.masked)
     return scorer, replace(rescaled, share=estimates.share)
 
 
@@ -65,3 +80,9 @@ def _with_rmse(fit: Fit, observed: Floats) -> Fit:
     errors = (observed - fit.predicted)[~np.isnan(observed)]
     rmse = max(float(np.sqrt((errors**2).mean())), MIN_RMSE) if len(errors) else 1.0
     return Fit(replace(fit.model, scale=rmse), fit.predicted, np.full(len(observed), rmse))
+
+
+METHODS = {
+    "classic": Recipe(fit_classic, rows_for_deeper=0),  # with no linear stage, trees learn more
+    "robust": Recipe(fit_robust, rows_for_deeper=4000),
+}

@@ -18,6 +18,9 @@ _STEP_ROWS = 4096  # rows come in random order, and these show the common values
 _MIN_REPEATS, _MIN_RECURRENCES = 5, 3
 _FLOOR = 0.28  # of a departure that should just go unflagged
 _PILE_DENSITY = 0.1  # more than wrong values have anywhere
+_COMMON, _DISCRETE = 0.02, 0.85  # the shares of rows that a common value holds, and all such
+_CLIP = 3  # in standardized units, so that wrong values do not hide a tight relation
+_TIGHT = 0.1  # the unexplained share of variance at which a zero is as likely a code as true
 
 
 def with_piles(scorer: RobustScorer, matrix: Matrix, mean: Floats) -> RobustScorer:
@@ -47,10 +50,9 @@ def with_piles(scorer: RobustScorer, matrix: Matrix, mean: Floats) -> RobustScor
             max(int((placeholders[column] & kind).sum()) - 1, 0) / len(matrix)
             for kind in (matrix.values[column] == 0, matrix.values[column] != 0)
         )
-        unexplained = np.square(errors.clip(max=3)).sum() / (
-            np.square(standardized.clip(-3, 3)).sum() + 1e-12
-        )
-        is_true = unexplained / (unexplained + 0.1)
+        unexplained = np.square(errors.clip(max=_CLIP)).sum()
+        unexplained /= np.square(standardized.clip(-_CLIP, _CLIP)).sum() + 1e-12
+        is_true = unexplained / (unexplained + _TIGHT)
         piles[column, 1] = 0, zeros * is_true / steps[column]
         codes[column] += zeros * (1 - is_true), others
     return scorer.calibrated(
@@ -61,8 +63,8 @@ def with_piles(scorer: RobustScorer, matrix: Matrix, mean: Floats) -> RobustScor
 def _step_floor(standardized: Floats) -> float:
     """Return the scale that allows one step in a column of few values, such as one room more."""
     distinct, counts = np.unique(standardized, return_counts=True)
-    common = counts >= max(0.02 * len(standardized), _MIN_REPEATS)
-    is_discrete = common.sum() > 1 and counts[common].sum() > 0.85 * len(standardized)
+    common = counts >= max(_COMMON * len(standardized), _MIN_REPEATS)
+    is_discrete = common.sum() > 1 and counts[common].sum() > _DISCRETE * len(standardized)
     return float(np.diff(distinct[common]).min()) * _FLOOR if is_discrete else 0.0
 
 
@@ -79,21 +81,13 @@ def with_recurring(scorer: RobustScorer, matrix: Matrix, estimates: Estimates) -
         if counts.max() < _MIN_RECURRENCES:
             continue
         holds = matrix.values[column] == (value := distinct[counts.argmax()])
-        rows, predictors = (
-            np.flatnonzero(holds & is_suspect[column]),
-            scorer.models[column].predictors,
-        )
-        for witness in (
-            *(matrix.values[i] for i in predictors.numbers),
-            *matrix.codes[predictors.categories],
-        ):
-            alike = witness == (usual := np.sort(witness[rows])[len(rows) // 2])
-            if (witness[rows] == usual).sum() >= _MIN_RECURRENCES and holds[
-                alike
-            ].mean() >= MIN_SHARE:
-                piles[column, -1] = (
-                    value,
-                    len(rows) / len(matrix) / scorer.errors.marginals.step[column],
-                )
+        rows = np.flatnonzero(holds & is_suspect[column])
+        predictors = scorer.models[column].predictors
+        numbers = (matrix.values[i] for i in predictors.numbers)
+        for witness in (*numbers, *matrix.codes[predictors.categories]):
+            alike = witness == np.sort(witness[rows])[len(rows) // 2]
+            if alike[rows].sum() >= _MIN_RECURRENCES and holds[alike].mean() >= MIN_SHARE:
+                density = len(rows) / len(matrix) / scorer.errors.marginals.step[column]
+                piles[column, -1] = value, density
                 break
     return scorer.calibrated(replace(scorer.calibration, piles=piles))

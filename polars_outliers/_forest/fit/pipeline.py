@@ -10,7 +10,7 @@ from polars_outliers._arrays import Floats, Indices, Mask
 from polars_outliers._forest.fit.calibration import default_calibration
 from polars_outliers._forest.fit.folds import shuffle_rows
 from polars_outliers._forest.fit.imputation import impute
-from polars_outliers._forest.fit.methods import fit_classic, fit_robust
+from polars_outliers._forest.fit.methods import METHODS
 from polars_outliers._forest.fit.training_data import FitPlan
 from polars_outliers._forest.parameters import FitParameters
 from polars_outliers._forest.preprocess.clusters import admit_clusters
@@ -24,7 +24,7 @@ from polars_outliers._forest.score.series import SeriesErrors
 from polars_outliers._progress import Advance
 from polars_outliers._threads import one_blas_thread, threads_for
 
-_METHODS = {"classic": fit_classic, "robust": fit_robust}
+_SCORING_COST = 0.25  # the time to score a row, over that to learn from it
 
 
 @dataclass(frozen=True)
@@ -62,9 +62,8 @@ def _plan(features: Features, sample: Indices, options: FitParameters, n_threads
     choices = choose_predictors(transformed, codes, may_predict, targets)
     for copies in features.copies:  # none may vouch for another
         for target in choices.keys() & copies:
-            choices[target] = replace(
-                choices[target], numbers=np.setdiff1d(choices[target].numbers, copies)
-            )
+            others = np.setdiff1d(choices[target].numbers, copies)
+            choices[target] = replace(choices[target], numbers=others)
     series = None
     if features.has_context:
         numbers = features.numbers[:, sample]
@@ -78,6 +77,7 @@ def _plan(features: Features, sample: Indices, options: FitParameters, n_threads
         features.n_levels,
         choices,
         options,
+        METHODS[options.method].max_depth(len(sample)),
         calibration,
         series,
         n_threads,
@@ -114,11 +114,9 @@ def fit_cells(
             features.numbers, standardized, codes, folds, features.n_checked, threshold
         )
         rest = np.delete(np.arange(len(folds)), sample) if scores_rest else sample[:0]
-        share = 1 / (
-            1 + len(rest) / len(sample) / 4
-        )  # scoring a row takes a quarter of learning it
+        share = 1 / (1 + _SCORING_COST * len(rest) / len(sample))
         matrix = cells.matrix(learnt, plan.transform)
-        scorer, estimates = _METHODS[options.method](
+        scorer, estimates = METHODS[options.method].fit(
             matrix, plan, lambda done: advance(done * share)
         )
     cells.record(learnt, matrix, estimates, scorer)

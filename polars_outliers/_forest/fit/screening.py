@@ -11,6 +11,7 @@ from polars_outliers._forest.fit.training_data import FitPlan, TrainingData
 from polars_outliers._forest.preprocess.matrix import Matrix
 from polars_outliers._forest.preprocess.transform import Transform
 from polars_outliers._forest.score.blame import blame
+from polars_outliers._forest.score.error_model import MIN_RESIDUAL_STD
 from polars_outliers._forest.score.robust import RobustScorer
 from polars_outliers._forest.score.scorer import Estimates
 from polars_outliers._threads import run_all, threads_for
@@ -18,9 +19,13 @@ from polars_outliers._threads import run_all, threads_for
 _SURELY_WRONG = 4.5
 _TRIAL_ROWS = 4096  # enough to choose a column's units
 _MIN_LOG_GAIN, _MIN_LOG_LIKELIHOOD_GAIN = 0.03, 0.04  # per row, in logarithms
+_MAX_LOG_LOSS = 0.1  # per row: what more even errors may cost
+_NEGLIGIBLE = 0.01  # in standardized units: smaller errors count alike
+_ERROR_CAP = 0.9  # a quantile, so that wrong cells do not choose the units
+_MAX_ROW_WEIGHT = 4  # in median weights, so that a few tight rows do not settle a line
 
 
-def screen(matrix: Matrix, plan: FitPlan) -> tuple[Floats, list[bool], Floats]:
+def screen(matrix: Matrix, plan: FitPlan) -> tuple[Mask, list[bool], Floats]:
     """Take a quick look with linear models, so that the forests learn from clean data.
 
     Return the cells to do without, the units that suit each column, and the weights of its rows.
@@ -46,13 +51,11 @@ def screen(matrix: Matrix, plan: FitPlan) -> tuple[Floats, list[bool], Floats]:
     masked = np.vstack(
         [estimates.masked[: plan.n_checked] & is_wrong, out_of_range[plan.n_checked :]]
     )
-    masked = (
-        (masked & ~plan.admitted)
-        | scorer.absurd(matrix)
-        | transform.is_extreme(matrix.standardized)
-    )
-    variance = estimates.residual_std**2 + (0.03 * scorer.errors.marginals.spread[:, None]) ** 2
-    weights = np.minimum(np.median(variance, axis=1, keepdims=True) / variance, 4)
+    masked &= ~plan.admitted
+    masked |= scorer.absurd(matrix) | transform.is_extreme(matrix.standardized)
+    floor = MIN_RESIDUAL_STD * scorer.errors.marginals.spread[:, None]
+    variance = estimates.residual_std**2 + floor**2
+    weights = np.minimum(np.median(variance, axis=1, keepdims=True) / variance, _MAX_ROW_WEIGHT)
     return masked, [fit.model.predictors.transformed for fit in fits], weights
 
 
@@ -60,21 +63,18 @@ def _suits_logarithm(
     matrix: Matrix, column: int, rows: Indices, fits: list[Fit], transform: Transform
 ) -> bool:
     """Tell whether the logarithm predicts better, or as well but with more even errors."""
-    observed, (standardized, transformed) = (
-        matrix.standardized[column, rows],
-        (fit.predicted[rows] for fit in fits),
-    )
-    linear_errors, untransformed = (
-        np.abs(observed - standardized),
-        transform.untransformed(transformed, column),
-    )
-    gain = np.log((linear_errors + 0.01) / (np.abs(observed - untransformed) + 0.01)).mean()
+    observed = matrix.standardized[column, rows]
+    standardized, transformed = (fit.predicted[rows] for fit in fits)
+    linear_errors = np.abs(observed - standardized)
+    log_errors = np.abs(observed - transform.untransformed(transformed, column))
+    gain = np.log((linear_errors + _NEGLIGIBLE) / (log_errors + _NEGLIGIBLE)).mean()
     linear_size, log_size = (
-        np.log(np.minimum(errors, np.quantile(errors, 0.9)).mean() + 1e-6)
+        np.log(np.minimum(errors, np.quantile(errors, _ERROR_CAP)).mean() + 1e-6)
         for errors in (linear_errors, np.abs(matrix.transformed[column, rows] - transformed))
     )
     likelier = linear_size - log_size - np.log(transform.stretch(observed, column)).mean()
-    return bool(gain > _MIN_LOG_GAIN or (gain > -0.1 and likelier > _MIN_LOG_LIKELIHOOD_GAIN))
+    is_likelier = likelier > _MIN_LOG_LIKELIHOOD_GAIN
+    return bool(gain > _MIN_LOG_GAIN or (gain > -_MAX_LOG_LOSS and is_likelier))
 
 
 def out_of_fold(

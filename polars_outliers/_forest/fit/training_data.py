@@ -2,12 +2,11 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
-from polars_outliers._arrays import Floats, Mask
-from polars_outliers._forest.fit.column import ColumnData
+from polars_outliers._arrays import Floats, Indices, Mask
 from polars_outliers._forest.parameters import FitParameters
 from polars_outliers._forest.preprocess.matrix import Matrix
 from polars_outliers._forest.preprocess.moments import Moments, moments
@@ -16,10 +15,39 @@ from polars_outliers._forest.preprocess.transform import Transform
 from polars_outliers._forest.regression.column_model import Predictors
 from polars_outliers._forest.regression.imputer import GaussianImputer
 from polars_outliers._forest.regression.trees import ForestParameters
-from polars_outliers._forest.score.error_model import Calibration
+from polars_outliers._forest.score.calibration import Calibration
 from polars_outliers._forest.score.series import SeriesErrors
 
-_DEPTH, _DEPTH_OF_LONG, _LONG = 6, 8, 4000  # deeper trees gain only with this many rows
+FOREST_ROWS = 12_000  # more add little to trees of bounded depth
+
+
+@dataclass(frozen=True)
+class ColumnData:
+    """The rows that one column is learnt from, in random order: the first few are a sample.
+
+    `numbers` is of shape (n_numbers, n_rows), `codes` of shape (n_categories, n_rows), and the
+    other arrays of shape (n_rows,). `sample_weight` weighs each row in the linear stage, and is 0
+    where the target is missing or wrong. Without `folds` there is one model, which sees every row.
+    """
+
+    predictors: Predictors
+    numbers: Floats
+    codes: Indices
+    n_levels: list[int]
+    target: Floats
+    sample_weight: Floats
+    folds: Indices | None
+
+    def head(self, n_rows: int) -> ColumnData:
+        """Keep the first rows."""
+        return replace(
+            self,
+            numbers=self.numbers[:, :n_rows],
+            codes=self.codes[:, :n_rows],
+            target=self.target[:n_rows],
+            sample_weight=self.sample_weight[:n_rows],
+            folds=None if self.folds is None else self.folds[:n_rows],
+        )
 
 
 @dataclass(frozen=True)
@@ -32,6 +60,7 @@ class FitPlan:
     n_levels: list[int]
     choices: dict[int, PredictorSet]
     options: FitParameters
+    max_depth: int
     calibration: Calibration
     series: SeriesErrors | None
     n_threads: int
@@ -41,10 +70,9 @@ class FitPlan:
         options = self.options
         seed = int(np.random.SeedSequence([options.seed, job]).generate_state(1)[0])
         overrides = options.xgb_params or {}
-        # Without a linear stage, trees have more to learn.
-        is_deep = self.admitted.shape[1] >= _LONG or options.method == "classic"
-        depth = _DEPTH_OF_LONG if is_deep else _DEPTH
-        return ForestParameters(options.n_trees, options.min_node_size, depth, seed, overrides)
+        return ForestParameters(
+            options.n_trees, options.min_node_size, self.max_depth, seed, overrides
+        )
 
 
 class TrainingData:

@@ -5,15 +5,15 @@ Seen alone they look like gross errors, and fitting would set them aside and the
 
 from __future__ import annotations
 
-from dataclasses import replace
-
 import numpy as np
 
 from polars_outliers._arrays import Floats, Indices, Mask, bisect
-from polars_outliers._forest.preprocess.transform import EXTREME, Transform
+from polars_outliers._forest.preprocess.transform import Transform
 
-_MIN_ROWS = 5
+_MIN_ROWS, _MIN_LEVEL_ROWS = 5, 3
 MIN_SHARE = 0.7  # of the rows like them in the other column
+_BULK, _PAST_BULK = 0.9, 1.5  # a cluster ends at this multiple of this quantile
+_FENCE = 3  # in interquartile ranges: Tukey's outer fence
 
 
 def admit_clusters(
@@ -22,12 +22,10 @@ def admit_clusters(
     codes: Indices,
     may_predict: Mask,
     transform: Transform,
-) -> tuple[Transform, Floats]:
-    """Return the scaling with such clusters in its fitted ranges, and a mask of their cells."""
-    out_of_range, admitted = (
-        transform.is_out_of_range(standardized),
-        np.zeros(standardized.shape, bool),
-    )
+) -> tuple[Transform, Mask]:
+    """Return the transform with such clusters in its fitted ranges, and a mask of their cells."""
+    out_of_range = transform.is_out_of_range(standardized)
+    admitted = np.zeros(standardized.shape, bool)
     candidates = np.flatnonzero(out_of_range.sum(axis=1) >= _MIN_ROWS)
     ordered = np.ascontiguousarray(np.sort(standardized)) if len(candidates) else standardized
     for feature in candidates.tolist():
@@ -43,13 +41,9 @@ def admit_clusters(
             explained = _by_level(codes, rows) | _by_range(witnesses, ordered, others)
             if explained.sum() >= _MIN_ROWS:
                 # The cluster ends a little past its bulk, so that its own errors stay out.
-                end = 1.5 * np.quantile(side * values[explained], 0.9)
+                end = _PAST_BULK * np.quantile(side * values[explained], _BULK)
                 admitted[feature, rows[explained & (side * values <= end)]] = True
-    values = np.where(admitted, standardized, 0)
-    lowest, highest = values.min(axis=1, keepdims=True), values.max(axis=1, keepdims=True)
-    low, high = np.minimum(transform.low, lowest), np.maximum(transform.high, highest)
-    extreme = np.maximum(transform.extreme, EXTREME * np.maximum(-lowest, highest))
-    return replace(transform, low=low, high=high, extreme=extreme), admitted
+    return transform.spanning(standardized, admitted), admitted
 
 
 def _by_level(codes: Indices, rows: Indices) -> Mask:
@@ -58,11 +52,11 @@ def _by_level(codes: Indices, rows: Indices) -> Mask:
     for levels in codes:
         counts = np.bincount(levels)
         own = np.bincount(levels[rows], minlength=len(counts))
-        explained |= ((own >= 3) & (own >= MIN_SHARE * counts))[levels[rows]]
+        explained |= ((own >= _MIN_LEVEL_ROWS) & (own >= MIN_SHARE * counts))[levels[rows]]
     return explained
 
 
-def _by_range(witnesses: Floats, ordered: Floats, features: Floats) -> Mask:
+def _by_range(witnesses: Floats, ordered: Floats, features: Indices) -> Mask:
     """Mark the rows that lie, in some numeric feature, in a range made up mostly of such rows."""
     n_rows = witnesses.shape[1]
     low, high = np.sort(witnesses, axis=1)[:, [n_rows // 4, 3 * n_rows // 4]].T
@@ -72,5 +66,5 @@ def _by_range(witnesses: Floats, ordered: Floats, features: Floats) -> Mask:
     n_alike -= bisect(starts, stops, lambda i: ordered.take(i, mode="clip") < low)
     telling = inside >= np.maximum(_MIN_ROWS - 1, MIN_SHARE * n_alike)
     values, low, high = witnesses[telling].T, low[telling], high[telling]
-    near = (values >= low - 3 * (high - low)) & (values <= high + 3 * (high - low))
+    near = (values >= low - _FENCE * (high - low)) & (values <= high + _FENCE * (high - low))
     return np.asarray(near.any(axis=1))

@@ -15,7 +15,7 @@ from polars_outliers._forest.preprocess.moments import moments
 from polars_outliers._forest.preprocess.neighbours import Smoother
 from polars_outliers._forest.preprocess.selection import PredictorSet
 from polars_outliers._forest.preprocess.timeline import Timeline
-from polars_outliers._forest.preprocess.transform import EXTREME, Transform, fit_transform
+from polars_outliers._forest.preprocess.transform import Transform, fit_transform
 from polars_outliers._storage.records import record
 from polars_outliers._threads import run_all
 
@@ -23,8 +23,15 @@ _MAX_POINTS = 20_000  # to measure on
 _MAX_RELATIVES = 2
 _MIN_RELATION = 0.2  # as a standardized slope
 _AGREES = 3  # in spreads
-_MIN_WRAPS = 3
+_MIN_WRAPS, _WRAPS_PER_LESSER = 3, 1.5
+# Pairs of equal bands, in turns, by their middles. The odd digits keep round angles off the edges.
+_BAND = 0.05  # on each side of the middle
+_JUMP_BANDS = (0.951, 0.75)  # nearly a full turn, and most of one
+_END_BANDS = (0.4501, 0.5502)  # just inside the circle's ends, and just past them
+_HALF_TURN = 0.501
+_MIN_ON_CIRCLE, _INSIDE_PER_PAST = 0.9, 10
 _TURN = 12**0.5  # in standard deviations of angles that point every way
+_RIDGE = 0.1  # on the correlations, so that near copies share a slope
 
 
 @record("context", "transform smoothers")
@@ -58,7 +65,7 @@ class Context:
         extended[:n_numbers] = numbers
 
         def fill(column: int) -> None:
-            units, smoother = _take(self.transform, [column]), self.smoothers[column]
+            units, smoother = self.transform.take([column]), self.smoothers[column]
             values = _at_points(numbers[column], units, smoother.period, timeline)
             level, spread = smoother.context(values, timeline)
             level = units.untransformed(level, 0)
@@ -78,18 +85,18 @@ def _circle(values: Floats, timeline: Timeline) -> Transform | None:
     jumps = np.abs(np.diff(values))[np.diff(timeline.series) == 0]
     for turn in (360, 2 * np.pi):
         shares = jumps[jumps > turn / 2] / turn
-        n_wraps, n_lesser = ((np.abs(shares - size) < 0.05).sum() for size in (0.951, 0.75))
-        if n_wraps < 1.5 * n_lesser + _MIN_WRAPS:
+        n_wraps, n_lesser = ((np.abs(shares - size) < _BAND).sum() for size in _JUMP_BANDS)
+        if n_wraps < _WRAPS_PER_LESSER * n_lesser + _MIN_WRAPS:
             continue
         for centre in (turn / 2, 0):
             distances = np.abs(values[~np.isnan(values)] - centre) / turn
             # Values pile up just inside the circle's ends, and all but stop there.
-            n_inside, n_past = ((np.abs(distances - at) <= 0.05).sum() for at in (0.4501, 0.5502))
-            if (distances < 0.501).mean() > 0.9 and n_inside > 10 * n_past:
-                end = 0.501 * _TURN
-                return Transform(
-                    *np.reshape([centre, turn / _TURN, 0, 1, -end, end, end], (7, 1, 1))
-                )
+            n_inside, n_past = ((np.abs(distances - at) <= _BAND).sum() for at in _END_BANDS)
+            is_on_circle = (distances < _HALF_TURN).mean() > _MIN_ON_CIRCLE
+            if is_on_circle and n_inside > _INSIDE_PER_PAST * n_past:
+                end = _HALF_TURN * _TURN
+                fields = centre, turn / _TURN, 0, 1, -end, end, end
+                return Transform(*np.reshape(fields, (7, 1, 1)))
     return None
 
 
@@ -111,19 +118,6 @@ def _joined(parts: Sequence[Transform]) -> Transform:
     return Transform(*map(np.vstack, zip(*(vars(part).values() for part in parts), strict=True)))
 
 
-def _take(transform: Transform, features: Indices | list[int]) -> Transform:
-    return Transform(*(part[features] for part in vars(transform).values()))
-
-
-def _spanning(transform: Transform, standardized: Floats, chosen: Mask) -> Transform:
-    """Widen the fitted ranges to hold the chosen values."""
-    values = np.where(chosen, standardized, 0)
-    lowest, highest = values.min(axis=1, keepdims=True), values.max(axis=1, keepdims=True)
-    low, high = np.minimum(transform.low, lowest), np.maximum(transform.high, highest)
-    extreme = np.maximum(transform.extreme, EXTREME * np.maximum(-lowest, highest))
-    return replace(transform, low=low, high=high, extreme=extreme)
-
-
 def admit_context(
     numbers: Floats, transform: Transform, admitted: Mask, n_checked: int
 ) -> tuple[Transform, Mask]:
@@ -133,16 +127,16 @@ def admit_context(
     real step, and joins the column's range.
     """
     n_own = len(transform.centre)
-    checked = _take(transform, np.arange(n_checked))
+    checked = transform.take(np.arange(n_checked))
     own, levels = (checked.standardized(numbers[i : i + n_checked]) for i in (0, n_own))
     reach = _AGREES * numbers[-n_checked:] / checked.spread
     is_step = checked.is_out_of_range(own) & (np.abs(own - levels) < reach)
     is_step &= reach < np.abs(own) / 2
-    checked = _spanning(checked, own, is_step)
-    of_levels = _spanning(checked, levels, np.abs(levels) <= checked.extreme)
+    checked = checked.spanning(own, is_step)
+    of_levels = checked.spanning(levels, np.abs(levels) <= checked.extreme)
     zeros, widest = np.zeros((n_checked, 1)), checked.extreme
     of_spreads = Transform(zeros, checked.spread, zeros, zeros + 1, zeros, widest, widest)
-    parts = checked, _take(transform, np.arange(n_checked, n_own)), of_levels, of_spreads
+    parts = checked, transform.take(np.arange(n_checked, n_own)), of_levels, of_spreads
     admitted = np.pad(admitted, [(0, 2 * n_checked), (0, 0)])
     admitted[:n_checked] |= is_step
     return _joined(parts), admitted
@@ -171,7 +165,7 @@ def choose_context(
 def _relatives(moves: Floats, column: int, candidates: Indices) -> Indices:
     """Return the candidates whose departures from their levels best predict the column's."""
     correlation = moments(moves[np.append(candidates, column)]).correlation
-    ridged = correlation[:-1, :-1] + 0.1 * np.eye(len(candidates))
+    ridged = correlation[:-1, :-1] + _RIDGE * np.eye(len(candidates))
     slopes = np.abs(np.linalg.lstsq(ridged, correlation[:-1, -1])[0])
     best = np.argsort(-slopes, kind="stable")[:_MAX_RELATIVES]
     relatives: Indices = candidates[np.sort(best[slopes[best] > _MIN_RELATION])]

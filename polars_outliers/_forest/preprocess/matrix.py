@@ -1,4 +1,4 @@
-"""Rows in standard units, as models read them."""
+"""Rows in standardized units, as models read them."""
 
 from __future__ import annotations
 

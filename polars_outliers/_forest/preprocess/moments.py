@@ -14,6 +14,7 @@ _MIN_FEATURE_STD = 0.1
 _MANY_GAPS = 0.1  # of a feature's rows; pairs measured on such different rows contradict each other
 _MAX_CHAINED_ROWS, _ROUNDS = 2_000, 10
 _MAX_FOR_ALL_PAIRS = 256  # features; with more, it costs less to measure only the pairs asked for
+_CHANCE_ROWS = 5  # a pair that shares no more rows counts as unrelated
 
 
 @dataclass(frozen=True)
@@ -58,7 +59,7 @@ def _correlation(centred: Floats) -> Floats:
         means = centred @ present.T / counts
         deviations = np.sqrt(np.maximum((centred**2) @ present.T / counts - means**2, 1e-12))
         correlation = (centred @ centred.T / counts - means * means.T) / (deviations * deviations.T)
-    correlation *= 1 - np.minimum(1, (5 / counts) ** 2)  # a few shared rows prove nothing
+    correlation *= 1 - np.minimum(1, (_CHANCE_ROWS / counts) ** 2)
     np.fill_diagonal(correlation, 1)
     return correlation.clip(-1, 1)
 

@@ -25,6 +25,7 @@ _LAGS = 2.0 ** np.arange(24)  # in steps
 _RANDOM_WALK: Floats = np.sqrt(_LAGS)
 _MIN_MISSES = 10  # to measure a lag by
 _CHUNK = 8192
+_USUAL_CHANGE = 0.75  # the quantile of absolute changes; the median of a sluggish series is 0
 
 
 @record("smoother", "step period usual_change growth weights usual_miss")
@@ -49,7 +50,7 @@ class Smoother:
     def fit(cls, values: Floats, timeline: Timeline, period: float = 0) -> Smoother:
         """Measure a column, given a value or NaN for each point."""
         changes = np.abs(_turned(Track.of(values, ~np.isnan(values), timeline).changes, period))
-        usual_change = float(np.quantile(changes, 0.75)) if len(changes) else 0.0
+        usual_change = float(np.quantile(changes, _USUAL_CHANGE)) if len(changes) else 0.0
         smoother = cls(timeline.step, period, usual_change, _RANDOM_WALK, np.zeros(2), 1.0)
         track = smoother._sound_track(values, timeline)
         growth = _growth(values[track.kept], timeline.series[track.kept], period)

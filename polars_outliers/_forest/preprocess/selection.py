@@ -19,6 +19,8 @@ _MIN_ROWS, _MAX_ROWS, _MAX_CELLS = 1_000, 5_000, 4_000_000  # wider tables show 
 _BLOCK = 256
 _MAX_EXPLAINED = 0.9999
 _MIN_SHARED = 3  # rows; a line passes near any three
+_PAST_CHANCE = 0.5  # in z-scores, beyond the largest that as many unrelated candidates would have
+_RIDGE = 0.25  # times the features per row, since few rows overrate partial correlations
 
 
 @dataclass(frozen=True)
@@ -63,7 +65,7 @@ def _strongest(evidence: Floats, most: int) -> Indices:
 
     The choice sees every row, so candidates picked by chance would let rows predict themselves.
     """
-    passed = np.flatnonzero(evidence > np.sqrt(2 * np.log(len(evidence))) + 0.5)
+    passed = np.flatnonzero(evidence > np.sqrt(2 * np.log(len(evidence))) + _PAST_CHANCE)
     if len(passed) <= most:
         return passed
     return np.sort(passed[np.argpartition(-evidence[passed], most)[:most]])
@@ -95,7 +97,7 @@ class _Pairs:
         """
         n_numbers, n_rows = self.values.shape
         lines = self.values / np.sqrt(np.maximum(self.present.sum(1, float, keepdims=True), 1))
-        ridge = n_numbers / n_rows / 4
+        ridge = _RIDGE * n_numbers / n_rows
         if n_numbers <= n_rows:
             sizes, vectors = np.linalg.eigh(lines @ lines.T)
             factors = vectors * np.sqrt(np.abs(sizes) / (np.abs(sizes) + ridge))
@@ -106,7 +108,7 @@ class _Pairs:
         return np.asarray(factors, np.float32)
 
     def evidence(self, block: Indices) -> Floats:
-        """Return z-scores of shape (n_block, n_numbers): of a plain, partial or U-shaped link."""
+        """Return z-scores of shape (n_block, n_numbers): of a linear, partial or U-shaped link."""
         values, distances, present = self.values[block], self.distances[block], self.present[block]
         counts = np.full((1, 1), values.shape[1], np.float32)
         variances = counts**2

@@ -1,4 +1,4 @@
-"""Numbers in standard units, so that no result depends on a column's unit or offset.
+"""Numbers in standardized units, so that no result depends on a column's unit or offset.
 
 Box and Cox (1964), "An analysis of transformations", Journal of the Royal Statistical Society B 26.
 """
@@ -6,7 +6,7 @@ Box and Cox (1964), "An analysis of transformations", Journal of the Royal Stati
 from __future__ import annotations
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -18,14 +18,21 @@ from polars_outliers._threads import run_all
 _TAIL = 0.125  # quantiles this far in withstand a tenth of wrong cells on one side
 _NORMAL_QUANTILE = 1.15  # of 1 - _TAIL
 _BANDS = ((0.105, 0.2), (0.35, 0.65), (0.8, 0.895))
-_SYMMETRIC = 0.78  # the short side over the long one
+_ONE_SIDED, _SYMMETRIC = 1e-3, 0.78  # the short side over the long one
 _MAX_CURVATURE, _MAX_CURVATURE_AT_PILE = 20, 2
-_MAX_PAST_ORIGIN = 0.05
-_KNEE = 0.15
+_SHORT_END_PARTS, _PILE = 5, 0.25  # a pile is one value in this share of the last such part
+_NEAR_ORIGIN = 0.75  # of the way from the centre to the origin: a zero this far takes its place
+_WELL_PAST_ORIGIN = 1.5  # times its distance from the centre
+_MAX_PAST_ORIGIN = 0.05  # of the values
+_KNEE = 0.15  # the quantile, from the short end, at which the logarithm turns straight
+_MAX_KNEE_SLOPE = 3  # over the evenness, so that the short side is not stretched without bound
+_MIN_CODE_SHARE = 0.01  # fewer codes hardly move a quantile
+_WIDE_DEPARTURE = 0.75  # the quantile that gives a width to a column of mostly one value
+_MIN_EXTENT = 2  # in standardized units: the data is taken to run at least this far
 _GROSS, _WIDE_GAP = 6, 2  # in widths of the transformed column
 EXTREME = 3  # times as far as the data runs
-_FARTHEST = 1e12
-_LOG_FARTHEST = math.log(_FARTHEST)
+FARTHEST = 1e12
+_LOG_FARTHEST = math.log(FARTHEST)
 
 
 @record("transform", "centre spread curvature knee low high extreme")
@@ -47,13 +54,25 @@ class Transform:
     high: Floats
     extreme: Floats
 
+    def take(self, features: Indices | list[int] | slice) -> Transform:
+        """Keep some features."""
+        return Transform(*(part[features] for part in vars(self).values()))
+
+    def spanning(self, standardized: Floats, chosen: Mask) -> Transform:
+        """Widen the fitted ranges to hold the chosen values."""
+        values = np.where(chosen, standardized, 0)
+        lowest, highest = values.min(axis=1, keepdims=True), values.max(axis=1, keepdims=True)
+        low, high = np.minimum(self.low, lowest), np.maximum(self.high, highest)
+        extreme = np.maximum(self.extreme, EXTREME * np.maximum(-lowest, highest))
+        return replace(self, low=low, high=high, extreme=extreme)
+
     def standardized(self, values: Floats) -> Floats:
         """Return values in standardized units, with NaN for infinite ones."""
         # Halves cannot overflow, even between -1e308 and 1e308.
         standardized: Floats = 0.5 * values
         standardized -= 0.5 * self.centre
         standardized /= 0.5 * self.spread
-        np.clip(standardized, -_FARTHEST, _FARTHEST, out=standardized)
+        np.clip(standardized, -FARTHEST, FARTHEST, out=standardized)
         standardized[np.isinf(values)] = np.nan
         return standardized
 
@@ -80,7 +99,7 @@ class Transform:
         """Mark the values so far out that nothing should be predicted from them."""
         return np.abs(standardized) > self.extreme
 
-    def fitted_range(self, features: Floats, *, transformed: bool) -> tuple[Floats, Floats]:
+    def fitted_range(self, features: Indices, *, transformed: bool) -> tuple[Floats, Floats]:
         """Return `low` and `high` of some features, in either units."""
         ends = np.hstack([self.low[features], self.high[features]])
         if transformed:
@@ -137,7 +156,7 @@ def _measure_less_codes(ordered: Floats) -> tuple[float, ...]:
     """Measure a feature without the codes for "no answer" that lie far from its other values."""
     is_code = looks_like_code(ordered) & (ordered != 0)
     rest = ordered[~is_code]
-    if is_code.sum() > 0.01 * len(ordered) and np.count_nonzero(np.diff(rest)) > 1:
+    if is_code.sum() > _MIN_CODE_SHARE * len(ordered) and np.count_nonzero(np.diff(rest)) > 1:
         centre, spread, *_, extreme = _measure(rest)
         ordered = ordered[~is_code | (np.abs(ordered - centre) <= extreme * spread)]
     return _measure(ordered)
@@ -157,33 +176,23 @@ def _measure(ordered: Floats) -> tuple[float, ...]:
         _quantile(departures, 0.5) * share**0.5,
     )
     half_spread = min(max(half_spread, 1e-320), 8e307)
-    standardized = (halves / half_spread).clip(-_FARTHEST, _FARTHEST)
+    standardized = (halves / half_spread).clip(-FARTHEST, FARTHEST)
     curvature, knee = _skew(standardized, -0.5 * centre / half_spread)
     transformed = _shifted_log(standardized, np.array(curvature), np.array(knee))
-    width = max(
-        (_quantile(transformed, 1 - _TAIL) - _quantile(transformed, _TAIL))
-        / (2 * _NORMAL_QUANTILE),
-        min(_quantile(departures, 0.75) / half_spread, _FARTHEST) if share < 0.5 else 0,
-    )
+    bulk = _quantile(transformed, 1 - _TAIL) - _quantile(transformed, _TAIL)
+    width = bulk / (2 * _NORMAL_QUANTILE)
+    if share < 0.5:
+        width = max(width, min(_quantile(departures, _WIDE_DEPARTURE) / half_spread, FARTHEST))
     # The data runs on for as long as no wide gap cuts off what follows.
     nearer = np.minimum(np.abs(transformed[1:]), np.abs(transformed[:-1]))
     cuts = np.flatnonzero(np.diff(transformed) > np.maximum(_WIDE_GAP * width, nearer / 2))
     first = cuts[cuts < _TAIL * len(transformed)].max(initial=-1) + 1
     last = cuts[cuts >= (1 - _TAIL) * len(transformed) - 1].min(initial=len(transformed) - 1)
     standardized, transformed = standardized[first : last + 1], transformed[first : last + 1]
-    in_range, extent = (
-        standardized[np.abs(transformed) <= _GROSS * width],
-        max(-standardized[0], standardized[-1], 2),
-    )
-    return (
-        centre,
-        2 * half_spread,
-        curvature,
-        knee,
-        in_range.min(initial=0),
-        in_range.max(initial=0),
-        EXTREME * extent,
-    )
+    in_range = standardized[np.abs(transformed) <= _GROSS * width]
+    extent = max(-standardized[0], standardized[-1], _MIN_EXTENT)
+    low, high = in_range.min(initial=0), in_range.max(initial=0)
+    return centre, 2 * half_spread, curvature, knee, low, high, EXTREME * extent
 
 
 def _skew(standardized: Floats, zero: float) -> tuple[float, float]:
@@ -194,26 +203,27 @@ def _skew(standardized: Floats, zero: float) -> tuple[float, float]:
         for start, stop in _BANDS
     )
     below, above = middle - lower, upper - middle
-    if not 1e-3 < (evenness := min(below, above) / max(below, above, 1e-300)) < _SYMMETRIC:
+    evenness = min(below, above) / max(below, above, 1e-300)
+    if not _ONE_SIDED < evenness < _SYMMETRIC:
         return 0.0, 1.0
     # Seen from this origin, the three means are in geometric progression.
     origin = middle - below * above / (above - below)
     if origin * (above - below) >= 0:
         return 0.0, 1.0
     # A column that spans orders of magnitude needs the plain logarithm, for its small values' sake.
-    if origin < zero < _quantile(standardized, 0.05) and zero / origin > 0.75:
+    if origin < zero < _quantile(standardized, _MAX_PAST_ORIGIN) and zero / origin > _NEAR_ORIGIN:
         return -1 / zero, 1 - _quantile(standardized, _KNEE) / zero
     # A pile of equal values at the short end would pull the origin right up to it.
-    short_end = (standardized if origin < 0 else standardized[::-1])[: len(standardized) // 5 + 1]
-    max_curvature = (
-        _MAX_CURVATURE_AT_PILE
-        if np.unique(short_end, return_counts=True)[1].max() > len(short_end) / 4
-        else _MAX_CURVATURE
-    )
+    from_short_end = standardized if origin < 0 else standardized[::-1]
+    short_end = from_short_end[: len(standardized) // _SHORT_END_PARTS + 1]
+    has_pile = np.unique(short_end, return_counts=True)[1].max() > _PILE * len(short_end)
+    max_curvature = _MAX_CURVATURE_AT_PILE if has_pile else _MAX_CURVATURE
     origin = np.copysign(max(abs(origin), 1 / max_curvature), origin)
     # Many different values well past the origin are a tail on the side that seemed short.
-    _, counts = np.unique(standardized[standardized / origin > 1.5], return_counts=True)
+    _, counts = np.unique(
+        standardized[standardized / origin > _WELL_PAST_ORIGIN], return_counts=True
+    )
     if counts.sum() - counts.max(initial=0) > _MAX_PAST_ORIGIN * len(standardized):
         return 0.0, 1.0
     at_knee = _quantile(standardized, _KNEE if origin < 0 else 1 - _KNEE)
-    return -1 / origin, min(max(1 - at_knee / origin, evenness / 3), 1)
+    return -1 / origin, min(max(1 - at_knee / origin, evenness / _MAX_KNEE_SLOPE), 1)

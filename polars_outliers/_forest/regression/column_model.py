@@ -15,7 +15,7 @@ from polars_outliers._forest.regression.trees import Forest
 from polars_outliers._storage.records import record
 
 _GAP_MARGIN = 1.3  # errors from missing predictors have heavier tails than a normal
-_MIN_LOCAL_SCALE = 0.1
+_MIN_LOCAL_SCALE = 0.1  # of the column's scale, so that no kind of row counts as exact
 
 
 @dataclass(frozen=True)
@@ -65,7 +65,7 @@ class Fold:
 class Predictors:
     """Which features predict a column, in which units, and their fitted ranges."""
 
-    numbers: Floats
+    numbers: Indices
     categories: Indices
     transformed: bool
     imputer: GaussianImputer
@@ -95,7 +95,7 @@ class Sensitivity:
 )
 @dataclass(frozen=True)
 class ColumnModel:
-    """A model per fold, and the scale of their errors. All of it is in standard units.
+    """A model per fold, and the scale of their errors. All of it is in the predictors' units.
 
     New rows get the mean of the first `n_serving` folds. `extrapolation_error` is added for
     each unit that predictors past their fitted range move the prediction.
@@ -118,7 +118,7 @@ class ColumnModel:
 
     def by_fold(
         self, folds: Indices | None
-    ) -> Iterator[tuple[Fold, Floats | slice, Floats | float]]:
+    ) -> Iterator[tuple[Fold, Indices | slice, Floats | float]]:
         """Yield each fold's model, the rows that it predicts, and its share of their prediction."""
         share = 1 / self.n_serving
         if folds is None:
@@ -154,7 +154,8 @@ class ColumnModel:
         if self.scale_forest is None:
             return np.ones(len(predicted))
         departure = self.scale_forest.predict(self.folds[0].features(inputs, predicted))
-        return np.sqrt(np.maximum(1 + departure, 0) ** 2 + _MIN_LOCAL_SCALE**2)
+        local: Floats = np.sqrt(np.maximum(1 + departure, 0) ** 2 + _MIN_LOCAL_SCALE**2)
+        return local
 
     def predict(self, inputs: Inputs, folds: Indices | None) -> tuple[Floats, Floats]:
         """Return each row's prediction and the standard deviation of its error."""

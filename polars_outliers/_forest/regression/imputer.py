@@ -17,6 +17,7 @@ from polars_outliers._forest.preprocess.moments import Moments
 from polars_outliers._storage.records import record
 
 _CHUNK = 4096
+_MIN_EIGENVALUE = 1e-4  # of the correlations, so that exact copies can be inverted
 
 
 @record("imputer", "mean precision")
@@ -32,7 +33,7 @@ class GaussianImputer:
         """Take the part of `measured` that covers the chosen features."""
         values, vectors = np.linalg.eigh(measured.correlation_of(chosen))
         # Pairs measured on different rows disagree; negative eigenvalues show by how much.
-        values = np.maximum(values, max(1e-4, -2 * values.min(initial=0)))
+        values = np.maximum(values, max(_MIN_EIGENVALUE, -2 * values.min(initial=0)))
         vectors = vectors / measured.std[chosen, None]
         return cls(measured.mean[chosen], (vectors / values) @ vectors.T)
 
@@ -59,9 +60,8 @@ class GaussianImputer:
                 guess = self.mean[gaps] - np.einsum("rgh,rh->rg", covariance, pull)
                 features[gaps, rows[:, None]] = guess
                 moved = np.einsum("rgh,rh->rg", covariance, slopes[gaps]) * slopes[gaps]
-                variance[rows] = (moved + np.einsum("rgg->rg", covariance) * losses[gaps]).sum(
-                    axis=1
-                )
+                lost = np.einsum("rgg->rg", covariance) * losses[gaps]
+                variance[rows] = (moved + lost).sum(axis=1)
         return variance
 
     def _covariance(self, gaps: Indices) -> Floats:

@@ -14,8 +14,10 @@ import numpy as np
 from polars_outliers._arrays import Floats, Indices
 from polars_outliers._storage.records import record
 
-_ROWS_PER_LEVEL = 20
+_ROWS_PER_LEVEL = 20  # on average, for a category to join the regression
 _MIN_VARIANCE = 0.02  # or a feature that is all but constant could get any weight
+_MIN_BETWEEN = 1e-4  # the variance between levels, over that within: its estimate can be negative
+_TRIAL_RIDGE = 1e-3  # of the fit that only measures the noise
 
 
 def weighted_sum(weights: Floats, features: Floats) -> Floats:
@@ -32,7 +34,7 @@ class Linear:
     """Coefficients, and for each category a table by level, whose last entry is for unseen ones.
 
     `effects` add to the prediction. `means` of the target stand for the level in the trees.
-    `shrinkage` run from 0 for a well-known level to 1 for an unseen one.
+    `shrinkage` runs from 0 for a well-known level to 1 for an unseen one.
     """
 
     intercept: float
@@ -71,7 +73,7 @@ def _level_means(
     between = float((sums**2 / np.maximum(counts, 1e-12)).sum())
     within = max(float((target**2 * weights).sum()) - between, 0) / max(total - n_seen, 1) + 1e-12
     variance = (between - (n_seen - 1) * within) / max(total - (counts**2).sum() / total, 1)
-    prior_rows = within / max(variance, 1e-4 * within)
+    prior_rows = within / max(variance, _MIN_BETWEEN * within)
     means, shrinkage = sums / (counts + prior_rows), prior_rows / (counts + prior_rows)
     means[-1], shrinkage[-1] = 0, 1
     return means, shrinkage
@@ -84,7 +86,7 @@ def _ridge(design: Floats, target: Floats, weights: Floats) -> Floats:
     gram, pull = weighted @ design.T, np.einsum("fr,r->f", weighted, target)
     variances = np.diag(gram.diagonal() / n_rows + _MIN_VARIANCE)
     # Shrink as much as the noise calls for, so that exact relations stay exact.
-    explained = pull @ np.linalg.solve(gram + 1e-3 * variances, pull)
+    explained = pull @ np.linalg.solve(gram + _TRIAL_RIDGE * variances, pull)
     unexplained = max(1 - explained / ((target**2 * weights).sum() + 1e-12), 0)
     noise = min(unexplained * n_rows / max(n_rows - n_features, 1), 1) if n_rows > n_features else 1
     return np.linalg.solve(gram + (1e-6 + n_features * noise) * variances, pull)
@@ -110,11 +112,8 @@ def _centred(
         _level_means(c, n, target - mean, weights) for c, n in zip(codes, counts, strict=True)
     ]
     means, shrinkage = [table[0] for table in tables], [table[1] for table in tables]
-    return (
-        Linear(mean, np.empty(0), [0 * m for m in means], means, shrinkage),
-        target - mean,
-        counts,
-    )
+    linear = Linear(mean, np.empty(0), [0 * m for m in means], means, shrinkage)
+    return linear, target - mean, counts
 
 
 def fit_linear(

@@ -34,6 +34,7 @@ _BINS = 64
 _ROW_SHARE = 0.63  # that of a bootstrap sample
 _FEATURE_SHARE = 0.5
 _ROWS_FOR_BINS = 2048
+_MIN_FEATURES = 2.01  # at each split; a little over 2, since XGBoost rounds down
 
 
 def _as_rows(features: Floats) -> Floats:
@@ -102,7 +103,7 @@ class ForestParameters:
             "max_depth": self.max_depth,
             "min_child_weight": max(1.0, self.min_leaf * _ROW_SHARE),
             "subsample": _ROW_SHARE,
-            "colsample_bynode": min(1.0, max(_FEATURE_SHARE, 2.01 / n_features)),
+            "colsample_bynode": min(1.0, max(_FEATURE_SHARE, _MIN_FEATURES / n_features)),
             "max_bin": _BINS,
             "seed": self.seed % 2**31,
             **{

@@ -15,7 +15,7 @@ from polars_outliers._forest.score.cells import Cells
 from polars_outliers._forest.score.slips import PLACEHOLDER
 from polars_outliers._storage.records import record
 
-_SPARE_DONORS = 8
+_SPARE_DONORS = 8  # on each side, to stand in for those that are out of reach
 
 
 @record("donors", "predicted observed")

@@ -6,11 +6,11 @@ import math
 
 import numpy as np
 
-from polars_outliers._arrays import Floats
+from polars_outliers._arrays import Floats, Indices
 from polars_outliers._forest.parameters import FlagParameters
 
 
-def flag(scores: Floats, options: FlagParameters) -> tuple[Floats, Floats]:
+def flag(scores: Floats, options: FlagParameters) -> tuple[Indices, Indices]:
     """Return the columns and rows of the flagged cells: worst first, then by row and column."""
     columns, rows = np.nonzero((scores > options.threshold) | (scores < -options.threshold))
     order = np.lexsort((rows, -np.abs(scores[columns, rows])))[: options.max_n_outliers]

@@ -15,6 +15,8 @@ from polars_outliers._forest.score.error_model import SUSPECT, ErrorModel
 from polars_outliers._forest.score.scorer import Scorer
 from polars_outliers._forest.score.slips import NO_SLIP, PLACEHOLDER, SIGN, SWAP, undo
 
+_DONOR_REACH = SUSPECT + 1  # in RMSEs: a donor with a larger error would be flagged in this row
+
 
 def suggest(
     cells: Cells,
@@ -42,7 +44,7 @@ def suggest(
             predicted, np.full(len(rows), np.inf), observed, options.pmm_k, options.seed
         )
     if options.replace == "pmm":
-        return donors.draw(predicted, (SUSPECT + 1) * rmse, observed, options.pmm_k, options.seed)
+        return donors.draw(predicted, _DONOR_REACH * rmse, observed, options.pmm_k, options.seed)
 
     matched = donors.best(predicted, rmse, options.pmm_k)
     values = np.where(np.isnan(matched), _as_recorded(predicted, column, scorer.errors), matched)
@@ -62,12 +64,9 @@ def suggest(
 def _as_recorded(predicted: Floats, column: int, errors: ErrorModel) -> Floats:
     """Give predictions the decimals of their column, and a sign that it has."""
     if errors.limits(column)[0] >= 0:
-        predicted = np.where(
-            predicted < 0, max(errors.calibration.quantiles[column, 0], 0), predicted
-        )
+        lowest = max(errors.calibration.quantiles[column, 0], 0)
+        predicted = np.where(predicted < 0, lowest, predicted)
     decimals = errors.marginals.decimals[column]
-    return (
-        predicted
-        if np.isnan(decimals)
-        else np.array([round(p, int(decimals)) for p in predicted.tolist()])
-    )
+    if np.isnan(decimals):
+        return predicted
+    return np.array([round(p, int(decimals)) for p in predicted.tolist()])

@@ -21,7 +21,7 @@ from polars_outliers._threads import run_all, threads_for
 TOSS_UP = 0.85  # a cell with less of its row's blame than this has a serious rival
 
 _ROUNDS = 5
-_SUSPECTS_PER_ROUND = 3  # or an eighth of the columns
+_MIN_SUSPECTS, _COLUMNS_PER_SUSPECT = 3, 8  # tried in a row, each round
 _LESSER_SUSPECT = 2.2  # the least score of a rival, in a row that has a suspect
 _MIN_INFLUENCE = 0.3  # in residual_std: a cell that a suspect moves less is not predicted again
 
@@ -42,14 +42,16 @@ class _Search:
     Rows do not bear on each other, so threads may `run` different ones at once.
     """
 
-    def __init__(self, scorer: Scorer, matrix: Matrix, estimates: Estimates, least: float) -> None:
-        self.scorer, self.matrix, self.least = scorer, matrix, least
+    def __init__(
+        self, scorer: Scorer, matrix: Matrix, estimates: Estimates, min_score: float
+    ) -> None:
+        self.scorer, self.matrix, self.min_score = scorer, matrix, min_score
         self.state = np.stack(
             [estimates.mean, estimates.residual_std, estimates.predicted, estimates.scale]
         )
-        self.now = Estimates(
-            *self.state, share=estimates.share.copy(), masked=estimates.masked.copy()
-        )  # type: ignore[misc]
+        mean, residual_std, predicted, scale = self.state
+        share, masked = estimates.share.copy(), estimates.masked.copy()
+        self.now = Estimates(mean, residual_std, predicted, scale, share, masked)
         self.errors = scorer.for_new_data().errors
 
     def run(self, rows: Indices) -> None:
@@ -65,15 +67,12 @@ class _Search:
 
     def suspects(self, rows: Indices) -> tuple[Indices, Indices]:
         """Return the columns and rows of the worst few cells of each suspicious row."""
-        sizes = (
-            self.now.abs_scores(self.matrix, rows)
-            * ~self.now.masked[: len(self.scorer.models), rows]
-        )
-        suspicious = sizes.max(axis=0) > self.least
+        masked = self.now.masked[: len(self.scorer.models), rows]
+        sizes = self.now.abs_scores(self.matrix, rows) * ~masked
+        suspicious = sizes.max(axis=0) > self.min_score
         rows, sizes = rows[suspicious], sizes[:, suspicious]
-        worst = np.argsort(-sizes, axis=0, kind="stable")[
-            : max(_SUSPECTS_PER_ROUND, len(sizes) // 8)
-        ]
+        n_suspects = max(_MIN_SUSPECTS, len(sizes) // _COLUMNS_PER_SUSPECT)
+        worst = np.argsort(-sizes, axis=0, kind="stable")[:n_suspects]
         index, rank = np.nonzero(np.take_along_axis(sizes, worst, axis=0).T > _LESSER_SUSPECT)
         return worst[rank, index], rows[index]
 
@@ -118,12 +117,10 @@ class _Search:
         before = self.now.sample(self.matrix, columns, rows[trials])
         after = before._replace(mean=outcomes[0], residual_std=outcomes[1])
         relief = np.log(self.errors.true_density(after) / self.errors.true_density(before))
-        relief[
-            self.now.masked[columns, rows[trials]] | self.matrix.missing[columns, rows[trials]]
-        ] = 0
-        gain = np.log(self.errors.wrong_densities(own).sum(axis=0)) - np.log(
-            self.errors.true_density(own)
-        )
+        moved = columns, rows[trials]
+        relief[self.now.masked[moved] | self.matrix.missing[moved]] = 0
+        gain = np.log(self.errors.wrong_densities(own).sum(axis=0))
+        gain -= np.log(self.errors.true_density(own))
         gain += np.bincount(trials, relief, len(rows))
 
         n_checked = len(self.scorer.models)
@@ -152,8 +149,8 @@ class _Search:
             _, group = np.unique(rows * len(self.scorer.models) + winners, return_inverse=True)
             total = 1 + np.bincount(group, odds)[group]
             self.now.share[winners, rows] = 1 / total
-            size = np.abs(self.matrix.standardized[losers, rows] - state[2]) / state[3]
-            serious = (odds / total > 1 - TOSS_UP) & (size > SUSPECT)
+            abs_score = np.abs(self.matrix.standardized[losers, rows] - state[2]) / state[3]
+            serious = (odds / total > 1 - TOSS_UP) & (abs_score > SUSPECT)
             self.now.share[losers[serious], rows[serious]] = (odds / total)[serious]
             self.state[:, losers[serious], rows[serious]] = state[:, serious]
 
@@ -175,13 +172,13 @@ def _best_rivals(cells: Indices, gain: Floats, moved: Indices, trials: Indices) 
 
 
 def blame(
-    scorer: Scorer, matrix: Matrix, estimates: Estimates, n_threads: int, least: float = SUSPECT
+    scorer: Scorer, matrix: Matrix, estimates: Estimates, n_threads: int, min_score: float = SUSPECT
 ) -> Estimates:
-    """Return the estimates made without the cells that spoil rows with a score above `least`."""
-    rows = np.flatnonzero((estimates.abs_scores(matrix) > least).any(axis=0))
+    """Estimate again, without the cells that spoil the rows that score above `min_score`."""
+    rows = np.flatnonzero((estimates.abs_scores(matrix) > min_score).any(axis=0))
     if not len(rows):
         return estimates
-    search = _Search(scorer, matrix, estimates, least)
+    search = _Search(scorer, matrix, estimates, min_score)
     n_threads = threads_for(len(rows), n_threads)
     run_all(search.run, np.array_split(rows, n_threads), n_threads)
     return search.now

@@ -18,7 +18,7 @@ from polars_outliers._threads import run_all, threads_for
 _CHUNK_CELLS = 1 << 19
 _MIN_CHUNK_ROWS = 8192
 _WORTH_DIAGNOSIS = 2  # in absolute score
-_MAX_WEIGHT = 3
+_MAX_WEIGHT = 3  # on the score of a cell that is surely wrong
 
 
 def score_weight(probability: Floats) -> Floats:
@@ -32,8 +32,8 @@ class Cells:
 
     The first five fields are what the models read, as in `Matrix`, kept to explain a prediction.
     The rest are of shape (n_checked, n_rows), in the columns' own units. `probability`, `slip` and
-    `partner` are as in `Diagnosis`, and `share` as in `Estimates`; these
-    four are filled in only for suspects and for cells that score above `threshold`.
+    `partner` are as in `Diagnosis`, and `share` as in `Estimates`; these four are filled in only
+    for suspects and for cells that score above `threshold`.
     """
 
     values: Floats
@@ -86,9 +86,9 @@ class Cells:
 
     def matrix(self, rows: Indices, transform: Transform) -> Matrix:
         """Return some rows as the models read them."""
-        folds = (
-            None if self.folds is None or self.folds[rows].max() == NO_FOLD else self.folds[rows]
-        )
+        folds = None if self.folds is None else self.folds[rows]
+        if folds is not None and folds.max() == NO_FOLD:
+            folds = None
         values, standardized, codes = (
             part.take(rows, axis=1) for part in (self.values, self.standardized, self.codes)
         )
@@ -103,11 +103,8 @@ class Cells:
         scale = estimates.scale / np.sqrt(estimates.share)
         predicted, rmse = scorer.errors.units.original(estimates.predicted, scale)
         scores = (observed - predicted) / rmse
-        self.predicted[:, where], self.rmse[:, where], self.scores[:, where] = (
-            predicted,
-            rmse,
-            scores,
-        )
+        self.predicted[:, where], self.rmse[:, where] = predicted, rmse
+        self.scores[:, where] = scores
 
         own, columns = np.nonzero((np.abs(scores) > min(self.threshold, _WORTH_DIAGNOSIS)).T)
         self.probability[columns, rows[own]] = scorer.certainty
@@ -115,20 +112,16 @@ class Cells:
         is_finite = np.isfinite(observed[columns, own])
         own, columns = own[is_finite], columns[is_finite]
         for part in _whole_rows(own, _CHUNK_CELLS // len(observed)):
-            cells, found = (
-                (columns[part], rows[own[part]]),
-                scorer.diagnose(matrix, estimates, columns[part], own[part]),
-            )
+            cells = columns[part], rows[own[part]]
+            found = scorer.diagnose(matrix, estimates, columns[part], own[part])
             self.probability[cells], self.slip[cells], self.partner[cells] = found
-            self.share[cells] = np.where(
-                found.slip == SWAP, 1, estimates.share[columns[part], own[part]]
-            )
+            share = estimates.share[columns[part], own[part]]
+            self.share[cells] = np.where(found.slip == SWAP, 1, share)
         is_odd = np.abs(scores[columns, own]) > _WORTH_DIAGNOSIS
         own, columns = own[is_odd], columns[is_odd]
-        self.rmse[columns, rows[own]] = rmse = rmse[columns, own] / score_weight(
-            self.probability[columns, rows[own]]
-        )
-        self.scores[columns, rows[own]] = (observed[columns, own] - predicted[columns, own]) / rmse
+        cells = columns, rows[own]
+        self.rmse[cells] = rmse = rmse[columns, own] / score_weight(self.probability[cells])
+        self.scores[cells] = (observed[columns, own] - predicted[columns, own]) / rmse
 
     def row_probability(self, columns: Indices, rows: Indices) -> Floats:
         """Return the probability that each cell is wrong, or else one that it contradicts."""

@@ -8,12 +8,14 @@ from typing import NamedTuple
 import numpy as np
 
 from polars_outliers._arrays import Floats, Indices, Mask, ranges
-from polars_outliers._forest.score.error_model import KIND_OF_CAUSE, ErrorModel, Sample, student_t
+from polars_outliers._forest.score.error_model import KIND_OF_CAUSE, ErrorModel, Sample
 from polars_outliers._forest.score.marginals import has_decimals
 from polars_outliers._forest.score.slips import COPY, FACTORS, NO_SLIP, PLACEHOLDER, SWAP
+from polars_outliers._forest.score.tails import student_t
 
 _UNFAMILIAR_ROWS = 1e-3  # the share of rows that follow rules of their own, with no sign of it
 _UNFAMILIAR_CELLS = 0.25  # the share of such a row's cells that are unlike their prediction
+_LOOSE_DEGREES, _LOOSE_PEAK = 4, 0.375  # of such cells' Student's t, and its density at 0
 _JOLT = 2.5  # in residual_std: how far such a row strays between ordinary neighbours
 _SWAPS = 2e-4  # the share of rows in which two cells are exchanged
 _MIN_COPIED_DIGITS = 3  # fewer are often equal by chance
@@ -72,7 +74,7 @@ def _unfamiliar_density(
     width = np.hypot(errors.marginals.spread[cells.columns], cells.residual_std)
     predicted = errors.units.untransformed(cells.mean, cells.columns)
     distance, stretch = errors.departures(cells, predicted)
-    loose = 0.375 * student_t(distance / width, 4) / (width * stretch)
+    loose = _LOOSE_PEAK * student_t(distance / width, _LOOSE_DEGREES) / (width * stretch)
     if np.any(is_anchored):
         residuals, unit = errors.residuals(cells)
         jolted = np.exp(-((residuals / _JOLT) ** 2) / 2) / (np.sqrt(2 * np.pi) * _JOLT * unit)
@@ -88,9 +90,8 @@ def _copy_sources(cells: Sample, rows: Indices, values: Floats) -> Indices:
     near = first + np.arange(width)[:, None]
     same = (values[near, rows] == cells.values) & (near != cells.columns)
     magnitude = np.floor(np.log10(np.abs(cells.values)))
-    is_telling = (cells.values != 0) & ~has_decimals(
-        cells.values, _MIN_COPIED_DIGITS - 2 - magnitude
-    )
+    is_short = has_decimals(cells.values, _MIN_COPIED_DIGITS - 2 - magnitude)
+    is_telling = (cells.values != 0) & ~is_short
     return np.where(same.any(axis=0) & is_telling, first + same.argmax(axis=0), -1)
 
 

@@ -8,21 +8,21 @@ wrong value is another row's, or anything at all, or the true one after a slip, 
 from __future__ import annotations
 
 import math
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
 
 from polars_outliers._arrays import Floats, Indices
-from polars_outliers._forest.preprocess.transform import EXTREME, Transform
+from polars_outliers._forest.preprocess.transform import EXTREME, FARTHEST, Transform
+from polars_outliers._forest.score.calibration import Calibration
 from polars_outliers._forest.score.marginals import Marginals, has_decimals
 from polars_outliers._forest.score.slips import FACTORS, POWERS
-from polars_outliers._storage.records import record
+from polars_outliers._forest.score.tails import TAIL_START, student_t, tail_densities
 
 SUSPECT = 3.0  # fixed, so that scores do not depend on the caller's threshold
-TAIL_START = 1.5
-DEGREES_OF_FREEDOM = np.array([1, 1.5, 2, 3, 4, 6, 9])
+MIN_RESIDUAL_STD = 0.03  # in spreads of the column, so that no exact relation outweighs all else
 # The kinds of wrong value that have a rate. The last three are shared out among `FACTORS`.
 KINDS = OTHER_ROW, ANYTHING, ONE_PLACE, MORE_PLACES, FLIPPED_SIGN = range(5)
 KIND_OF_CAUSE = np.array(
@@ -30,72 +30,14 @@ KIND_OF_CAUSE = np.array(
 )
 
 _SHARE_OF_KIND = 1 / np.bincount(KIND_OF_CAUSE)[KIND_OF_CAUSE]
-_MIN_RESIDUAL_STD = 0.03  # in spreads of the column
 _TIGHT = 0.7  # in spreads: a narrower true error than this needs a larger score
 _ANYTHING_WIDTH = 4  # standard deviations
 _GARBAGE = 0.15  # the part of "anything" that has no width
+_MAX_UNDONE = 10  # times `extreme`: no slip explains a value by a true one further out
 _TINY = 1e-300
-
-
-def student_t(scores: Floats, degrees: Floats | float) -> Floats:
-    """Return the density of Student's t, up to its constant."""
-    return (1 + scores**2 / degrees) ** (-(degrees + 1) / 2)  # type: ignore[no-any-return]
-
-
-TAIL_GRID = np.geomspace(TAIL_START, 1e5, 400)
-_ON_GRID = student_t(TAIL_GRID[:, None], DEGREES_OF_FREEDOM)
-_STRIPS = (_ON_GRID[1:] + _ON_GRID[:-1]) / 2 * np.diff(TAIL_GRID)[:, None]
-_TAIL_AREAS = _STRIPS.sum(axis=0)
-# The share of each tail that lies past each point of the grid.
-TAIL_SURVIVAL = np.cumsum([*_STRIPS, _STRIPS[-1]][::-1], axis=0)[::-1] / _TAIL_AREAS
 _KNOT_STEP = 0.1
 _KNOTS = TAIL_START * np.exp(_KNOT_STEP * np.arange(64))
 _CORE_AREA = math.sqrt(2 * math.pi) * math.erf(TAIL_START / math.sqrt(2))
-
-
-def tail_densities(sizes: Floats) -> Floats:
-    """Return each shape's density past `TAIL_START`, along a new last axis."""
-    return student_t(sizes[..., None], DEGREES_OF_FREEDOM) / _TAIL_AREAS  # type: ignore[no-any-return]
-
-
-@record(
-    "calibration",
-    "quantiles floors reach tail_mass tail_shape negative piles rates placeholder_rates",
-)
-@dataclass(frozen=True)
-class Calibration:
-    """What was learnt of each checked column's errors. The first axis is always n_checked.
-
-    Attributes
-    ----------
-    quantiles : of shape (n_checked, N_QUANTILES), in the columns' own units
-    floors : of shape (n_checked, 2)
-        The least error to expect below and above the prediction, in standardized units.
-    reach : of shape (n_checked, 2)
-        How far each tail runs before few true values are left, in units of `SUSPECT`.
-    tail_mass, tail_shape : of shape (n_checked, 2) and (n_checked, 2, len(DEGREES_OF_FREEDOM))
-        The share of true values in each tail, and the weight of each shape in it.
-    negative : of shape (n_checked,)
-        How often true values are below zero, as a share of how often the tails would put them
-        there.
-    piles : of shape (n_checked, 3, 2)
-        For the commonest value, zero and a recurring surprise: the value, and the density that it
-        has in any row.
-    rates : of shape (n_checked, len(KINDS))
-        The share of cells that are wrong in each way.
-    placeholder_rates : of shape (n_checked, 2)
-        The share of cells that hold a code for "no answer": zero, and any other.
-    """
-
-    quantiles: Floats
-    floors: Floats
-    reach: Floats
-    tail_mass: Floats
-    tail_shape: Floats
-    negative: Floats
-    piles: Floats
-    rates: Floats
-    placeholder_rates: Floats
 
 
 class Sample(NamedTuple):
@@ -128,7 +70,7 @@ class ErrorModel:
     ) -> Floats:
         """Return the scale of a true value's error below (0) or above (1), in the model's units."""
         floor = self.calibration.floors[columns, side] / self.units.stretch(predicted, columns)
-        least = _MIN_RESIDUAL_STD * self.marginals.spread[columns]
+        least = MIN_RESIDUAL_STD * self.marginals.spread[columns]
         return np.sqrt(residual_std**2 + floor**2 + least**2)  # type: ignore[no-any-return]
 
     def limits(self, column: int) -> tuple[float, float]:
@@ -161,9 +103,8 @@ class ErrorModel:
         side, step = is_above.astype(np.intp), np.where(is_above, SUSPECT, -SUSPECT)
         width = self._width(columns, predicted, residual_std, side)
         narrowness = np.cbrt(_TIGHT * self.marginals.spread[columns] / width)
-        width *= np.sqrt(
-            np.maximum(self.calibration.reach[columns, side] ** 2 + narrowness**2 - 1, 1)
-        )
+        reach = self.calibration.reach[columns, side]
+        width *= np.sqrt(np.maximum(reach**2 + narrowness**2 - 1, 1))
         scale = (self.units.untransformed(mean + step * width, columns) - predicted) / step
         if (values < 0).any():
             scale *= np.cbrt(self.rarity(columns, values))
@@ -222,7 +163,7 @@ class ErrorModel:
     def with_values(self, cells: Sample, values: Floats) -> Sample:
         """Return the cells as if they held other values."""
         centre, spread = self.units.centre[cells.columns, 0], self.units.spread[cells.columns, 0]
-        standardized = ((0.5 * values - 0.5 * centre) / (0.5 * spread)).clip(-1e12, 1e12)
+        standardized = ((0.5 * values - 0.5 * centre) / (0.5 * spread)).clip(-FARTHEST, FARTHEST)
         return cells._replace(values=values, standardized=standardized)
 
     def cause_densities(self, cells: Sample) -> Floats:
@@ -238,15 +179,12 @@ class ErrorModel:
         anything = ((1 - _GARBAGE) * near + _GARBAGE / (2 * size * np.log(size) ** 2)) / width
         undone = self.with_values(cells, cells.values / FACTORS[:, None])
         slips = self.smooth_density(undone) / np.abs(FACTORS[:, None])
-        slips *= (cells.values != 0) & (
-            np.abs(undone.standardized) <= 10 * self.units.extreme[columns, 0]
-        )
+        is_possible = np.abs(undone.standardized) <= _MAX_UNDONE * self.units.extreme[columns, 0]
+        slips *= (cells.values != 0) & is_possible
         # A rounded value that was multiplied by ten ends in a zero.
         grown = np.flatnonzero(FACTORS > 1)
-        fits = (
-            has_decimals(cells.values, known.decimals[columns] - POWERS[grown, None])
-            / known.round_share[columns]
-        )
+        decimals = known.decimals[columns] - POWERS[grown, None]
+        fits = has_decimals(cells.values, decimals) / known.round_share[columns]
         slips[grown] *= np.where(np.isnan(known.decimals[columns]), 1, fits)
         causes = np.vstack([known.density(cells.standardized, columns), anything, slips])
         return causes * _SHARE_OF_KIND[:, None]  # type: ignore[no-any-return]
@@ -255,29 +193,13 @@ class ErrorModel:
         """Return the density of each value as a code for "no answer", times the rate of those."""
         columns = cells.columns
         rates = self.calibration.placeholder_rates[columns, (cells.values != 0).astype(np.intp)]
-        return (  # type: ignore[no-any-return]
-            self.units.is_placeholder(cells.values, cells.standardized, columns)
-            * rates
-            / self.marginals.step[columns]
-        )
+        is_code = self.units.is_placeholder(cells.values, cells.standardized, columns)
+        density: Floats = is_code * rates / self.marginals.step[columns]
+        return density
 
     def wrong_densities(self, cells: Sample) -> Floats:
         """Return rate times density for each cause, and last for a placeholder."""
         rates = self.calibration.rates[cells.columns][:, KIND_OF_CAUSE].T
-        return (  # type: ignore[no-any-return]
-            np.vstack([rates * self.cause_densities(cells), self.placeholder_density(cells)])
-            + _TINY
-        )
-
-
-_NEW_DATA_RATES = np.array([1e-3, 2e-3, 1e-3, 2e-4, 2e-4])
-_NEW_DATA_PLACEHOLDERS = 1e-4
-
-
-def with_new_data_rates(calibration: Calibration) -> Calibration:
-    """Raise the rates to those that unseen data is taken to have at least."""
-    return replace(
-        calibration,
-        rates=np.maximum(calibration.rates, _NEW_DATA_RATES),
-        placeholder_rates=np.maximum(calibration.placeholder_rates, _NEW_DATA_PLACEHOLDERS),
-    )
+        causes = rates * self.cause_densities(cells)
+        densities: Floats = np.vstack([causes, self.placeholder_density(cells)])
+        return densities + _TINY

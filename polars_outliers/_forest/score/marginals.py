@@ -12,6 +12,8 @@ N_QUANTILES = 256
 _BIN_WIDTH, _N_BINS = 0.2, 40  # on an axis that is logarithmic far from the centre
 _MAX_DECIMALS = 6
 _MAX_LOG_SPREAD = 0.5
+_MIN_ROUNDED = 0.9  # the share of a rounded column's values that keep to its decimals
+_MIN_ROUND_SHARE = 0.1  # one last digit in ten is a zero
 
 
 def quantiles_of(values: Floats) -> Floats:
@@ -24,9 +26,9 @@ def quantiles_of(values: Floats) -> Floats:
 def has_decimals(values: Floats, decimals: Floats | int) -> Mask:
     """Mark the values that these many decimals write exactly, as Float64 or as Float32."""
     rounded = np.rint(values * 10.0**decimals) / 10.0**decimals
-    return (np.abs(rounded - values) <= 1e-13 * np.abs(values)) | (  # type: ignore[no-any-return]
-        rounded.astype(np.float32) == values
-    )
+    is_close: Mask = np.abs(rounded - values) <= 1e-13 * np.abs(values)
+    is_close |= rounded.astype(np.float32) == values
+    return is_close
 
 
 class Marginals:
@@ -50,18 +52,15 @@ class Marginals:
         self.spread = np.where(curvature, logarithmic + 1e-9, self.std)
         self.decimals = np.full(len(quantiles), np.nan)
         for decimals in range(_MAX_DECIMALS, -1, -1):
-            self.decimals[has_decimals(quantiles, decimals).mean(axis=1) > 0.9] = decimals
-        self.round_share = np.maximum(
-            has_decimals(quantiles, self.decimals[:, None] - 1).mean(axis=1), 0.1
-        )
+            self.decimals[has_decimals(quantiles, decimals).mean(axis=1) > _MIN_ROUNDED] = decimals
+        is_round = has_decimals(quantiles, self.decimals[:, None] - 1)
+        self.round_share = np.maximum(is_round.mean(axis=1), _MIN_ROUND_SHARE)
         self.step = np.nan_to_num(10.0**-self.decimals / units.spread[:, 0], nan=1e-6).clip(1e-6, 1)
 
         bins = self._bins(standardized, columns) + columns * _N_BINS
         counts = np.bincount(bins.ravel(), minlength=len(bins) * _N_BINS).reshape(-1, _N_BINS)
-        edges = (
-            np.sinh((np.arange(_N_BINS + 1) - _N_BINS / 2 - 0.5) * _BIN_WIDTH)
-            * self.spread[:, None]
-        )
+        positions = (np.arange(_N_BINS + 1) - _N_BINS / 2 - 0.5) * _BIN_WIDTH
+        edges = np.sinh(positions) * self.spread[:, None]
         widths = np.maximum(np.diff(units.untransformed(edges, columns)), self.step[:, None])
         counts[:, [0, -1]] = 0  # these have no outer edge
         self._densities = counts / N_QUANTILES / widths

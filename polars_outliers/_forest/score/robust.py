@@ -19,7 +19,7 @@ from polars_outliers._forest.score.series import SeriesErrors
 from polars_outliers._forest.score.slips import NO_SLIP, SWAP
 from polars_outliers._storage.records import record
 
-_MAX_OVERSHOOT = 1.5
+_MAX_OVERSHOOT = 1.5  # times as far as a column's data runs
 _WIDE = 100  # columns; every new row then leaves some range, so only a cell's predictors count
 
 
@@ -41,7 +41,7 @@ class RobustScorer(Scorer):
         """Mark what nothing should be predicted from: placeholders and extreme values.
 
         Where other cells of the row are out of range too, a trend may have gone on, and blame must
-        judge. Placeholders are no such company, nor are values of an impossible sign.
+        decide. Placeholders are no such company, nor are values of an impossible sign.
         """
         transform, n_checked = self.transform, len(self.models)
         placeholders = transform.is_placeholder(matrix.values, matrix.standardized)
@@ -94,16 +94,11 @@ class RobustScorer(Scorer):
             return mean
         cells = np.ix_(features := self.models[column].predictors.numbers, rows[far])
         reach = EXTREME * np.abs(matrix.standardized[cells]) / self.transform.extreme[features]
-        limit = (
-            np.nan_to_num(reach * ~masked[cells]).max(axis=0, initial=1)
-            * _MAX_OVERSHOOT
-            * units.extreme[column]
-            / EXTREME
-        )
+        furthest = np.nan_to_num(reach * ~masked[cells]).max(axis=0, initial=1)
+        limit = furthest * _MAX_OVERSHOOT * units.extreme[column] / EXTREME
+        low, high = units.transformed(-limit, column), units.transformed(limit, column)
         mean = mean.copy()
-        mean[far] = mean[far].clip(
-            units.transformed(-limit, column), units.transformed(limit, column)
-        )
+        mean[far] = mean[far].clip(low, high)
         return mean
 
     @cached_property
@@ -154,9 +149,8 @@ class RobustScorer(Scorer):
             is_anchored,
         )
         probability = found.probability * np.where(found.slip == SWAP, 1, share)
-        return Diagnosis(
-            probability, np.where(probability > 0.5, found.slip, NO_SLIP), found.partner
-        )
+        slip = np.where(probability > 0.5, found.slip, NO_SLIP)
+        return Diagnosis(probability, slip, found.partner)
 
     def for_own_table(self) -> Scorer:
         """Return itself, since all rows are scored alike."""

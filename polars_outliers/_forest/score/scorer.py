@@ -1,4 +1,4 @@
-"""Predicting the checked columns of some rows. As it stands, this is the classic scorer."""
+"""Predicting the checked columns of some rows: the classic scorer, and the robust one's base."""
 
 from __future__ import annotations
 
@@ -14,14 +14,9 @@ from polars_outliers._arrays import Array, Floats, Indices, Mask, edges_of
 from polars_outliers._forest.preprocess.matrix import Matrix
 from polars_outliers._forest.preprocess.transform import Transform
 from polars_outliers._forest.regression.column_model import ColumnModel, Inputs
+from polars_outliers._forest.score.calibration import Calibration, with_new_data_rates
 from polars_outliers._forest.score.diagnosis import Diagnosis, diagnose
-from polars_outliers._forest.score.error_model import (
-    SUSPECT,
-    Calibration,
-    ErrorModel,
-    Sample,
-    with_new_data_rates,
-)
+from polars_outliers._forest.score.error_model import SUSPECT, ErrorModel, Sample
 from polars_outliers._forest.score.marginals import Marginals
 from polars_outliers._storage.records import record
 from polars_outliers._threads import run_all
@@ -86,11 +81,8 @@ class Scorer:
             [np.sqrt(m.sensitivity.slopes**2 + m.sensitivity.losses) for m in self.models]
         )
         order = np.argsort(features, kind="stable")
-        return (
-            edges_of(np.bincount(features, minlength=len(self.transform.centre))),
-            columns[order],
-            slopes[order],
-        )
+        starts = edges_of(np.bincount(features, minlength=len(self.transform.centre)))
+        return starts, columns[order], slopes[order]
 
     def calibrated(self, calibration: Calibration) -> Self:
         """Return the scorer with another calibration of the same quantiles."""
@@ -104,11 +96,9 @@ class Scorer:
         """Gather a column's predictors, less the masked cells and `also` one feature a row."""
         predictors = self.models[column].predictors
         features = predictors.numbers
-        numbers, gone, codes = (
-            _block(matrix.units(predictors.transformed), features, rows),
-            _block(masked, features, rows),
-            _block(matrix.codes, predictors.categories, rows),
-        )
+        numbers = _block(matrix.units(predictors.transformed), features, rows)
+        gone = _block(masked, features, rows)
+        codes = _block(matrix.codes, predictors.categories, rows)
         numbers[gone if also is None else gone | (features[:, None] == also)] = np.nan
         return self.models[column].prepare(numbers, codes)
 
@@ -142,16 +132,14 @@ class Scorer:
             parts[2:, column] = self.scale(
                 column, matrix.values[column], matrix.standardized[column], *both
             )
-        return Estimates(*parts, share=np.ones(parts[0].shape), masked=masked)  # type: ignore[misc]
+        mean, residual_std, predicted, scale = parts
+        return Estimates(mean, residual_std, predicted, scale, np.ones(mean.shape), masked)
 
     def estimate(self, matrix: Matrix, masked: Mask, n_threads: int) -> Estimates:
         """Predict every checked cell from its row, less the masked cells."""
         rows = np.arange(len(matrix))
-        return self.estimates(
-            matrix,
-            run_all(lambda c: self.predict(matrix, c, rows, masked), self.columns, n_threads),
-            masked,
-        )
+        both = run_all(lambda c: self.predict(matrix, c, rows, masked), self.columns, n_threads)
+        return self.estimates(matrix, both, masked)
 
     def score(self, matrix: Matrix, n_threads: int) -> Estimates:
         """Return the estimates for rows that no forest saw."""
@@ -163,14 +151,8 @@ class Scorer:
         """Name the slips of some finite cells, sorted by row. Their probabilities are NaN."""
         cells = estimates.sample(matrix, columns, rows)
         is_suspect = np.abs(cells.standardized - cells.mean) > SUSPECT * cells.residual_std
-        found = diagnose(
-            self.errors,
-            cells,
-            rows,
-            is_suspect,
-            np.zeros(len(rows), bool),
-            matrix.values[: len(self.models)],
-        )
+        is_unfamiliar, values = np.zeros(len(rows), bool), matrix.values[: len(self.models)]
+        found = diagnose(self.errors, cells, rows, is_suspect, is_unfamiliar, values)
         return found._replace(probability=np.full(len(rows), np.nan))
 
     def for_own_table(self) -> Scorer:
@@ -187,6 +169,8 @@ class Scorer:
 
 
 class _OneRmse(Scorer):
+    """Scores all rows of a column by one RMSE, as the classic method does in its own table."""
+
     def scale(
         self,
         columns: Indices | int,
@@ -205,6 +189,6 @@ def _block(features: Array, chosen: Indices, rows: Indices) -> Array:
 
 def model_units(transform: Transform, models: list[ColumnModel]) -> Transform:
     """Return the checked columns' transform, straight where their model takes no logarithm."""
-    own = Transform(*(part[: len(models)] for part in vars(transform).values()))
+    own = transform.take(slice(len(models)))
     is_curved = np.array([[model.predictors.transformed] for model in models])
     return replace(own, curvature=own.curvature * is_curved, knee=np.where(is_curved, own.knee, 1))

@@ -15,11 +15,13 @@ from polars_outliers._forest.preprocess.matrix import Matrix
 from polars_outliers._forest.preprocess.transform import Transform
 from polars_outliers._forest.regression.column_model import ColumnModel
 from polars_outliers._forest.regression.linear import weighted_sum
-from polars_outliers._forest.score.error_model import ErrorModel, Sample, student_t
+from polars_outliers._forest.score.error_model import ErrorModel, Sample
+from polars_outliers._forest.score.tails import student_t
 from polars_outliers._storage.records import record
 
 _DEGREES, _PEAK = 8, 0.387  # of Student's t, and its density at 0
 _EVENT = 5  # in usual spreads: neighbours this odd are as likely an event as not
+_EVENT_STEEPNESS = 8  # the power of oddness by which the odds of an event grow
 
 
 @record("series_errors", "usual_spreads")
@@ -79,11 +81,10 @@ class SeriesErrors:
         level = matrix.transformed[levels, rows]
         predicted = transform.transformed(errors.units.untransformed(cells.mean, columns), columns)
         oddness = np.hypot(level - predicted, spread)
-        chance = 1 / (1 + (_EVENT * self.usual_spreads[columns] / oddness) ** 8)
+        chance = 1 / (1 + (_EVENT * self.usual_spreads[columns] / oddness) ** _EVENT_STEEPNESS)
         shape = _PEAK * student_t((matrix.transformed[columns, rows] - level) / spread, _DEGREES)
         width = spread * transform.stretch(cells.standardized, columns)
         # What comes to rest stops at exactly zero.
-        width = np.where(
-            cells.values == 0, np.minimum(width, errors.marginals.step[columns]), width
-        )
+        step = errors.marginals.step[columns]
+        width = np.where(cells.values == 0, np.minimum(width, step), width)
         return np.nan_to_num(chance * shape / width)  # type: ignore[no-any-return]

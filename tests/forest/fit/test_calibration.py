@@ -3,7 +3,8 @@ import polars as pl
 import pytest
 
 import polars_outliers as po
-from polars_outliers._forest.score.error_model import DEGREES_OF_FREEDOM, ONE_PLACE
+from polars_outliers._forest.score.error_model import ONE_PLACE
+from polars_outliers._forest.score.tails import DEGREES_OF_FREEDOM
 
 
 def table(noise, n=4000):

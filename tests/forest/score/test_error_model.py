@@ -4,7 +4,7 @@ import pytest
 from scipy import integrate, stats
 
 import polars_outliers as po
-from polars_outliers._forest.score import error_model
+from polars_outliers._forest.score import tails
 from polars_outliers._forest.score.error_model import Sample
 
 
@@ -20,9 +20,9 @@ def cells_at(errors, values, mean=0.3, residual_std=0.4):
 
 def test_the_tails_are_students():
     sizes = np.array([1.5, 4, 90])[:, None]
-    tail = stats.t(error_model.DEGREES_OF_FREEDOM)
-    expected = tail.pdf(sizes) / tail.sf(error_model.TAIL_START)
-    assert error_model.tail_densities(sizes[:, 0]) == pytest.approx(expected, rel=5e-3)
+    tail = stats.t(tails.DEGREES_OF_FREEDOM)
+    expected = tail.pdf(sizes) / tail.sf(tails.TAIL_START)
+    assert tails.tail_densities(sizes[:, 0]) == pytest.approx(expected, rel=5e-3)
 
 
 @pytest.mark.parametrize("shape", [np.positive, np.exp])
