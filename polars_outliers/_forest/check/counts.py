@@ -110,15 +110,18 @@ def repeated_rows(tally: Tally, reference: Reference) -> Measurement:
 
 
 def new_categories(
-    tally: Tally, categories: list[CategoryFeature], fleeting: Floats
+    tally: Tally, categories: list[CategoryFeature], fleeting: Floats, series_keys: list[str]
 ) -> Measurement:
-    """Measure the share of values that the reference data lacks. New dates are no news."""
+    """Measure the share of values that the reference data lacks. New dates or series pass."""
     names = [category.name for category in categories]
     n_missing = np.array([tally.n_missing.get(name, np.nan) for name in names])
     n_unseen = np.array([tally.n_unseen.get(name, np.nan) for name in names])
     counts = tally.n_rows - n_missing
     shares = n_unseen / counts
-    usual = np.where([all(map(_DATE_AS_TEXT.match, c.levels)) for c in categories], 1, fleeting)
+    moves_on = [
+        c.name in series_keys or all(map(_DATE_AS_TEXT.match, c.levels)) for c in categories
+    ]
+    usual = np.where(moves_on, 1, fleeting)
 
     def cause(i: int) -> str:
         unknown = categories[i].encode(tally.sample) == UNSEEN

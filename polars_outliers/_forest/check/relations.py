@@ -22,6 +22,7 @@ from polars_outliers._forest.preprocess.ranks import (
     finite_mean,
     finite_median,
 )
+from polars_outliers._forest.rules.kinds import is_kept
 from polars_outliers._forest.rules.rulebook import Rows, Rule
 from polars_outliers._frames import series_of, with_series
 from polars_outliers._types import nullable, to_floats
@@ -167,10 +168,11 @@ def broken_rules(found: Findings, rules: list[Rule]) -> Measurement:
     table = Rows(found.cells.values, found.cells.codes)
     n_broken, counts = np.zeros((2, len(rules)))
     for index, rule in enumerate(rules):
-        kept, broken = rule.check(table.cells(rule.features))
-        if len(rows := np.flatnonzero(broken)):
+        cells = table.cells(rule.features)
+        if len(rows := np.flatnonzero(rule.check(cells)[1])):
             n_broken[index] = (~rule.is_exception(table, rows)).sum()
-        counts[index] = kept.sum() + n_broken[index]
+        # A new row that can break a key's value can keep it too, even if one fitted row held it.
+        counts[index] = is_kept(rule.relation, cells).sum() + n_broken[index]
     usual, shares = np.array([rule.break_rate for rule in rules]), n_broken / counts
     margins = np.minimum([_RULE_MARGIN * len(rule.columns) for rule in rules], _MAX_RULE_MARGIN)
     return Measurement(

@@ -81,8 +81,9 @@ def _measure(
     )
     found = find(sample)
     fleeting = reference.fleeting if reference else np.zeros(len(encoding.categories))
+    series_keys = detector.ordering.by if detector.ordering else []
     plain = [
-        counts.new_categories(tally, encoding.texts, fleeting),
+        counts.new_categories(tally, encoding.texts, fleeting, series_keys),
         relations.swapped(found, reference, find, detector.rows_are_independent),
     ]
     if reference is None:

@@ -119,6 +119,30 @@ def test_a_broken_rule():
     assert "20% of rows break the rule 'total = net + tax'" in repr(model.check(off))
 
 
+def test_a_key_seen_once_counts_for_its_rule_as_well_as_against_it():
+    rng = np.random.default_rng(0)
+    items = pl.DataFrame({"item_id": np.arange(300), "price": rng.integers(100, 900, 300)})
+    sales = items[np.r_[np.repeat(np.arange(50), 4), 50:300]].with_columns(x=rng.normal(size=450))
+    model, new = po.fit_outforest(sales), sales[200:]
+    assert model.rules == ["price is constant within item_id"]
+    verdict = model.check(new.with_columns(pl.col("price") + (pl.int_range(250) < 5)))
+    assert verdict.report.filter(check="broken_rule")["observed"].item() == 5 / 250
+    assert verdict.ok
+
+
+def test_new_series_pass_unless_their_key_has_a_limit():
+    def sites(seed):
+        row = pl.int_range(600)
+        return batch(600, seed).with_columns(t=row % 100, key=pl.format(f"{seed}-{{}}", row // 100))
+
+    model = po.fit_outforest(sites(0), order_by="t", by="key")
+    assert model.check(sites(1)).ok
+    limited = model.check(sites(1), limits={("key", "new_categories"): 0.1})
+    assert failures(limited) == {("key", "new_categories")}
+    renamed = sites(1).with_columns(pl.col("g").str.to_uppercase())
+    assert failures(model.check(renamed)) == {("g", "new_categories")}
+
+
 def test_what_predict_accepts_passes(model):
     other = batch().cast({"a": pl.Float32, "b": pl.Decimal(9, 4), "g": pl.Categorical})
     assert model.check(other.select(*other.columns[::-1], extra=pl.lit([1]))).ok
