@@ -92,9 +92,12 @@ def _expected_range(
     """Return the possible values at which some cells of a column would just be flagged."""
     scorer, observed = found.scorer, matrix.values[column, own]
     both = scorer.predict(matrix, column, own, masked)
-    at_observed = scorer.scale(column, observed, matrix.standardized[column, own], *both)[1]
-    # `rmse` is the scale on the observed side; the other side has a scale of its own.
     predicted, rmse = found.cells.predicted[column, rows], found.cells.rmse[column, rows]
+    # `rmse` is the scale on the observed side; the other side has a scale of its own. The side is
+    # that of the score: in a row of several suspects, `both` may lie across the value from it.
+    at_observed = scorer.scale(column, observed, np.copysign(np.inf, observed - predicted), *both)[
+        1
+    ]
     # Values at the ends get no weight, yet a cell that its weight alone flagged must be outside.
     weight = score_weight(found.cells.probability[column, rows])
     weight[np.abs(found.cells.scores[column, rows]) <= weight * found.options.threshold] = 1

@@ -38,6 +38,17 @@ def test_the_range_ends_where_flags_begin():
     assert model.predict(at_ends).scores["y"].to_list() == pytest.approx([-3, 3])
 
 
+def test_the_range_agrees_with_the_score_wherever_the_prediction_came_from():
+    rng = np.random.default_rng(0)
+    x = rng.lognormal(size=1000)
+    frame = pl.DataFrame({"x": x, "y": x * rng.lognormal(0, 0.4, 1000)})
+    result = frame.outliers.outforest("y").model.predict(pl.DataFrame({"x": [8.0], "y": [0.1]}))
+    # As if it had been predicted from a wrong cell that was masked only later.
+    cells = result._run().findings.cells
+    cells.predicted[:], cells.rmse[:], cells.scores[:] = -3.9, 1, 4
+    assert result.explain()["high"].item() < 0.1
+
+
 def test_slips_are_named():
     frame = with_cells(SIZES, 0, a=SIZES[0, "a"] * 100)
     frame = with_cells(frame, 1, b=SIZES[1, "b"] / 10)
