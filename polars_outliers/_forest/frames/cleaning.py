@@ -63,10 +63,12 @@ class Cleaning:
     @np.errstate(all="ignore")
     def repaired(self) -> Mask:
         """Which of the flagged cells `cleaned` changes."""
+        # Rounded or clipped, a new value may be the old one.
+        is_due: Mask = self._is_due & (self.suggested != self.cells.observed[self.flagged])
         if self.options.replace != "auto":
-            return self._is_due
+            return is_due
         rulebook, table = self.breaks.rulebook, Rows(self.cells.values, self.cells.codes)
-        is_due = self._is_due & ~self._is_rounded
+        is_due &= ~self._is_rounded
         if not rulebook.rules:
             return is_due
         return keeping_rules(rulebook, table, self.flagged, self.suggested, is_due)

@@ -39,7 +39,10 @@ class Ordering:
         name, dtype = names[0], schema[names[0]]
         kind = kind_of(dtype)
         if kind is None or not (dtype.is_numeric() or dtype.is_temporal()):
-            raise TypeError(f"`order_by` must hold times or numbers, but {name!r} is {dtype}")
+            hint = (
+                "; parse it with `str.to_date` or `str.to_datetime`" if dtype == pl.String else ""
+            )
+            raise TypeError(f"`order_by` must hold times or numbers, but {name!r} is {dtype}{hint}")
         keys = [] if by is None else selected_names("by", by, schema)
         if name in keys:
             raise ValueError(f"{name!r} cannot be both `order_by` and one of `by`")

@@ -77,3 +77,14 @@ def test_a_rule_writes_no_rounded_value(dtype):
 def test_a_long_wrong_value_among_short_ones_is_repaired():
     true = (ledger() * 100).cast(pl.Int64).with_columns(total=pl.col("net") + pl.col("tax"))
     assert po.outforest(with_cells(true, 3, total=2**60 + 1)).cleaned[3].equals(true[3])
+
+
+@pytest.mark.parametrize("replace", ["auto", "predictions"])
+def test_a_cell_that_keeps_its_value_is_not_repaired(replace):
+    x, noise = np.random.default_rng(0).normal(size=(2, 500))
+    frame = pl.DataFrame({"x": x, "y": (2 * x + 0.3 * noise).round().astype(int)})
+    result = frame.outliers.outforest("y", threshold=0.3, replace=replace, min_probability=0)
+    n_changed = (result.cleaned["y"] != frame["y"]).sum()
+    assert (result.outliers["suggested"] == result.outliers["observed"]).any()
+    assert 0 < n_changed == result.outliers["repaired"].sum()
+    assert result.summary()["n_repaired"].item() == n_changed

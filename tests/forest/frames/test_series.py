@@ -233,7 +233,7 @@ def test_explain_names_the_neighbours():
     ("options", "error", "message"),
     [
         ({"by": "site"}, ValueError, "`by` needs `order_by`"),
-        ({"order_by": "site"}, TypeError, "`order_by` must hold times or numbers"),
+        ({"order_by": "site"}, TypeError, "`order_by` must hold times or numbers.*str.to_date"),
         ({"order_by": ["at", "temp"]}, ValueError, "`order_by` must be one column"),
         ({"order_by": "when"}, ValueError, "`order_by` needs 'when'"),
         ({"order_by": "at", "by": "at"}, ValueError, "both `order_by` and one of `by`"),
