@@ -10,7 +10,7 @@ from polars_outliers._arrays import Floats
 from polars_outliers._storage.records import record
 
 # A clean reference table says little of how often other tables are wrong.
-_NEW_DATA_RATES = np.array([1e-3, 2e-3, 1e-3, 2e-4, 2e-4])  # in the order of `KINDS`
+_NEW_DATA_RATES = np.array([3e-4, 8e-4, 5e-4, 2e-4, 2e-4])  # in the order of `KINDS`
 _NEW_DATA_PLACEHOLDERS = 1e-4
 
 

@@ -87,9 +87,12 @@ class RobustScorer(Scorer):
     def bounded(
         self, matrix: Matrix, column: int, rows: Indices, masked: Mask, mean: Floats
     ) -> Floats:
-        """Let a prediction leave its column's range only as far as its predictors leave theirs."""
-        units, limits = self.errors.units, self._limits[column]
-        far = np.flatnonzero((mean < limits[0]) | (mean > limits[1]))
+        """Let a prediction leave its column's range only as far as its predictors leave theirs.
+
+        While they are all in range, it stays above zero in a column that does.
+        """
+        units, limits, zero = self.errors.units, self._limits[column], self._zeros[column]
+        far = np.flatnonzero((mean < max(limits[0], zero)) | (mean > limits[1]))
         if not len(far):
             return mean
         cells = np.ix_(features := self.models[column].predictors.numbers, rows[far])
@@ -97,9 +100,19 @@ class RobustScorer(Scorer):
         furthest = np.nan_to_num(reach * ~masked[cells]).max(axis=0, initial=1)
         limit = furthest * _MAX_OVERSHOOT * units.extreme[column] / EXTREME
         low, high = units.transformed(-limit, column), units.transformed(limit, column)
+        values, ranges = matrix.standardized[cells], self.transform.take(features)
+        is_familiar = ~(ranges.is_out_of_range(values) & ~masked[cells]).any(axis=0)
         mean = mean.copy()
-        mean[far] = mean[far].clip(low, high)
+        mean[far] = mean[far].clip(np.where(is_familiar, np.maximum(low, zero), low), high)
         return mean
+
+    @cached_property
+    def _zeros(self) -> Floats:
+        """Zero in the units of each column's model, or -inf where it has negative values."""
+        units = self.errors.units
+        zeros = units.standardized(np.zeros((len(self.models), 1)))
+        zeros = np.where(zeros <= units.low, zeros, -np.inf)[:, 0]
+        return np.where(np.isinf(zeros), zeros, units.transformed(zeros, np.arange(len(zeros))))
 
     @cached_property
     def _limits(self) -> Floats:

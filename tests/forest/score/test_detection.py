@@ -201,3 +201,15 @@ def test_rows_outside_the_training_sample_are_scored_alike():
     result = frame.outliers.outforest(max_train_rows=500)
     assert result.outliers.row(0)[:2] == (4999, "b")
     assert result.outliers.height < 0.005 * 4 * 5000
+
+
+def test_only_an_unfamiliar_row_is_predicted_below_zero_in_a_column_that_never_is():
+    rng = np.random.default_rng(0)
+    u = rng.uniform(0, 10, 2000)
+    v = u + rng.uniform(-2, 2, 2000) + 2
+    gap = v - u + rng.uniform(0, 0.1, 2000)
+    model = po.fit_outforest(pl.DataFrame({"u": u, "v": v, "gap": gap}), "gap")
+    new = pl.DataFrame({"u": [9.0, 13.0], "v": [4.0, 8.0], "gap": [0.1, -5.0]})
+    familiar, unfamiliar = model.predict(new).predictions["gap"]
+    assert familiar == pytest.approx(0, abs=1e-9)
+    assert unfamiliar == pytest.approx(-5, abs=0.5)
