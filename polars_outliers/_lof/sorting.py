@@ -1,6 +1,6 @@
 """Sorting by group and value at once.
 
-`np.sort` is several times faster than `np.argsort`, so each row's group, the leading bits of its
+Sorting is several times faster than finding the order, so each row's group, the leading bits of its
 value and its row number are packed into one integer. Rows that those bits cannot tell apart are
 then sorted by the remaining bits, in the same way.
 """
@@ -8,6 +8,7 @@ then sorted by the remaining bits, in the same way.
 from __future__ import annotations
 
 import numpy as np
+import polars as pl
 
 from polars_outliers._arrays import Array, ranges, slices
 from polars_outliers._threads import run_all
@@ -38,7 +39,8 @@ def sort_rows(values: Array, groups: Array | None, n_threads: int) -> tuple[Arra
             keys |= groups[rows].astype(np.uint64) << (64 - group_bits)
 
     run_all(pack, chunks, n_threads)
-    _sort_in_place(packed, n_threads)
+    # NumPy's sort has no threads, and is four times slower on some processors than on others.
+    packed = pl.Series(packed).sort(multithreaded=n_threads > 1 and len(chunks) > 1).to_numpy()
     order = np.empty(len(values), np.uint32 if row_bits <= 32 else np.intp)
     ordered = np.empty_like(values)
 
@@ -66,15 +68,6 @@ def _as_integers(values: Array) -> Array:
     keys &= _ALL_BUT_SIGN
     keys ^= bits
     return keys
-
-
-def _sort_in_place(keys: Array, n_threads: int) -> None:
-    if n_threads == 1 or len(keys) < 4 * _CHUNK:
-        keys.sort()
-        return
-    half = len(keys) // 2
-    keys.partition(half)
-    run_all(lambda part: _sort_in_place(part, n_threads // 2), [keys[:half], keys[half:]], 2)
 
 
 def _unsettled(packed: Array, ordered: Array, row_bits: int) -> tuple[Array, Array]:
