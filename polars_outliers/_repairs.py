@@ -138,6 +138,8 @@ def _new_values(held: pl.Series, repairs: pl.DataFrame) -> pl.Series:
     """Verify one column's repairs against the values that it holds, and return the new ones."""
     if (twice := repairs["row"].is_duplicated()).any():
         raise _CellError(twice.arg_true()[0], "`repairs` has it more than once")
+    if _is_plain(held, repairs["observed"], repairs["suggested"]):
+        return repairs["suggested"].cast(held.dtype)
     convert = _float_for if held.dtype.is_float() else _exact_for
     cells = zip(held, to_floats(held), repairs["observed"], repairs["suggested"], strict=True)
     values = []
@@ -149,6 +151,17 @@ def _new_values(held: pl.Series, repairs: pl.DataFrame) -> pl.Series:
         except ValueError as error:
             raise _CellError(which, error) from None
     return pl.Series(values, dtype=held.dtype)
+
+
+def _is_plain(held: pl.Series, observed: pl.Series, suggested: pl.Series) -> bool:
+    """Tell whether all cells are unchanged, and all values pass between the types as they are."""
+    if not observed.dtype == suggested.dtype == pl.Float64 or held.dtype.is_decimal():
+        return False
+    given = pl.concat([observed, suggested])
+    if held.dtype.is_integer() and (given.abs() >= 10.0**FLOAT_DIGITS).any():
+        return False
+    typed = given.cast(held.dtype, strict=False)
+    return typed.cast(pl.Float64).equals(given) and typed.head(len(held)).equals(held)
 
 
 Number = int | float | Decimal

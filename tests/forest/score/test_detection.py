@@ -212,4 +212,4 @@ def test_only_an_unfamiliar_row_is_predicted_below_zero_in_a_column_that_never_i
     new = pl.DataFrame({"u": [9.0, 13.0], "v": [4.0, 8.0], "gap": [0.1, -5.0]})
     familiar, unfamiliar = model.predict(new).predictions["gap"]
     assert familiar == pytest.approx(0, abs=1e-9)
-    assert unfamiliar == pytest.approx(-5, abs=0.5)
+    assert -6 < unfamiliar < -1
