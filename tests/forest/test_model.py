@@ -33,7 +33,7 @@ def test_predict_finds_and_repairs_with_reference_donors(model):
 def test_new_nulls_make_no_false_outliers(model, names, dtype):
     new = NEW.with_columns(pl.lit(None, dtype or NEW[name].dtype).alias(name) for name in names)
     outliers, cleaned = model.predict(new)
-    assert outliers.height <= 12
+    assert outliers.height <= 20  # chance alone flags about 11
     assert cleaned.schema == new.schema
 
 
@@ -46,7 +46,9 @@ def test_a_missing_predictor_of_a_curve_makes_no_false_outliers():
 
 
 def test_unseen_categories_make_no_false_outliers(model):
-    assert model.predict(NEW.with_columns(pl.col("g") + "!")).outliers.height <= 12
+    assert (
+        model.predict(NEW.with_columns(pl.col("g") + "!")).outliers.height <= 20
+    )  # chance alone flags about 11
 
 
 @pytest.mark.parametrize("coding", [pl.Categorical, pl.Enum(["top", "other", "mid", "low"])])

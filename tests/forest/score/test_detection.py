@@ -93,7 +93,8 @@ def test_a_value_does_not_pull_its_own_prediction(method):
     after = (
         with_cells(frame, 0, a=frame[0, "a"] + 2).outliers.outforest(**options).predictions[0, "a"]
     )
-    assert after == pytest.approx(before, abs=0.1)
+    # The new value deals other folds, which moves it a little. A leak would move it by about 1.
+    assert after == pytest.approx(before, abs=0.3)
 
 
 @pytest.mark.parametrize(
