@@ -68,10 +68,20 @@ class Cleaning:
         if self.options.replace != "auto":
             return is_due
         rulebook, table = self.breaks.rulebook, Rows(self.cells.values, self.cells.codes)
-        is_due &= ~self._is_rounded
+        is_due &= ~self._is_rounded & ~self._is_absurd()
         if not rulebook.rules:
             return is_due
         return keeping_rules(rulebook, table, self.flagged, self.suggested, is_due)
+
+    def _is_absurd(self) -> Mask:
+        """Mark the suggestions far outside their own table, which other wrong cells have led to."""
+        columns = self.flagged[0]
+        if self.cells.folds is None:  # new rows may have left the reference data behind
+            return np.zeros(len(columns), bool)
+        units = self.scorer.transform.take(columns)
+        is_absurd: Mask = units.is_extreme(units.standardized(self.suggested[:, None]))[:, 0]
+        is_absurd &= self.cells.slip[self.flagged] != SWAP  # that value is the row's own
+        return is_absurd
 
     def written(self, column: int, rows: Indices) -> list[Decimal]:
         """Return some cells of a checked column as the decimals that they stand for."""

@@ -38,12 +38,24 @@ def admit_clusters(
             # A placeholder in several columns at once is no evidence for itself.
             cells = np.ix_(others, rows)
             witnesses = np.where(placeholders[cells], np.nan, standardized[cells])
+            # Nor are two columns that were swapped in a batch of rows.
+            witnesses[_fit_exchanged(transform, feature, values, others, witnesses)] = np.nan
             explained = _by_level(codes, rows) | _by_range(witnesses, ordered, others)
             if explained.sum() >= _MIN_ROWS:
                 # The cluster ends a little past its bulk, so that its own errors stay out.
                 end = _PAST_BULK * np.quantile(side * values[explained], _BULK)
                 admitted[feature, rows[explained & (side * values <= end)]] = True
     return transform.spanning(standardized, admitted), admitted
+
+
+def _fit_exchanged(
+    transform: Transform, feature: int, values: Floats, others: Indices, witnesses: Floats
+) -> Mask:
+    """Mark the witnesses that would be in range, as would the value, if they changed places."""
+    own, other = transform.take([feature]), transform.take(others)
+    here = own.standardized(other.original(witnesses, np.ones(1))[0])
+    there = other.standardized(np.tile(own.original(values, np.ones(1))[0], (len(others), 1)))
+    return ~(own.is_out_of_range(here) | other.is_out_of_range(there))
 
 
 def _by_level(codes: Indices, rows: Indices) -> Mask:

@@ -9,6 +9,7 @@ import pytest
 from polars.testing import assert_frame_equal
 
 import polars_outliers as po
+from benchmarks.damage import damage
 from benchmarks.tables import real
 from tests.tables import flags, related, with_cells
 
@@ -166,3 +167,28 @@ def test_a_result_does_not_follow_later_edits_of_its_input():
     results = po.outforest(frame), po.fit_outforest(frame).predict(frame)
     frame[0, "a"] = 1e6
     assert all(result.cleaned[0, "a"] == SIZES[0, "a"] for result in results)
+
+
+def test_a_batch_of_swapped_rows_is_no_cluster():
+    rng = np.random.default_rng(0)
+    size = rng.normal(0, 1, 1000)
+    clean = pl.DataFrame(
+        {
+            "length": (200 + 10 * size + rng.normal(0, 4, 1000)).round(1),
+            "mass": (4000 + 400 * size + rng.normal(0, 150, 1000)).round(1),
+            "girth": (50 + 3 * size + rng.normal(0, 1, 1000)).round(1),
+        }
+    )
+    early = pl.int_range(1000) < 20
+    swapped = clean.with_columns(
+        length=pl.when(early).then("mass").otherwise("length"),
+        mass=pl.when(early).then("length").otherwise("mass"),
+    )
+    assert po.outforest(swapped).cleaned.equals(clean)
+
+
+def test_a_row_of_many_swaps_gets_no_absurd_repair():
+    dirty = damage(real("midwest"), "columns swapped", 0.02, seed=7).frame
+    repairs = po.outforest(dirty).outliers.filter("repaired", pl.col("col").str.starts_with("perc"))
+    assert repairs.height > 10
+    assert repairs["replacement"].abs().max() < 1000
