@@ -68,7 +68,7 @@ def test_lof_panels_are_titled_by_group(dtype):
 
 def test_without_altair_the_error_gives_the_install_command(large, monkeypatch):
     monkeypatch.setitem(sys.modules, "altair", None)
-    for module in ("_charts", "_forest.report.charts"):
+    for module in ("_charts", "_forest.output.charts"):
         monkeypatch.delitem(sys.modules, f"polars_outliers.{module}", raising=False)
     with pytest.raises(ImportError, match="pip install"):
         large.plot()

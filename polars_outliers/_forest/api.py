@@ -8,11 +8,11 @@ from typing import Any
 import polars as pl
 
 from polars_outliers._forest.columns.roles import Request
-from polars_outliers._forest.frames.context import Ordering
-from polars_outliers._forest.frames.findings import index_names
-from polars_outliers._forest.frames.fitting import FitJob
-from polars_outliers._forest.frames.lazy import defer
+from polars_outliers._forest.evidence.series.ordering import Ordering
+from polars_outliers._forest.fitting import FitJob
 from polars_outliers._forest.model import OutForestModel, OutForestResult
+from polars_outliers._forest.output.findings import index_names
+from polars_outliers._forest.output.lazy import defer
 from polars_outliers._forest.parameters import (
     MAX_TRAIN_ROWS,
     MIN_NODE_SIZE,
@@ -206,4 +206,5 @@ def fit_outforest(
         thread_count(n_threads),
         progress,
     )
-    return OutForestModel(job.run_on_sample(frame))
+    outcome = job.run_on_sample(frame)
+    return OutForestModel(outcome.detector, outcome.measure_reference())

@@ -11,13 +11,15 @@ from functools import partial
 import polars as pl
 
 from polars_outliers._arguments import check_choice, one_or_several
-from polars_outliers._forest.batch.files import clean_files
 from polars_outliers._forest.check.limits import LimitsArgument
+from polars_outliers._forest.check.reference import Reference
 from polars_outliers._forest.check.run import check_batch, check_limits
 from polars_outliers._forest.check.verdict import Verdict
-from polars_outliers._forest.frames.detector import Detector, Outcome
-from polars_outliers._forest.frames.findings import index_names
-from polars_outliers._forest.frames.lazy import defer
+from polars_outliers._forest.detector import Detector
+from polars_outliers._forest.files.clean import clean_files
+from polars_outliers._forest.fitting import Outcome
+from polars_outliers._forest.output.findings import index_names
+from polars_outliers._forest.output.lazy import defer
 from polars_outliers._forest.parameters import (
     MIN_PROBABILITY,
     FlagParameters,
@@ -31,7 +33,7 @@ from polars_outliers._storage.container import PathLike
 from polars_outliers._storage.records import record
 
 
-@record("outforest_model", "detector")
+@record("outforest_model", "detector reference")
 @dataclass(frozen=True, eq=False, repr=False)
 class OutForestModel:
     """Forests fitted on reference data, from `fit_outforest`.
@@ -41,6 +43,7 @@ class OutForestModel:
     """
 
     _detector: Detector
+    _reference: Reference | None
 
     @property
     def threshold(self) -> float:
@@ -92,7 +95,7 @@ class OutForestModel:
         options = FlagParameters(
             threshold, max_n_outliers, max_prop_outliers, mode, pmm_k, seed, min_probability
         )
-        result = _predict(self._detector, new, index, options, thread_count(n_threads))
+        result = _predict(self, new, index, options, thread_count(n_threads))
         result._model = self
         return result
 
@@ -117,7 +120,7 @@ class OutForestModel:
         -------
         A verdict, with `ok`, `report` and `raise_if_failed()`.
         """
-        return check_batch(self._detector, batch, limits, thread_count(n_threads))
+        return check_batch(self._detector, self._reference, batch, limits, thread_count(n_threads))
 
     def clean_files(
         self,
@@ -176,14 +179,14 @@ class OutForestModel:
         check_choice("check", check, (True, False))
         if limits is not None and not check:
             raise ValueError("`limits` needs `check=True`")
-        check_limits(self._detector, limits)
+        check_limits(self._detector, self._reference, limits)
         limits = dict(limits or {})  # a worker may have to unpickle it
         index = None if index is None else one_or_several(index)  # each file reads it again
         return clean_files(
             paths,
             output_dir,
-            find=partial(_outliers, self._detector, index, options, n_threads),
-            check=partial(_verdict, self._detector, limits, n_threads) if check else None,
+            find=partial(_outliers, self, index, options, n_threads),
+            check=partial(_verdict, self, limits, n_threads) if check else None,
             text_columns=[feature.name for feature in self._detector.encoding.texts],
             executor=executor,
             progress=progress,
@@ -192,7 +195,8 @@ class OutForestModel:
     def save(self, path: PathLike) -> None:
         """Write the model to one file, which `polars_outliers.load` reads."""
         scorer = self._detector.scorer.without_spare_folds()
-        container.write(OutForestModel(dataclasses.replace(self._detector, scorer=scorer)), path)
+        detector = dataclasses.replace(self._detector, scorer=scorer)
+        container.write(OutForestModel(detector, self._reference), path)
 
     def __repr__(self) -> str:
         return f"<OutForestModel, {self.method}, checking {listed(self.columns)}>"
@@ -211,52 +215,60 @@ class OutForestResult(Result[FrameT]):
     def model(self) -> OutForestModel:
         """The fitted model, to check new data with."""
         if self._model is None:
-            self._model = OutForestModel(self._run().with_reference())
+            outcome = self._run()
+            self._model = OutForestModel(outcome.detector, outcome.measure_reference())
         return self._model
 
 
 def _predict(
-    detector: Detector, new: FrameT, index: Columns | None, options: FlagParameters, n_threads: int
+    model: OutForestModel,
+    new: FrameT,
+    index: Columns | None,
+    options: FlagParameters,
+    n_threads: int,
 ) -> OutForestResult[FrameT]:
-    schema = schema_of(new, "new")
+    detector, schema = model._detector, schema_of(new, "new")
     keys = index_names(detector.index if index is None else index, schema)
     options = dataclasses.replace(options, index=keys)
     find = partial(detector.find, options=options, n_threads=n_threads)
     if isinstance(new, pl.DataFrame):
         found = find(new)
-        return OutForestResult(found, schema, Outcome(detector, found))
+        return OutForestResult(found, schema, Outcome(detector, found, lambda: model._reference))
     detector.require_columns(new)
     streams = detector.rows_are_independent and not options.capped
     deferred = defer(new, find, detector.encoding.checked, options.index, streams=streams)
     return OutForestResult(
-        deferred, schema, lambda: Outcome(detector, find(new.collect())), detector
+        deferred,
+        schema,
+        lambda: Outcome(detector, find(new.collect()), lambda: model._reference),
+        detector,
     )
 
 
 def _outliers(
-    detector: Detector,
+    model: OutForestModel,
     index: Columns | None,
     options: FlagParameters,
     n_threads: int | None,
     new: FrameT,
 ) -> FrameT:
     """Run in a worker, so the default number of threads is the worker's own."""
-    return _predict(detector, new, index, options, thread_count(n_threads)).outliers
+    return _predict(model, new, index, options, thread_count(n_threads)).outliers
 
 
 def _verdict(
-    detector: Detector,
+    model: OutForestModel,
     limits: LimitsArgument,
     n_threads: int | None,
     file: Frame,
     partition_keys: Collection[str],
 ) -> Verdict:
     """Check one file, in which a partition key has one value by design."""
-    known = detector.reference.names if detector.reference else ()
+    known = model._reference.names if model._reference else ()
     waived = {
         (key, check): None
         for key in partition_keys
         if key in known
         for check in ("constant", "zeros", "unit", "shuffled")
     }
-    return check_batch(detector, file, {**waived, **limits}, thread_count(n_threads))
+    return model.check(file, limits={**waived, **limits}, n_threads=n_threads)

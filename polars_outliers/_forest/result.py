@@ -8,12 +8,13 @@ from typing import TYPE_CHECKING, Generic, Literal, cast, get_args
 import polars as pl
 
 from polars_outliers._arguments import check_choice, check_integer
-from polars_outliers._forest.frames.detector import Detector, Outcome
-from polars_outliers._forest.frames.findings import Findings
-from polars_outliers._forest.frames.lazy import LazyFindings
-from polars_outliers._forest.report import display
-from polars_outliers._forest.report.explanation import explain
-from polars_outliers._forest.report.summary import summarise
+from polars_outliers._forest.detector import Detector
+from polars_outliers._forest.fitting import Outcome
+from polars_outliers._forest.output import display
+from polars_outliers._forest.output.explanation import explain
+from polars_outliers._forest.output.findings import Findings
+from polars_outliers._forest.output.lazy import LazyFindings
+from polars_outliers._forest.output.summary import summarise
 from polars_outliers._frames import FrameT
 
 if TYPE_CHECKING:
@@ -98,7 +99,7 @@ class Result(Generic[FrameT]):
         predicted values, and "cells" a map of the worst rows.
         """
         check_choice("what", what, get_args(Plot))
-        from polars_outliers._forest.report.charts import forest_chart
+        from polars_outliers._forest.output.charts import forest_chart
 
         return forest_chart(self._run().findings, what)
 

@@ -18,7 +18,7 @@ from polars_outliers._atomic import Access, draft_in, publish
 from polars_outliers._storage.migrations import migrate
 from polars_outliers._storage.records import build, decode, encode
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 MAX_BYTES = 2**35  # room for the widest table, however many rows it has
 
 _MAGIC = b"PLOUTLRS"

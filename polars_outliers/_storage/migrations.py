@@ -13,7 +13,7 @@ from polars_outliers._storage.records import Record
 
 def migrate(stored: Any, version: int) -> Any:
     """Take the content of a file through each step from its version to the current one."""
-    for step in (_from_version_1,)[version - 1 :]:
+    for step in (_from_version_1, _from_version_2)[version - 1 :]:
         stored = _rewrite(stored, step)
     return stored
 
@@ -23,6 +23,13 @@ def _rewrite(value: Any, step: Callable[[str, dict[str, Any]], Record]) -> Any:
     if isinstance(value, Record):
         return step(value.tag, {key: _rewrite(item, step) for key, item in value.fields.items()})
     return [_rewrite(item, step) for item in value] if isinstance(value, list) else value
+
+
+def _from_version_2(tag: str, fields: dict[str, Any]) -> Record:
+    """Give each record what version 3 added to it."""
+    if tag == "outforest_model":
+        fields["reference"] = fields["detector"].fields["reference"]
+    return Record(tag, fields)
 
 
 _VERSION_1_KEYS = {

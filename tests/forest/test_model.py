@@ -150,7 +150,7 @@ def test_lazy_results_read_nothing_until_collected(model):
 
 @pytest.mark.parametrize("engine_name", ["in-memory", "streaming"])
 def test_collect_all_fits_once(engine_name, monkeypatch):
-    from polars_outliers._forest.frames import fitting
+    from polars_outliers._forest import fitting
 
     fits, train = [], fitting.fit_cells
     monkeypatch.setattr(fitting, "fit_cells", lambda *a, **k: fits.append(1) or train(*a, **k))

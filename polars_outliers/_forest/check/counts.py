@@ -10,10 +10,10 @@ import polars as pl
 
 from polars_outliers._arrays import Floats
 from polars_outliers._forest.check.limits import Measurement
+from polars_outliers._forest.check.reference import Reference
 from polars_outliers._forest.check.tally import Tally
 from polars_outliers._forest.columns.encoding import CategoryFeature
-from polars_outliers._forest.frames.reference import Reference
-from polars_outliers._forest.preprocess.matrix import UNSEEN
+from polars_outliers._forest.columns.matrix import UNSEEN
 from polars_outliers._frames import listed, series_of
 
 STANDARD_ERRORS = 3.5  # of sampling noise, that every limit allows

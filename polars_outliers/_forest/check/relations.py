@@ -11,19 +11,19 @@ import polars as pl
 from polars_outliers._arrays import Floats, thinned
 from polars_outliers._forest.check.counts import STANDARD_ERRORS, percent, share_limit
 from polars_outliers._forest.check.limits import Measurement
-from polars_outliers._forest.frames.findings import Findings
-from polars_outliers._forest.frames.measures import MAX_RANKED_ROWS, surprise
-from polars_outliers._forest.frames.reference import FitProfile, Reference
-from polars_outliers._forest.parameters import THRESHOLD
-from polars_outliers._forest.preprocess.links import Link
-from polars_outliers._forest.preprocess.ranks import (
+from polars_outliers._forest.check.links import Link
+from polars_outliers._forest.check.measures import MAX_RANKED_ROWS, surprise
+from polars_outliers._forest.check.ranks import (
     centred_ranks,
     correlation,
     finite_mean,
     finite_median,
 )
-from polars_outliers._forest.rules.kinds import is_kept
-from polars_outliers._forest.rules.rulebook import Rows, Rule
+from polars_outliers._forest.check.reference import FitProfile, Reference
+from polars_outliers._forest.evidence.rules.kinds import is_kept
+from polars_outliers._forest.evidence.rules.rulebook import Rows, Rule
+from polars_outliers._forest.output.findings import Findings
+from polars_outliers._forest.parameters import THRESHOLD
 from polars_outliers._frames import series_of, with_series
 from polars_outliers._types import nullable, to_floats
 

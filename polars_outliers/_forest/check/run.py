@@ -11,18 +11,19 @@ import polars as pl
 
 from polars_outliers._forest.check import counts, relations
 from polars_outliers._forest.check.limits import Limits, LimitsArgument, Measurement
-from polars_outliers._forest.check.tally import Tally
-from polars_outliers._forest.check.values import Values
-from polars_outliers._forest.check.verdict import Verdict
-from polars_outliers._forest.frames.detector import Detector
-from polars_outliers._forest.frames.findings import Findings
-from polars_outliers._forest.frames.measures import (
+from polars_outliers._forest.check.measures import (
     feature_values,
     rows_to_measure,
     without_calendar,
 )
+from polars_outliers._forest.check.reference import Reference
+from polars_outliers._forest.check.tally import Tally
+from polars_outliers._forest.check.values import Values
+from polars_outliers._forest.check.verdict import Verdict
+from polars_outliers._forest.detector import Detector
+from polars_outliers._forest.evidence.rules.rulebook import Rulebook
+from polars_outliers._forest.output.findings import Findings
 from polars_outliers._forest.parameters import THRESHOLD, FlagParameters
-from polars_outliers._forest.rules.rulebook import Rulebook
 from polars_outliers._frames import Frame, schema_of
 from polars_outliers._types import is_of_kind
 
@@ -38,18 +39,24 @@ _NEED_PROFILE = (
 )
 
 
-def check_limits(detector: Detector, limits: LimitsArgument | None) -> Limits:
+def check_limits(
+    detector: Detector, reference: Reference | None, limits: LimitsArgument | None
+) -> Limits:
     """Return the `limits` argument, checked against this model's columns."""
-    return Limits.of(limits, _kinds(detector))
+    return Limits.of(limits, _kinds(detector, reference))
 
 
 @np.errstate(all="ignore")
 def check_batch(
-    detector: Detector, batch: Frame, limits: LimitsArgument | None, n_threads: int
+    detector: Detector,
+    reference: Reference | None,
+    batch: Frame,
+    limits: LimitsArgument | None,
+    n_threads: int,
 ) -> Verdict:
     """Read a batch once, and compare it with the reference data."""
-    schema, kinds = schema_of(batch, "batch"), _kinds(detector)
-    in_force = check_limits(detector, limits)
+    schema, kinds = schema_of(batch, "batch"), _kinds(detector, reference)
+    in_force = check_limits(detector, reference, limits)
     names = [name for name in kinds if name in schema]
     checked = set(detector.encoding.checked)
     unfit = {name for name in names if not _suits(schema[name], kinds[name], name in checked)}
@@ -65,15 +72,20 @@ def check_batch(
     )
     if tally.n_rows and usable:
         sample = _only(tally.sample, usable, kinds)
-        measured += _measure(detector, tally, sample, in_force, n_threads)
-    return Verdict(tally.n_rows, measured, () if detector.reference else _NEED_PROFILE)
+        measured += _measure(detector, reference, tally, sample, in_force, n_threads)
+    return Verdict(tally.n_rows, measured, () if reference else _NEED_PROFILE)
 
 
 def _measure(
-    detector: Detector, tally: Tally, sample: pl.DataFrame, limits: Limits, n_threads: int
+    detector: Detector,
+    reference: Reference | None,
+    tally: Tally,
+    sample: pl.DataFrame,
+    limits: Limits,
+    n_threads: int,
 ) -> list[Measurement]:
     """Run the checks that need rows."""
-    reference, encoding = detector.reference, without_calendar(detector.encoding)
+    encoding = without_calendar(detector.encoding)
     options = FlagParameters(THRESHOLD, None, None, "no", 1, 0)
     # Rules would put their own verdicts in place of the forests' scores, and are measured apart.
     find = partial(
@@ -124,11 +136,11 @@ def _worst(measurement: Measurement) -> set[str]:
     return measurement.failing & {measurement.columns[int(ratios.argmax())]}
 
 
-def _kinds(detector: Detector) -> dict[str, str | None]:
+def _kinds(detector: Detector, reference: Reference | None) -> dict[str, str | None]:
     """Return what each column must hold. None stands for anything."""
-    if detector.reference is None:
+    if reference is None:
         return dict(detector.encoding.kinds)
-    return dict(zip(detector.reference.names, detector.reference.kinds, strict=True))
+    return dict(zip(reference.names, reference.kinds, strict=True))
 
 
 def _suits(dtype: pl.DataType, kind: str | None, is_checked: bool) -> bool:

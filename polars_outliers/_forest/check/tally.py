@@ -6,9 +6,9 @@ import numpy as np
 import polars as pl
 
 from polars_outliers._arrays import Floats, Indices
+from polars_outliers._forest.check.measures import is_missing, row_hashes
 from polars_outliers._forest.columns.encoding import CategoryFeature
-from polars_outliers._forest.frames.measures import is_missing, row_hashes
-from polars_outliers._forest.preprocess.matrix import UNSEEN
+from polars_outliers._forest.columns.matrix import UNSEEN
 from polars_outliers._frames import Frame, series_of
 
 _MAX_HASHES = 1 << 16

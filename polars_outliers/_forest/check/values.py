@@ -10,12 +10,12 @@ import numpy as np
 from polars_outliers._arrays import Floats, Indices, Mask
 from polars_outliers._forest.check.counts import STANDARD_ERRORS, percent, share_limit
 from polars_outliers._forest.check.limits import Measurement
+from polars_outliers._forest.check.measures import magnitude, size_deciles
+from polars_outliers._forest.check.ranks import commonest, finite_mean, finite_median
+from polars_outliers._forest.check.reference import Reference
+from polars_outliers._forest.check.stretches import Spread
 from polars_outliers._forest.columns.encoding import Encoding
-from polars_outliers._forest.frames.measures import magnitude, size_deciles
-from polars_outliers._forest.frames.reference import Reference
-from polars_outliers._forest.frames.stretches import Spread
-from polars_outliers._forest.preprocess.ranks import commonest, finite_mean, finite_median
-from polars_outliers._forest.report.display import number
+from polars_outliers._forest.output.display import number
 
 _CONSTANT_MARGIN = 0.8
 _ZEROS_MARGIN = 0.5

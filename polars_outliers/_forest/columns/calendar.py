@@ -12,8 +12,8 @@ import numpy as np
 import polars as pl
 
 from polars_outliers._arrays import Floats, Indices
+from polars_outliers._forest.columns.matrix import UNSEEN
 from polars_outliers._forest.columns.meanings import Meaning, digit_fields
-from polars_outliers._forest.preprocess.matrix import UNSEEN
 from polars_outliers._frames import series_of
 from polars_outliers._storage.records import record
 from polars_outliers._types import NUMBERS, kind_of, to_floats

@@ -11,8 +11,8 @@ import polars as pl
 
 from polars_outliers._arrays import Floats, Indices
 from polars_outliers._forest.columns.calendar import CalendarFeature, calendar_of
+from polars_outliers._forest.columns.matrix import UNSEEN
 from polars_outliers._forest.columns.roles import Roles
-from polars_outliers._forest.preprocess.matrix import UNSEEN
 from polars_outliers._frames import series_of
 from polars_outliers._storage.records import record
 from polars_outliers._types import NUMBERS, TEXT, kind_of, to_floats

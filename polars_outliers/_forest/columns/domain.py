@@ -1,0 +1,229 @@
+"""Numbers in standardized units, so that no result depends on a column's unit or offset.
+
+Box and Cox (1964), "An analysis of transformations", Journal of the Royal Statistical Society B 26.
+"""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from polars_outliers._arrays import Floats, Indices, Mask
+from polars_outliers._forest.columns.placeholders import looks_like_code
+from polars_outliers._storage.records import record
+from polars_outliers._threads import run_all
+
+_TAIL = 0.125  # quantiles this far in withstand a tenth of wrong cells on one side
+_NORMAL_QUANTILE = 1.15  # of 1 - _TAIL
+_BANDS = ((0.105, 0.2), (0.35, 0.65), (0.8, 0.895))
+_ONE_SIDED, _SYMMETRIC = 1e-3, 0.78  # the short side over the long one
+_MAX_CURVATURE, _MAX_CURVATURE_AT_PILE = 20, 2
+_SHORT_END_PARTS, _PILE = 5, 0.25  # a pile is one value in this share of the last such part
+_NEAR_ORIGIN = 0.75  # of the way from the centre to the origin: a zero this far takes its place
+_WELL_PAST_ORIGIN = 1.5  # times its distance from the centre
+_MAX_PAST_ORIGIN = 0.05  # of the values
+_KNEE = 0.15  # the quantile, from the short end, at which the logarithm turns straight
+_MAX_KNEE_SLOPE = 3  # over the evenness, so that the short side is not stretched without bound
+_MIN_CODE_SHARE = 0.01  # fewer codes hardly move a quantile
+_WIDE_DEPARTURE = 0.75  # the quantile that gives a width to a column of mostly one value
+_MIN_EXTENT = 2  # in standardized units: the data is taken to run at least this far
+_GROSS, _WIDE_GAP = 6, 2  # in widths of the transformed column
+EXTREME = 3  # times as far as the data runs
+FARTHEST = 1e12
+_LOG_FARTHEST = math.log(FARTHEST)
+
+
+@record("transform", "centre spread curvature knee low high extreme")
+@dataclass(frozen=True)
+class Domain:
+    """Centre, spread and skew of each numeric feature; every field is of shape (n_numbers, 1).
+
+    Standardized units are `(x - centre) / spread`. Transformed units also take the shifted
+    logarithm that makes a skewed column symmetric. It turns into a straight line at `knee`, so that
+    every value has an image. In standardized units, values from `low` to `high` are in range, and
+    those past `extreme` are absurd.
+    """
+
+    centre: Floats
+    spread: Floats
+    curvature: Floats
+    knee: Floats
+    low: Floats
+    high: Floats
+    extreme: Floats
+
+    def take(self, features: Indices | list[int] | slice) -> Domain:
+        """Keep some features."""
+        return Domain(*(part[features] for part in vars(self).values()))
+
+    def spanning(self, standardized: Floats, chosen: Mask) -> Domain:
+        """Widen the fitted ranges to hold the chosen values."""
+        values = np.where(chosen, standardized, 0)
+        lowest, highest = values.min(axis=1, keepdims=True), values.max(axis=1, keepdims=True)
+        low, high = np.minimum(self.low, lowest), np.maximum(self.high, highest)
+        extreme = np.maximum(self.extreme, EXTREME * np.maximum(-lowest, highest))
+        return replace(self, low=low, high=high, extreme=extreme)
+
+    def standardized(self, values: Floats) -> Floats:
+        """Return values in standardized units, with NaN for infinite ones."""
+        # Halves cannot overflow, even between -1e308 and 1e308.
+        standardized: Floats = 0.5 * values
+        standardized -= 0.5 * self.centre
+        standardized /= 0.5 * self.spread
+        np.clip(standardized, -FARTHEST, FARTHEST, out=standardized)
+        standardized[np.isinf(values)] = np.nan
+        return standardized
+
+    def original(self, standardized: Floats, scale: Floats) -> tuple[Floats, Floats]:
+        """Return values and their scales in the features' own units."""
+        centre, spread, limits = self.centre, self.spread, np.finfo(float)
+        values = (0.5 * centre + 0.5 * spread * standardized) * 2
+        return values.clip(limits.min, limits.max), (scale * spread).clip(5e-324, limits.max)
+
+    def is_out_of_range(self, standardized: Floats) -> Mask:
+        """Mark the values outside the fitted range."""
+        return (standardized < self.low) | (standardized > self.high)
+
+    def is_placeholder(
+        self, values: Floats, standardized: Floats, features: Indices | None = None
+    ) -> Mask:
+        """Mark the codes beyond a wide gap. By default the first axis runs over the features."""
+        low, high = (end if features is None else end[features, 0] for end in (self.low, self.high))
+        marked: Mask = (standardized < low - _WIDE_GAP) | (standardized > high + _WIDE_GAP)
+        marked[marked] = looks_like_code(values[marked])
+        return marked
+
+    def is_extreme(self, standardized: Floats) -> Mask:
+        """Mark the values so far out that nothing should be predicted from them."""
+        return np.abs(standardized) > self.extreme
+
+    def fitted_range(self, features: Indices, *, transformed: bool) -> tuple[Floats, Floats]:
+        """Return `low` and `high` of some features, in either units."""
+        ends = np.hstack([self.low[features], self.high[features]])
+        if transformed:
+            for pair, feature in zip(ends, features, strict=True):
+                pair[:] = self.transformed(pair, feature)
+        return ends[:, :1].copy(), ends[:, 1:].copy()
+
+    def transformed(self, standardized: Floats, features: Indices | int) -> Floats:
+        """Turn standardized units into transformed ones. `features` broadcasts with the values."""
+        return _shifted_log(standardized, self.curvature[features, 0], self.knee[features, 0])
+
+    def stretch(self, standardized: Floats, features: Indices | int) -> Floats:
+        """Return the standardized units in one transformed unit, at these values."""
+        ratio = 1 + self.curvature[features, 0] * standardized
+        return np.maximum(ratio, self.knee[features, 0])  # type: ignore[no-any-return]
+
+    def untransformed(self, transformed: Floats, features: Indices | int) -> Floats:
+        """Undo `transformed`."""
+        curvature, knee = self.curvature[features, 0], self.knee[features, 0]
+        if not curvature.any():
+            return transformed
+        logarithm = np.minimum(curvature * transformed, _LOG_FARTHEST)
+        below = np.minimum(logarithm - np.log(knee), 0)
+        standardized = (np.exp(logarithm - below) + knee * below - 1) / _nonzero(curvature)
+        return standardized if curvature.all() else np.where(curvature, standardized, transformed)
+
+
+def _nonzero(curvature: Floats) -> Floats:
+    return curvature + (curvature == 0)  # type: ignore[no-any-return]
+
+
+def _shifted_log(standardized: Floats, curvature: Floats, knee: Floats) -> Floats:
+    if not curvature.any():
+        return standardized
+    ratio = 1 + curvature * standardized
+    above = np.maximum(ratio, knee)
+    transformed = (np.log(above) + (ratio - above) / knee) / _nonzero(curvature)
+    return transformed if curvature.all() else np.where(curvature, transformed, standardized)
+
+
+def fit_domain(values: Floats, n_threads: int = 1) -> Domain:
+    """Measure each row of `values`, ignoring NaN and infinity."""
+    measures = run_all(
+        lambda row: _measure_less_codes(np.sort(row[np.isfinite(row)])), list(values), n_threads
+    )
+    return Domain(*np.reshape(measures, (-1, 7)).T[:, :, None])
+
+
+def _quantile(ordered: Floats, share: float) -> float:
+    return float(ordered[round(share * (len(ordered) - 1))])
+
+
+def _measure_less_codes(ordered: Floats) -> tuple[float, ...]:
+    """Measure a feature without the codes for "no answer" that lie far from its other values."""
+    is_code = looks_like_code(ordered) & (ordered != 0)
+    rest = ordered[~is_code]
+    if is_code.sum() > _MIN_CODE_SHARE * len(ordered) and np.count_nonzero(np.diff(rest)) > 1:
+        centre, spread, *_, extreme = _measure(rest)
+        ordered = ordered[~is_code | (np.abs(ordered - centre) <= extreme * spread)]
+    return _measure(ordered)
+
+
+def _measure(ordered: Floats) -> tuple[float, ...]:
+    """Return the fields of `Domain` for one feature."""
+    centre = _quantile(ordered, 0.5) if len(ordered) else 0.0
+    halves = 0.5 * ordered - 0.5 * centre
+    departures = np.sort(np.abs(halves[halves != 0]), kind="stable")  # merges two sorted runs
+    if not len(departures):  # constant, so any other value is far out
+        return centre, 1e-9 * (max(abs(centre), 1e-290) if centre else 1), 0, 1, 0, 0, 0
+    share = len(departures) / len(ordered)
+    half_spread = max(
+        (0.5 * _quantile(halves, 1 - _TAIL) - 0.5 * _quantile(halves, _TAIL)) / _NORMAL_QUANTILE,
+        # Where one value fills most of a column, the others show what a usual departure is.
+        _quantile(departures, 0.5) * share**0.5,
+    )
+    half_spread = min(max(half_spread, 1e-320), 8e307)
+    standardized = (halves / half_spread).clip(-FARTHEST, FARTHEST)
+    curvature, knee = _skew(standardized, -0.5 * centre / half_spread)
+    transformed = _shifted_log(standardized, np.array(curvature), np.array(knee))
+    bulk = _quantile(transformed, 1 - _TAIL) - _quantile(transformed, _TAIL)
+    width = bulk / (2 * _NORMAL_QUANTILE)
+    if share < 0.5:
+        width = max(width, min(_quantile(departures, _WIDE_DEPARTURE) / half_spread, FARTHEST))
+    # The data runs on for as long as no wide gap cuts off what follows.
+    nearer = np.minimum(np.abs(transformed[1:]), np.abs(transformed[:-1]))
+    cuts = np.flatnonzero(np.diff(transformed) > np.maximum(_WIDE_GAP * width, nearer / 2))
+    first = cuts[cuts < _TAIL * len(transformed)].max(initial=-1) + 1
+    last = cuts[cuts >= (1 - _TAIL) * len(transformed) - 1].min(initial=len(transformed) - 1)
+    standardized, transformed = standardized[first : last + 1], transformed[first : last + 1]
+    in_range = standardized[np.abs(transformed) <= _GROSS * width]
+    extent = max(-standardized[0], standardized[-1], _MIN_EXTENT)
+    low, high = in_range.min(initial=0), in_range.max(initial=0)
+    return centre, 2 * half_spread, curvature, knee, low, high, EXTREME * extent
+
+
+def _skew(standardized: Floats, zero: float) -> tuple[float, float]:
+    """Return `curvature` and `knee`: the logarithm's origin is at `-1 / curvature`."""
+    # Means of bands, since single quantiles of a column of counts are lopsided by chance.
+    lower, middle, upper = (
+        standardized[int(start * len(standardized)) : int(stop * len(standardized)) + 1].mean()
+        for start, stop in _BANDS
+    )
+    below, above = middle - lower, upper - middle
+    evenness = min(below, above) / max(below, above, 1e-300)
+    if not _ONE_SIDED < evenness < _SYMMETRIC:
+        return 0.0, 1.0
+    # Seen from this origin, the three means are in geometric progression.
+    origin = middle - below * above / (above - below)
+    if origin * (above - below) >= 0:
+        return 0.0, 1.0
+    # A column that spans orders of magnitude needs the plain logarithm, for its small values' sake.
+    if origin < zero < _quantile(standardized, _MAX_PAST_ORIGIN) and zero / origin > _NEAR_ORIGIN:
+        return -1 / zero, 1 - _quantile(standardized, _KNEE) / zero
+    # A pile of equal values at the short end would pull the origin right up to it.
+    from_short_end = standardized if origin < 0 else standardized[::-1]
+    short_end = from_short_end[: len(standardized) // _SHORT_END_PARTS + 1]
+    has_pile = np.unique(short_end, return_counts=True)[1].max() > _PILE * len(short_end)
+    max_curvature = _MAX_CURVATURE_AT_PILE if has_pile else _MAX_CURVATURE
+    origin = np.copysign(max(abs(origin), 1 / max_curvature), origin)
+    # Many different values well past the origin are a tail on the side that seemed short.
+    _, counts = np.unique(
+        standardized[standardized / origin > _WELL_PAST_ORIGIN], return_counts=True
+    )
+    if counts.sum() - counts.max(initial=0) > _MAX_PAST_ORIGIN * len(standardized):
+        return 0.0, 1.0
+    at_knee = _quantile(standardized, _KNEE if origin < 0 else 1 - _KNEE)
+    return -1 / origin, min(max(1 - at_knee / origin, evenness / _MAX_KNEE_SLOPE), 1)

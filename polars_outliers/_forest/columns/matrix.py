@@ -1,0 +1,59 @@
+"""Rows in standardized units, as models read them."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from polars_outliers._arrays import Floats, Indices, Mask
+from polars_outliers._forest.columns.domain import Domain
+
+NO_FOLD = -1  # a row that no forest saw
+UNSEEN = -1  # the code of a level that the reference data lacks; null comes after the last level
+
+
+@dataclass(frozen=True)
+class Matrix:
+    """Rows as the models read them. The checked columns are the first numeric features.
+
+    `values` (in their own units), `standardized`, `transformed` and `missing` are of shape
+    (n_numbers, n_rows); `missing` marks the numbers that were absent, even if they have been
+    imputed since. `codes` is of shape (n_categories, n_rows). `folds`, of shape (n_rows,), is None
+    if no forest saw any of the rows.
+    """
+
+    values: Floats
+    standardized: Floats
+    transformed: Floats
+    missing: Mask
+    codes: Indices
+    folds: Indices | None
+
+    @classmethod
+    def of(
+        cls,
+        values: Floats,
+        standardized: Floats,
+        codes: Indices,
+        folds: Indices | None,
+        domain: Domain,
+    ) -> Matrix:
+        """Add the transformed units."""
+        transformed = standardized.copy()
+        for feature in np.flatnonzero(domain.curvature).tolist():
+            transformed[feature] = domain.transformed(standardized[feature], feature)
+        return cls(values, standardized, transformed, ~np.isfinite(values), codes, folds)
+
+    def __len__(self) -> int:
+        return int(self.standardized.shape[1])
+
+    def units(self, transformed: bool) -> Floats:
+        """Return the numbers in one of the two units."""
+        return self.transformed if transformed else self.standardized
+
+    def observed(
+        self, feature: int, rows: Indices | slice = slice(None), transformed: bool = False
+    ) -> Floats:
+        """Return a feature's values, with NaN for those that were absent."""
+        return np.where(self.missing[feature, rows], np.nan, self.units(transformed)[feature, rows])

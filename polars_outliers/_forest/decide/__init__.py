@@ -1,0 +1,1 @@
+"""The one decision: `posterior` says what is wrong, and `guards` what may be changed."""

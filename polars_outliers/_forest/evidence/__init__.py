@@ -1,0 +1,1 @@
+"""Sources of evidence. Each proposes explanations of a row, and decides nothing."""

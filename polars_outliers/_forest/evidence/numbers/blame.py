@@ -1,0 +1,184 @@
+"""Which cells spoil their row.
+
+A wrong value also ruins the predictions of the good cells beside it. So each suspect is masked in
+turn and the row predicted again, and the one whose absence leaves the row most likely stays masked.
+The row's likelihood is the product of its cells', each given the others: Besag (1975), "Statistical
+analysis of non-lattice data", The Statistician 24(3).
+"""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+import numpy as np
+
+from polars_outliers._arrays import Floats, Indices, ranges
+from polars_outliers._forest.columns.matrix import Matrix
+from polars_outliers._forest.evidence.numbers.scorer import Estimates, Scorer
+from polars_outliers._forest.learners.error_model import SUSPECT, Sample
+from polars_outliers._threads import run_all, threads_for
+
+TOSS_UP = 0.85  # a cell with less of its row's blame than this has a serious rival
+
+_ROUNDS = 5
+_MIN_SUSPECTS, _COLUMNS_PER_SUSPECT = 3, 8  # tried in a row, each round
+_LESSER_SUSPECT = 2.2  # the least score of a rival, in a row that has a suspect
+_MIN_INFLUENCE = 0.3  # in residual_std: a cell that a suspect moves less is not predicted again
+
+
+class _Contest(NamedTuple):
+    """Suspects that lost to another of their row; all of shape (n_losers,) but `state`."""
+
+    rows: Indices
+    winners: Indices
+    losers: Indices
+    odds: Floats
+    state: Floats
+
+
+class _Search:
+    """`state`, of shape (4, n_checked, n_rows), holds the first four fields of `Estimates`.
+
+    Rows do not bear on each other, so threads may `run` different ones at once.
+    """
+
+    def __init__(
+        self, scorer: Scorer, matrix: Matrix, estimates: Estimates, min_score: float
+    ) -> None:
+        self.scorer, self.matrix, self.min_score = scorer, matrix, min_score
+        self.state = np.stack(
+            [estimates.mean, estimates.residual_std, estimates.predicted, estimates.scale]
+        )
+        mean, residual_std, predicted, scale = self.state
+        share, masked = estimates.share.copy(), estimates.masked.copy()
+        self.now = Estimates(mean, residual_std, predicted, scale, share, masked)
+        self.errors = scorer.for_new_data().errors
+
+    def run(self, rows: Indices) -> None:
+        """Mask the worst suspects of some rows, round by round."""
+        contests = []
+        for _ in range(_ROUNDS):
+            suspects, rows = self.suspects(rows)
+            if not len(rows):
+                break
+            contests.append(self.settle(suspects, rows))
+            rows = np.unique(rows)
+        self.share_out(contests)
+
+    def suspects(self, rows: Indices) -> tuple[Indices, Indices]:
+        """Return the columns and rows of the worst few cells of each suspicious row."""
+        masked = self.now.masked[: len(self.scorer.models), rows]
+        sizes = self.now.abs_scores(self.matrix, rows) * ~masked
+        suspicious = sizes.max(axis=0) > self.min_score
+        rows, sizes = rows[suspicious], sizes[:, suspicious]
+        n_suspects = max(_MIN_SUSPECTS, len(sizes) // _COLUMNS_PER_SUSPECT)
+        worst = np.argsort(-sizes, axis=0, kind="stable")[:n_suspects]
+        index, rank = np.nonzero(np.take_along_axis(sizes, worst, axis=0).T > _LESSER_SUSPECT)
+        return worst[rank, index], rows[index]
+
+    def _predict(self, columns: Indices, rows: Indices, also: Indices | None = None) -> Floats:
+        """Return the state of some cells, sorted by column, without `also` one feature each."""
+        edges = columns.searchsorted(np.arange(len(self.scorer.models) + 1))
+
+        def predict(column: int) -> tuple[Floats, Floats]:
+            own = slice(edges[column], edges[column + 1])
+            return self.scorer.predict(
+                self.matrix, column, rows[own], self.now.masked, None if also is None else also[own]
+            )
+
+        parts = map(predict, np.flatnonzero(np.diff(edges)).tolist())
+        mean, residual_std = np.hstack([np.empty((2, 0)), *parts])
+        observed = self.matrix.values[columns, rows], self.matrix.standardized[columns, rows]
+        return np.array(
+            [mean, residual_std, *self.scorer.scale(columns, *observed, mean, residual_std)]
+        )
+
+    def _affected(self, own: Sample, rows: Indices) -> tuple[Indices, Indices]:
+        """Pair the columns, in order, with the suspects whose masking could move them."""
+        starts, users, slopes = self.scorer.users
+        counts = starts[own.columns + 1] - starts[own.columns]
+        trials, links = np.repeat(np.arange(len(rows)), counts), ranges(starts[own.columns], counts)
+        errors = np.maximum(
+            np.abs(own.standardized - self.now.predicted[own.columns, rows]),
+            np.abs(self.matrix.transformed[own.columns, rows]),
+        )
+        moves = (
+            slopes[links] * np.maximum(errors, 1)[trials]
+            > _MIN_INFLUENCE * self.now.residual_std[users[links], rows[trials]]
+        )
+        order = np.flatnonzero(moves)[np.argsort(users[links[moves]], kind="stable")]
+        return users[links[order]], trials[order]
+
+    def settle(self, suspects: Indices, rows: Indices) -> _Contest:
+        """Try masking each suspect, and keep the best of those that bear on each other."""
+        own = self.now.sample(self.matrix, suspects, rows)
+        columns, trials = self._affected(own, rows)
+        outcomes = self._predict(columns, rows[trials], suspects[trials])
+        before = self.now.sample(self.matrix, columns, rows[trials])
+        after = before._replace(mean=outcomes[0], residual_std=outcomes[1])
+        relief = np.log(self.errors.true_density(after) / self.errors.true_density(before))
+        moved = columns, rows[trials]
+        relief[self.now.masked[moved] | self.matrix.missing[moved]] = 0
+        gain = np.log(self.errors.wrong_densities(own).sum(axis=0))
+        gain -= np.log(self.errors.true_density(own))
+        gain += np.bincount(trials, relief, len(rows))
+
+        n_checked = len(self.scorer.models)
+        winners = _best_rivals(
+            rows * n_checked + suspects, gain, rows[trials] * n_checked + columns, trials
+        )
+        chosen = winners == np.arange(len(rows))
+        lost = np.flatnonzero(~chosen & chosen[winners])
+        odds = np.exp(gain[lost] - gain[winners[lost]])
+        state = self.state[:, suspects[lost], rows[lost]]
+        contest = _Contest(rows[lost], suspects[winners[lost]], suspects[lost], odds, state)
+        self.now.masked[suspects[chosen], rows[chosen]] = True
+
+        kept = chosen[trials]
+        columns, rows = columns[kept], rows[trials[kept]]
+        self.state[:, columns, rows] = outcomes[:, kept]
+        twice = np.flatnonzero((columns[1:] == columns[:-1]) & (rows[1:] == rows[:-1]))
+        if len(twice):
+            self.state[:, columns[twice], rows[twice]] = self._predict(columns[twice], rows[twice])
+        return contest
+
+    def share_out(self, contests: list[_Contest]) -> None:
+        """Share a masked cell's blame with the rivals that it cleared; report the serious ones."""
+        for rows, winners, losers, odds, state in contests:
+            odds = odds * ~self.now.masked[losers, rows]
+            _, group = np.unique(rows * len(self.scorer.models) + winners, return_inverse=True)
+            total = 1 + np.bincount(group, odds)[group]
+            self.now.share[winners, rows] = 1 / total
+            abs_score = np.abs(self.matrix.standardized[losers, rows] - state[2]) / state[3]
+            serious = (odds / total > 1 - TOSS_UP) & (abs_score > SUSPECT)
+            self.now.share[losers[serious], rows[serious]] = (odds / total)[serious]
+            self.state[:, losers[serious], rows[serious]] = state[:, serious]
+
+
+def _best_rivals(cells: Indices, gain: Floats, moved: Indices, trials: Indices) -> Indices:
+    """Return for each suspect the best among itself and those that it moves or that move it.
+
+    `cells` numbers the suspects' cells, and suspect `trials[i]` moves cell `moved[i]`.
+    """
+    order = np.argsort(cells)
+    others = order.take(cells[order].searchsorted(moved), mode="clip")
+    is_suspect = cells[others] == moved
+    pairs = np.array([trials[is_suspect], others[is_suspect]])
+    ranking = np.argsort(-gain, kind="stable")
+    ranks = np.argsort(ranking)
+    best = ranks.copy()
+    np.minimum.at(best, pairs.ravel(), ranks[pairs[::-1].ravel()])
+    return ranking[best]
+
+
+def blame(
+    scorer: Scorer, matrix: Matrix, estimates: Estimates, n_threads: int, min_score: float = SUSPECT
+) -> Estimates:
+    """Estimate again, without the cells that spoil the rows that score above `min_score`."""
+    rows = np.flatnonzero((estimates.abs_scores(matrix) > min_score).any(axis=0))
+    if not len(rows):
+        return estimates
+    search = _Search(scorer, matrix, estimates, min_score)
+    n_threads = threads_for(len(rows), n_threads)
+    run_all(search.run, np.array_split(rows, n_threads), n_threads)
+    return search.now

@@ -1,0 +1,93 @@
+"""Allowances for repeated values, which a smooth density would take for errors."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+import numpy as np
+
+from polars_outliers._arrays import Floats
+from polars_outliers._forest.columns.clusters import MIN_SHARE
+from polars_outliers._forest.columns.matrix import Matrix
+from polars_outliers._forest.evidence.numbers.fit.calibration import prior_rate
+from polars_outliers._forest.evidence.numbers.robust import RobustScorer
+from polars_outliers._forest.evidence.numbers.scorer import Estimates
+from polars_outliers._forest.learners.error_model import SUSPECT
+
+_STEP_ROWS = 4096  # rows come in random order, and these show the common values
+_MIN_REPEATS, _MIN_RECURRENCES = 5, 3
+_FLOOR = 0.28  # of a departure that should just go unflagged
+_PILE_DENSITY = 0.1  # more than wrong values have anywhere
+_COMMON, _DISCRETE = 0.02, 0.85  # the shares of rows that a common value holds, and all such
+_CLIP = 3  # in standardized units, so that wrong values do not hide a tight relation
+_TIGHT = 0.1  # the unexplained share of variance at which a zero is as likely a code as true
+
+
+def with_piles(scorer: RobustScorer, matrix: Matrix, mean: Floats) -> RobustScorer:
+    """Allow for repeated values: steps, a value that fills most of a column, zeros and codes.
+
+    `mean` is as in `Estimates`.
+    """
+    calibration, steps = scorer.calibration, scorer.errors.marginals.step
+    floors, piles = np.zeros_like(calibration.floors), np.zeros_like(calibration.piles)
+    codes = np.full_like(calibration.placeholder_rates, prior_rate(mean.size))
+    placeholders = scorer.domain.is_placeholder(matrix.values, matrix.standardized)
+    absurd = placeholders | scorer.domain.is_extreme(matrix.standardized) | matrix.missing
+    for column in np.flatnonzero(~absurd[: len(steps)].all(axis=1)).tolist():
+        standardized = matrix.standardized[column, ~absurd[column]]
+        predicted = scorer.errors.units.untransformed(mean[column, ~absurd[column]], column)
+        errors = np.abs(standardized - predicted)
+        floors[column] = _step_floor(standardized[:_STEP_ROWS])
+        # Errors are near zero in most rows of a column that is mostly one value, its centre. So
+        # every shower in a column of rain would count as an error.
+        departures = errors[standardized != 0]
+        if _MIN_REPEATS <= len(departures) < len(errors) / 2:
+            floors[column] = max(floors[column, 0], np.median(departures) * _FLOOR)
+            piles[column, 0] = scorer.domain.centre[column, 0], _PILE_DENSITY
+
+        # A zero may be true, unless the other columns say so much of this one that it would show.
+        zeros, others = (
+            max(int((placeholders[column] & kind).sum()) - 1, 0) / len(matrix)
+            for kind in (matrix.values[column] == 0, matrix.values[column] != 0)
+        )
+        unexplained = np.square(errors.clip(max=_CLIP)).sum()
+        unexplained /= np.square(standardized.clip(-_CLIP, _CLIP)).sum() + 1e-12
+        is_true = unexplained / (unexplained + _TIGHT)
+        piles[column, 1] = 0, zeros * is_true / steps[column]
+        codes[column] += zeros * (1 - is_true), others
+    return scorer.calibrated(
+        replace(calibration, floors=floors, piles=piles, placeholder_rates=codes)
+    )
+
+
+def _step_floor(standardized: Floats) -> float:
+    """Return the scale that allows one step in a column of few values, such as one room more."""
+    distinct, counts = np.unique(standardized, return_counts=True)
+    common = counts >= max(_COMMON * len(standardized), _MIN_REPEATS)
+    is_discrete = common.sum() > 1 and counts[common].sum() > _DISCRETE * len(standardized)
+    return float(np.diff(distinct[common]).min()) * _FLOOR if is_discrete else 0.0
+
+
+def with_recurring(scorer: RobustScorer, matrix: Matrix, estimates: Estimates) -> RobustScorer:
+    """Make a pile of each column's commonest surprise, if a value of another column calls for it.
+
+    Errors strike a few rows of a kind. A value that nearly all rows of a kind hold is a pattern
+    that was too small for the forests.
+    """
+    piles, is_suspect = scorer.calibration.piles.copy(), estimates.abs_scores(matrix) > SUSPECT
+    is_suspect &= ~scorer.domain.is_placeholder(matrix.values, matrix.standardized)[: len(piles)]
+    for column in np.flatnonzero(is_suspect.sum(axis=1) >= _MIN_RECURRENCES).tolist():
+        distinct, counts = np.unique(matrix.values[column, is_suspect[column]], return_counts=True)
+        if counts.max() < _MIN_RECURRENCES:
+            continue
+        holds = matrix.values[column] == (value := distinct[counts.argmax()])
+        rows = np.flatnonzero(holds & is_suspect[column])
+        predictors = scorer.models[column].predictors
+        numbers = (matrix.values[i] for i in predictors.numbers)
+        for witness in (*numbers, *matrix.codes[predictors.categories]):
+            alike = witness == np.sort(witness[rows])[len(rows) // 2]
+            if alike[rows].sum() >= _MIN_RECURRENCES and holds[alike].mean() >= MIN_SHARE:
+                density = len(rows) / len(matrix) / scorer.errors.marginals.step[column]
+                piles[column, -1] = value, density
+                break
+    return scorer.calibrated(replace(scorer.calibration, piles=piles))

@@ -1,0 +1,194 @@
+"""Predicting the checked columns of some rows: the classic scorer, and the robust one's base."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import ClassVar, Self
+
+import numpy as np
+
+from polars_outliers._arrays import Array, Floats, Indices, Mask, edges_of
+from polars_outliers._forest.columns.domain import Domain
+from polars_outliers._forest.columns.matrix import Matrix
+from polars_outliers._forest.evidence.numbers.diagnosis import Diagnosis, diagnose
+from polars_outliers._forest.learners.calibration import Calibration, with_new_data_rates
+from polars_outliers._forest.learners.column_model import ColumnModel, Inputs
+from polars_outliers._forest.learners.error_model import SUSPECT, ErrorModel, Sample
+from polars_outliers._forest.learners.marginals import Marginals
+from polars_outliers._storage.records import record
+from polars_outliers._threads import run_all
+
+
+@dataclass(frozen=True)
+class Estimates:
+    """What a row says of its cells. All but `masked` are of shape (n_checked, n_rows).
+
+    `mean` and `residual_std` are in the units of the column's model; `predicted` and `scale`, the
+    unit of the score, in standardized units. `share` is a cell's part of the blame that it and its
+    rivals bear. `masked`, of shape (n_numbers, n_rows), marks the cells that predictions did
+    without.
+    """
+
+    mean: Floats
+    residual_std: Floats
+    predicted: Floats
+    scale: Floats
+    share: Floats
+    masked: Mask
+
+    def abs_scores(self, matrix: Matrix, rows: Indices | slice = slice(None)) -> Floats:
+        """Return the size of each checked cell's score, and 0 for a missing cell."""
+        checked = slice(len(self.mean))
+        errors = np.abs(matrix.standardized[checked, rows] - self.predicted[:, rows])
+        return np.where(matrix.missing[checked, rows], 0, errors / self.scale[:, rows])
+
+    def sample(self, matrix: Matrix, columns: Indices, rows: Indices) -> Sample:
+        """Return some cells as the error model reads them."""
+        parts = matrix.values, matrix.standardized, self.mean, self.residual_std
+        return Sample(columns, *(part[columns, rows] for part in parts))
+
+
+@record("scorer", "transform models calibration")
+@dataclass(frozen=True)
+class Scorer:
+    """A model for each checked column. The classic method uses `calibration` to name slips."""
+
+    method: ClassVar[str] = "classic"
+    certainty: ClassVar[float] = math.nan  # the probability that an infinite cell is wrong
+
+    domain: Domain
+    models: list[ColumnModel]
+    calibration: Calibration
+
+    @property
+    def columns(self) -> range:
+        return range(len(self.models))
+
+    @cached_property
+    def errors(self) -> ErrorModel:
+        units = model_units(self.domain, self.models)
+        return ErrorModel(units, Marginals(self.calibration.quantiles, units), self.calibration)
+
+    @cached_property
+    def users(self) -> tuple[Indices, Indices, Floats]:
+        """Who is predicted from each feature: a sparse matrix of starts, columns and slopes."""
+        features = np.concatenate([model.predictors.numbers for model in self.models])
+        columns = np.repeat(self.columns, [len(model.predictors.numbers) for model in self.models])
+        slopes = np.concatenate(
+            [np.sqrt(m.sensitivity.slopes**2 + m.sensitivity.losses) for m in self.models]
+        )
+        order = np.argsort(features, kind="stable")
+        starts = edges_of(np.bincount(features, minlength=len(self.domain.centre)))
+        return starts, columns[order], slopes[order]
+
+    def calibrated(self, calibration: Calibration) -> Self:
+        """Return the scorer with another calibration of the same quantiles."""
+        scorer = replace(self, calibration=calibration)
+        vars(scorer)["errors"] = replace(self.errors, calibration=calibration)
+        return scorer
+
+    def inputs(
+        self, matrix: Matrix, column: int, rows: Indices, masked: Mask, also: Indices | None = None
+    ) -> Inputs:
+        """Gather a column's predictors, less the masked cells and `also` one feature a row."""
+        predictors = self.models[column].predictors
+        features = predictors.numbers
+        numbers = _block(matrix.units(predictors.transformed), features, rows)
+        gone = _block(masked, features, rows)
+        codes = _block(matrix.codes, predictors.categories, rows)
+        numbers[gone if also is None else gone | (features[:, None] == also)] = np.nan
+        return self.models[column].prepare(numbers, codes)
+
+    def predict(
+        self, matrix: Matrix, column: int, rows: Indices, masked: Mask, also: Indices | None = None
+    ) -> tuple[Floats, Floats]:
+        """Return a column's mean and residual_std in some rows."""
+        if not len(rows):
+            return np.empty(0), np.empty(0)
+        folds = None if matrix.folds is None else matrix.folds[rows]
+        return self.models[column].predict(self.inputs(matrix, column, rows, masked, also), folds)
+
+    def scale(
+        self,
+        columns: Indices | int,
+        values: Floats,
+        standardized: Floats,
+        mean: Floats,
+        residual_std: Floats,
+    ) -> tuple[Floats, Floats]:
+        """Return predictions, and the unit of the score on the side of the observed values."""
+        return mean, residual_std
+
+    def estimates(
+        self, matrix: Matrix, predictions: Sequence[tuple[Floats, Floats]], masked: Mask
+    ) -> Estimates:
+        """Join each column's mean and residual_std, and add its scale."""
+        parts = np.empty((4, len(self.models), len(matrix)))
+        for column, both in enumerate(predictions):
+            parts[:2, column] = both
+            parts[2:, column] = self.scale(
+                column, matrix.values[column], matrix.standardized[column], *both
+            )
+        mean, residual_std, predicted, scale = parts
+        return Estimates(mean, residual_std, predicted, scale, np.ones(mean.shape), masked)
+
+    def estimate(self, matrix: Matrix, masked: Mask, n_threads: int) -> Estimates:
+        """Predict every checked cell from its row, less the masked cells."""
+        rows = np.arange(len(matrix))
+        both = run_all(lambda c: self.predict(matrix, c, rows, masked), self.columns, n_threads)
+        return self.estimates(matrix, both, masked)
+
+    def score(self, matrix: Matrix, n_threads: int) -> Estimates:
+        """Return the estimates for rows that no forest saw."""
+        return self.estimate(matrix, np.zeros_like(matrix.missing), n_threads)
+
+    def diagnose(
+        self, matrix: Matrix, estimates: Estimates, columns: Indices, rows: Indices
+    ) -> Diagnosis:
+        """Name the slips of some finite cells, sorted by row. Their probabilities are NaN."""
+        cells = estimates.sample(matrix, columns, rows)
+        is_suspect = np.abs(cells.standardized - cells.mean) > SUSPECT * cells.residual_std
+        is_unfamiliar, values = np.zeros(len(rows), bool), matrix.values[: len(self.models)]
+        found = diagnose(self.errors, cells, rows, is_suspect, is_unfamiliar, values)
+        return found._replace(probability=np.full(len(rows), np.nan))
+
+    def for_own_table(self) -> Scorer:
+        """Return the scorer for the rows of the fitted table that were not sampled."""
+        return _OneRmse(self.domain, self.models, self.calibration)
+
+    def for_new_data(self) -> Self:
+        """Return the scorer for other tables, which may hold errors where this one had none."""
+        return self.calibrated(with_new_data_rates(self.calibration))
+
+    def without_spare_folds(self) -> Self:
+        """Return the scorer less the folds that only the training rows need."""
+        return replace(self, models=[replace(m, folds=m.folds[: m.n_serving]) for m in self.models])
+
+
+class _OneRmse(Scorer):
+    """Scores all rows of a column by one RMSE, as the classic method does in its own table."""
+
+    def scale(
+        self,
+        columns: Indices | int,
+        values: Floats,
+        standardized: Floats,
+        mean: Floats,
+        residual_std: Floats,
+    ) -> tuple[Floats, Floats]:
+        return mean, np.full(len(mean), self.models[columns].scale)
+
+
+def _block(features: Array, chosen: Indices, rows: Indices) -> Array:
+    """Copy some rows of some features."""
+    return features.take(chosen[:, None] * features.shape[1] + rows)  # type: ignore[no-any-return]
+
+
+def model_units(domain: Domain, models: list[ColumnModel]) -> Domain:
+    """Return the checked columns' domain, straight where their model takes no logarithm."""
+    own = domain.take(slice(len(models)))
+    is_curved = np.array([[model.predictors.transformed] for model in models])
+    return replace(own, curvature=own.curvature * is_curved, knee=np.where(is_curved, own.knee, 1))

@@ -1,0 +1,163 @@
+"""Finding all the rules of a table."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from polars_outliers._arrays import Floats, Indices, slices
+from polars_outliers._forest.evidence.rules.discovery.coefficients import longest_constant
+from polars_outliers._forest.evidence.rules.discovery.constants import find_constants
+from polars_outliers._forest.evidence.rules.discovery.equations import establish
+from polars_outliers._forest.evidence.rules.discovery.exceptions import find_exceptions, usual_sides
+from polars_outliers._forest.evidence.rules.discovery.guesses import Proposal, propose
+from polars_outliers._forest.evidence.rules.discovery.orderings import find_orderings
+from polars_outliers._forest.evidence.rules.discovery.pruning import prune
+from polars_outliers._forest.evidence.rules.discovery.table import MIN_ROWS, Table, count
+from polars_outliers._forest.evidence.rules.kinds import (
+    Constant,
+    Equation,
+    Product,
+    Relation,
+    Sum,
+    is_identity,
+)
+from polars_outliers._forest.evidence.rules.rulebook import Rows, Rule, Rulebook
+
+_BLOCK = 2_048  # features that can share an equation; more would take time in their square
+_MAX_EXCEPTION_SHARE = 0.1  # of the rows
+
+
+@np.errstate(all="ignore")
+def find_rules(
+    rows: Rows,
+    sample: Indices,
+    names: Sequence[str],
+    n_checked: int,
+    numeric: Indices,
+    n_levels: Sequence[int],
+    sequences: Sequence[int] = (),
+) -> Rulebook:
+    """Search a sample of the rows. `names` has each feature's, the categories' last.
+
+    Only the numbers in `numeric` take part, which start with the `n_checked` checked ones, and only
+    the first categories, those in `n_levels`. `sequences` are the times and keys, in a stretch of
+    which a rule may be known to fail.
+    """
+    n_numbers, values = len(rows.numbers), np.full((len(names), len(sample)), np.nan)
+    features = np.append(numeric, n_numbers + np.arange(len(n_levels)))
+    for feature in {*numeric.tolist(), *sequences}:
+        values[feature] = rows.numbers[feature, sample]
+    for category, null in enumerate(n_levels):
+        codes = rows.codes[category, sample]
+        values[n_numbers + category] = np.where(codes < null, codes, np.nan)
+    table = Table.of(values)
+    if table.values.shape[1] < MIN_ROWS:
+        return Rulebook([])
+    labels = features[(features >= n_checked) & (table.steps[features] == 1)]
+    rules = []
+    for relation in _relations(table, names, n_checked, numeric, labels):
+        gap, tolerance = relation.gap(table.values[relation.features])
+        broken = np.abs(gap) > tolerance
+        terms = [] if isinstance(relation, Constant) else relation.features
+        other_labels, other_sequences = (
+            np.array([feature for feature in some if feature not in relation.features], np.intp)
+            for some in (labels.tolist(), sequences)
+        )
+        rule = Rule(
+            relation.describe(names),
+            [names[feature] for feature in relation.features],
+            table.steps[relation.features],
+            relation,
+            find_exceptions(table, broken, terms, other_labels, other_sequences),
+            usual_sides(table, relation, gap[broken]),
+            count(broken) / len(gap),
+        )
+        is_exception = rule.is_exception(Rows(table.values, rows.codes), np.flatnonzero(broken))
+        if count(is_exception) <= _MAX_EXCEPTION_SHARE * len(gap):
+            rules.append(rule)
+    return Rulebook(rules)
+
+
+def _relations(
+    table: Table, names: Sequence[str], n_checked: int, numeric: Indices, labels: Indices
+) -> list[Relation]:
+    blocks = slices(len(numeric), _BLOCK)
+    equations = [rule for block in blocks for rule in _equations(table, numeric[block])]
+    equations = [rule for rule in equations if min(rule.features) < n_checked]
+    together = {(a, b) for rule in equations for a in rule.features for b in rule.features}
+    copies = [rule for rule in equations if len(rule.features) == 2]
+    checked = np.setdiff1d(np.arange(n_checked), [max(rule.features) for rule in copies])
+    twins = [max(rule.features) for rule in copies if is_identity(rule)]
+    counts = checked[table.steps[checked] == 1]
+    others: list[Relation] = [
+        *find_constants(table, checked, labels, counts),
+        *find_orderings(table, np.setdiff1d(np.arange(n_checked), twins), names),
+    ]
+    return [*equations, *(rule for rule in others if tuple(rule.features) not in together)]
+
+
+def _equations(table: Table, features: Indices) -> list[Equation]:
+    """Return the shortest equations, and none that follows from others."""
+    guesses: dict[tuple[int, ...], Equation | None] = {}
+    seen = set()
+    for proposal in propose(table, features):
+        if (name := _signature(proposal)) not in seen and not guesses.get(name):
+            seen.add(name)
+            if (pruned := prune(table, proposal)) and not guesses.get(
+                name := _signature(pruned[0])
+            ):
+                guesses[name] = establish(table, *pruned, features)
+    sums, products, rules = _Span(), _Span(), {}
+    for rule in sorted(filter(None, guesses.values()), key=_preference):
+        if (name := tuple(sorted(rule.features))) in rules:
+            continue
+        if isinstance(rule, Product):
+            is_new = products.add(rule.features, rule.powers)
+        else:
+            is_new = sums.add(rule.features, rule.weights)
+            if len(rule.features) == 2 and not rule.offset:
+                products.add(rule.features, np.array([-1.0, 1.0]))
+        if is_new:
+            rules[name] = rule
+    return [rules[name] for name in sorted(rules)]
+
+
+def _signature(proposal: Proposal) -> tuple[int, ...]:
+    return proposal.is_product, *sorted(proposal.features.tolist())
+
+
+def _preference(rule: Equation) -> tuple[object, ...]:
+    """Of equations that imply each other, prefer exact sums, short ones, and plain constants."""
+    is_exact = (
+        isinstance(rule, Sum) and not rule.rounding.any() and (np.abs(rule.weights) == 1).all()
+    )
+    return (
+        not is_exact,
+        len(rule.features),
+        longest_constant(rule),
+        sorted(rule.features),
+        isinstance(rule, Product),
+    )
+
+
+class _Span:
+    """The linear combinations of some sparse vectors, by Gaussian elimination."""
+
+    def __init__(self) -> None:
+        self._by_pivot: dict[int, dict[int, float]] = {}
+
+    def add(self, features: list[int], weights: Floats) -> bool:
+        """Add a vector, and tell whether it was new."""
+        vector = dict(zip(features, weights.tolist(), strict=True))
+        while vector:
+            if (known := self._by_pivot.get(pivot := max(vector))) is None:
+                self._by_pivot[pivot] = vector
+                return True
+            factor = vector[pivot] / known[pivot]
+            for feature, weight in known.items():
+                rest = vector.pop(feature, 0.0) - factor * weight
+                if abs(rest) > 0.01 * abs(factor * weight):
+                    vector[feature] = rest
+        return False

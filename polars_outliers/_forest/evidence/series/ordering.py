@@ -1,0 +1,103 @@
+"""The series of a frame: which rows follow each other, and how far apart in time."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+import polars as pl
+
+from polars_outliers._arguments import refusal
+from polars_outliers._forest.columns.roles import Request, Roles
+from polars_outliers._forest.evidence.series.timeline import Timeline
+from polars_outliers._frames import Columns, Frame, require_columns, selected_names, series_of
+from polars_outliers._storage.records import record
+from polars_outliers._types import kind_of, nanoseconds, require_kinds
+
+
+@record("ordering", "order_by kind by")
+@dataclass(frozen=True)
+class Ordering:
+    """The time column, the kind of value that it holds, and the keys of a series."""
+
+    order_by: str
+    kind: str
+    by: list[str]
+
+    @classmethod
+    def of(
+        cls, schema: pl.Schema, order_by: str | pl.Expr | None, by: Columns | None
+    ) -> Ordering | None:
+        """Check `order_by` and `by` against the schema."""
+        if order_by is None:
+            if by is not None:
+                raise ValueError("`by` needs `order_by`, the column that orders each series")
+            return None
+        names = selected_names("order_by", order_by, schema)
+        if len(names) != 1:
+            raise ValueError(refusal("order_by", "one column", names))
+        name, dtype = names[0], schema[names[0]]
+        kind = kind_of(dtype)
+        if kind is None or not (dtype.is_numeric() or dtype.is_temporal()):
+            hint = (
+                "; parse it with `str.to_date` or `str.to_datetime`" if dtype == pl.String else ""
+            )
+            raise TypeError(f"`order_by` must hold times or numbers, but {name!r} is {dtype}{hint}")
+        keys = [] if by is None else selected_names("by", by, schema)
+        if name in keys:
+            raise ValueError(f"{name!r} cannot be both `order_by` and one of `by`")
+        for key in keys:
+            if schema[key].is_nested() or schema[key].is_object():
+                raise TypeError(f"`by` must hold plain values, but {key!r} is {schema[key]}")
+        return cls(name, kind, keys)
+
+    @property
+    def reasons(self) -> dict[str, str]:
+        """Why each of these columns is not checked."""
+        return {self.order_by: "in `order_by`"} | dict.fromkeys(self.by, "in `by`")
+
+    def spared_from(self, request: Request) -> Request:
+        """Leave the time and the keys unchecked, unless `columns` names them."""
+        if request.named:
+            return request
+        candidates = [name for name in request.candidates if name not in self.reasons]
+        return replace(request, candidates=candidates, skip=request.skip.union(self.reasons))
+
+    def amend(self, roles: Roles) -> None:
+        """Give the true reasons for sparing them, and let the time move on with each batch."""
+        roles.skipped.update({n: why for n, why in self.reasons.items() if n in roles.skipped})
+        if self.order_by in roles.skipped:
+            roles.drifting.add(self.order_by)
+
+    def require_columns(self, new: Frame) -> None:
+        """Raise unless new data has the time column and the keys."""
+        require_kinds(new, {self.order_by: self.kind})
+        require_columns(new.collect_schema(), self.by, "the model")
+
+    def timeline(self, frame: pl.DataFrame) -> Timeline:
+        """Put the rows in order. A null key is a key like any other; a null time has no place."""
+        time = series_of(frame, self.order_by)
+        if time.null_count() == len(time):
+            time = pl.Series(dtype=pl.Float64).extend_constant(None, len(time))
+        # Whole numbers stay exact until each series' start is taken off.
+        elif time.dtype.is_temporal():
+            time = nanoseconds(time)
+        elif not time.dtype.is_integer():
+            time = time.cast(pl.Float64) / 2  # no difference of halves can overflow
+        elif time.dtype.is_signed_integer():
+            time = time.cast(pl.Int128)
+        keys = {f"key {i}": series_of(frame, name) for i, name in enumerate(self.by)}
+        at = pl.col("time")
+        ordered = (
+            pl.DataFrame({**keys, "time": time})
+            .with_row_index("row")
+            .filter(at.cast(pl.Float64).is_finite())
+            .sort(*keys, "time")
+            .with_columns(series=pl.struct(*keys).rle_id() if keys else pl.lit(0))
+        )
+        series = ordered["series"].to_numpy().astype(np.intp)
+        start = ordered["time"].gather(np.flatnonzero(np.diff(series, prepend=-1))[series])
+        times = (ordered["time"] - start).cast(pl.Float64).to_numpy()
+        is_new = (np.diff(series, prepend=-1) != 0) | (np.diff(times, prepend=0) != 0)
+        rows = ordered["row"].to_numpy().astype(np.intp)
+        return Timeline(rows, np.cumsum(is_new) - 1, series[is_new], times[is_new])

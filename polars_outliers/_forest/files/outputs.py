@@ -1,0 +1,185 @@
+"""The output folder: whose each file is, where an input's outputs go, and who may read them.
+
+Each output carries a mark of its input, so the folder is its own record.
+"""
+
+from __future__ import annotations
+
+import hashlib
+import os
+import stat
+import sys
+import uuid
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
+from functools import lru_cache
+from pathlib import Path
+from typing import BinaryIO
+
+import polars as pl
+
+from polars_outliers._atomic import DRAFT_SUFFIX, Access
+from polars_outliers._forest.files.sources import Source, relative_paths
+
+# In the order of writing: where a cleaned file is, its outliers are too.
+FOLDERS = ("outliers", "cleaned")
+STAGING = ".incomplete"
+MARK_KEY = "polars_outliers.source"
+
+_LOCK = f"{STAGING}.lock"
+
+
+def mark_for(source: Source) -> str:
+    """Return a short stand-in for an input's path, which does not give the path away."""
+    return hashlib.sha256(os.fsencode(source.real)).hexdigest()[:16]
+
+
+def _mark_in(output: Path) -> str | None:
+    try:
+        status = output.stat()
+        return _read_mark(output, status.st_ino, status.st_size, status.st_ctime_ns)
+    except (OSError, pl.exceptions.PolarsError):
+        return None
+
+
+@lru_cache(maxsize=2**16)
+def _read_mark(output: Path, *_version: int) -> str | None:
+    """Read a mark once, so that a loop of calls does not open every earlier output each time."""
+    with output.open("rb") as file:
+        return pl.read_parquet_metadata(file).get(MARK_KEY)
+
+
+def require_own(output: Path, source: Source) -> bool:
+    """Tell whether there is an output to replace, and raise if the file there is another's."""
+    if not os.path.lexists(output):
+        return False
+    mark = _mark_in(output)
+    if mark is None:
+        raise FileExistsError(
+            f"{str(output)!r} was not written by clean_files; move it, or choose another "
+            "`output_dir`"
+        )
+    if mark != mark_for(source):
+        raise FileExistsError(
+            f"{str(output)!r} came from another file of that name; pass both in one call, "
+            "remove it, or choose another `output_dir`"
+        )
+    return True
+
+
+def place(sources: Sequence[Source], output_dir: Path) -> list[Source]:
+    """Give each input the name of its earlier output, if it has one, so that no row repeats.
+
+    An earlier output moves to the input's own name if it lacks folders that the files need, to
+    be told apart or to keep their partitions.
+    """
+    cleaned = output_dir / FOLDERS[-1]
+    earlier = defaultdict(list)
+    for folder, _, files in os.walk(cleaned, followlinks=True):
+        below = Path(folder).relative_to(cleaned)
+        for name in (below / file for file in sorted(files)):
+            earlier[_mark_in(cleaned / name)].append(name)
+    in_place = {source.name for source in sources if source.name in earlier[mark_for(source)]}
+    needed = relative_paths([source.path for source in sources], output_dir)
+    placed = []
+    for source, shortest in zip(sources, needed, strict=True):
+        mark = mark_for(source)
+        earlier[mark] = spare = [name for name in earlier[mark] if name not in in_place]
+        if spare and source.name not in in_place:
+            old = spare.pop(0)
+            if len(old.parts) >= len(shortest.parts) or not _move(old, source, output_dir):
+                source = source._replace(name=old)
+        placed.append(source)
+    for source in placed:
+        for name in earlier[mark_for(source)]:
+            # A second output under another tail of the input's path, and not a user's copy.
+            if _flat(source.path).endswith(f"__{_flat(name)}"):
+                for output in (output_dir / kind / name for kind in FOLDERS):
+                    if _mark_in(output) == mark_for(source):
+                        output.unlink(missing_ok=True)
+    return placed
+
+
+def _flat(path: Path) -> str:
+    return "__".join(path.parts)
+
+
+def _move(old: Path, source: Source, output_dir: Path) -> bool:
+    moves = [(output_dir / kind / old, output_dir / kind / source.name) for kind in FOLDERS]
+    try:
+        for _, target in moves:
+            require_own(target, source)
+        for origin, target in moves:
+            if _mark_in(origin) == mark_for(source):
+                target.parent.mkdir(parents=True, exist_ok=True)
+                origin.replace(target)
+    except FileExistsError:
+        return False
+    return True
+
+
+def access_for(source: Source, output_dir: Path) -> Access:
+    """Open the outputs to nobody whom the input, its folders or an earlier output shut out."""
+    mode, _, group = Access.of(source.real)
+    mode &= Access.default(output_dir / STAGING).mode
+    for folder in source.real.parents:
+        if output_dir.is_relative_to(folder):
+            break
+        around = Access.of(folder)
+        if not around.mode & stat.S_IXOTH:
+            admits_group = around.mode & stat.S_IXGRP and around.group == group
+            mode &= stat.S_IRWXU | (stat.S_IRWXG if admits_group else 0)
+    for kind in FOLDERS:
+        with suppress(FileNotFoundError):
+            mode &= Access.of(output_dir / kind / source.name).mode
+    return Access(mode, group=group)
+
+
+@contextmanager
+def working_in(output_dir: Path) -> Iterator[Path]:
+    """Share the folder with other calls, and yield a new name in it for a file of this call's.
+
+    The last call to leave removes what a crash left behind.
+    """
+    for kind in FOLDERS:
+        (output_dir / kind).mkdir(parents=True, exist_ok=True)
+    path, staging = output_dir / _LOCK, output_dir / STAGING
+    with _enter(path) as lock:
+        staging.mkdir(exist_ok=True)
+        try:
+            yield output_dir / f"{STAGING}.{uuid.uuid4().hex}{DRAFT_SUFFIX}"
+        finally:
+            if _lock(lock, alone=True):
+                leftovers = [
+                    *staging.glob(f"*{DRAFT_SUFFIX}"),
+                    *output_dir.glob(f"{STAGING}.*{DRAFT_SUFFIX}"),
+                ]
+                with suppress(OSError):
+                    for leftover in leftovers:
+                        leftover.unlink(missing_ok=True)
+                    staging.rmdir()
+                path.unlink(missing_ok=True)
+
+
+def _enter(path: Path) -> BinaryIO:
+    while True:
+        lock = path.open("a+b")
+        _lock(lock, alone=False)
+        with suppress(FileNotFoundError):
+            if os.path.samestat(os.fstat(lock.fileno()), path.stat()):
+                return lock
+        lock.close()  # the last call to leave has just removed it
+
+
+def _lock(file: BinaryIO, *, alone: bool) -> bool:
+    """Wait for a shared lock, or try for the only one. Where there are no locks, fail."""
+    if sys.platform != "win32":
+        import fcntl
+
+        with suppress(OSError):
+            # Released outright, since a forked worker may hold a copy of the descriptor.
+            fcntl.flock(file, fcntl.LOCK_UN)
+            fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB if alone else fcntl.LOCK_SH)
+            return True
+    return False

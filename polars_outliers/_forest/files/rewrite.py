@@ -1,0 +1,170 @@
+"""A copy of a Parquet file in which only the repaired cells differ.
+
+PyArrow makes it, because Polars would turn the other columns into its own types.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import Any, BinaryIO
+
+import numpy as np
+import polars as pl
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from polars_outliers._forest.columns.decimals import as_typed
+from polars_outliers._frames import map_frame, series_of, unused_name, with_series
+
+Repairs = Mapping[str, pl.DataFrame]  # by column: `row`, ascending, and `replacement`
+
+_ARROW_SCHEMA = "ARROW:schema"
+_PACKINGS = {"DELTA_BINARY_PACKED", "BYTE_STREAM_SPLIT"}
+_BATCH_BYTES = 2**25
+_MAX_BATCH_ROWS = 2**18
+_READ_BUFFER_BYTES = 2**18
+
+
+def rewrite(source: Path, target: BinaryIO, repairs: Repairs, extra: Mapping[str, str]) -> None:
+    """Copy `source` batch by batch with these repairs, and add `extra` to its metadata."""
+    with pa.OSFile(str(source)) as handle:
+        try:
+            file = _open(handle)
+        except pa.ArrowNotImplementedError:  # 128-bit integers, which only Polars writes
+            _rewrite_with_polars(source, target, repairs, extra)
+            return
+        schema, metadata = file.schema_arrow, dict(file.metadata.metadata or {})
+        for name, cells in repairs.items():
+            if cells["replacement"].has_nulls():
+                schema = schema.set(
+                    schema.names.index(name), schema.field(name).with_nullable(True)
+                )
+        # The stored Arrow schema passes through as it is, unless a column had to admit nulls.
+        outdated = schema != file.schema_arrow and bool(metadata.pop(_ARROW_SCHEMA.encode(), None))
+        with pq.ParquetWriter(target, schema, store_schema=outdated, **_storage(file)) as writer:
+            start = 0
+            for batch in _batches(file):
+                columns = batch.columns
+                for name, cells in repairs.items():
+                    index = schema.get_field_index(name)
+                    series = _repaired(pl.Series(columns[index]), cells, start)
+                    columns[index] = series.to_arrow().cast(columns[index].type)
+                writer.write_batch(pa.record_batch(columns, schema=schema))
+                start += len(batch)
+            writer.add_key_value_metadata(metadata | {k.encode(): v for k, v in extra.items()})
+
+
+def _repaired(series: pl.Series, cells: pl.DataFrame, start: int) -> pl.Series:
+    """Apply the repairs that fall in a stretch of a column, which begins at row `start`."""
+    first, last = np.searchsorted(cells["row"].to_numpy(), [start, start + len(series)])
+    own = cells[int(first) : int(last)]
+    values = as_typed(own["replacement"].to_numpy(), series.dtype)
+    return series.scatter(own["row"] - start, values)
+
+
+def _leaves(file: pq.ParquetFile) -> list[Any]:
+    return [file.schema.column(i) for i in range(file.metadata.num_columns)]
+
+
+def _batches(file: pq.ParquetFile, columns: list[str] | None = None) -> Iterator[pa.RecordBatch]:
+    """Yield the row groups, each with its own dictionaries, in pieces if they are large."""
+    for index in range(file.num_row_groups):
+        group = file.metadata.row_group(index)
+        rows = min(_MAX_BATCH_ROWS, group.num_rows * _BATCH_BYTES // max(group.total_byte_size, 1))
+        yield from file.iter_batches(max(rows, 1), [index], columns, use_threads=False)
+
+
+def _storage(file: pq.ParquetFile) -> dict[str, Any]:
+    """Return the writer's options that store values as this file does."""
+    leaves = _leaves(file)
+    types = {(leaf.logical_type.type, leaf.physical_type) for leaf in leaves}
+    options: dict[str, Any] = {
+        # The option takes all timestamps or none.
+        "use_deprecated_int96_timestamps": any(physical == "INT96" for _, physical in types)
+        and ("TIMESTAMP", "INT64") not in types,
+        "store_decimal_as_integer": bool(types & {("DECIMAL", "INT32"), ("DECIMAL", "INT64")}),
+        "write_time_adjusted_to_utc": any(
+            leaf.logical_type.type == "TIME" and "isAdjustedToUTC=true" in str(leaf.logical_type)
+            for leaf in leaves
+        ),
+        "data_page_version": "1.0",  # which every reader knows
+    }
+    if file.num_row_groups and leaves:
+        chunks = [file.metadata.row_group(0).column(i) for i in range(len(leaves))]
+        codec = max(chunks, key=lambda chunk: chunk.total_compressed_size).compression
+        options["compression"] = "NONE" if codec == "UNCOMPRESSED" else codec
+        options["column_encoding"] = {
+            chunk.path_in_schema: encoding
+            for chunk in chunks
+            for encoding in _PACKINGS.intersection(chunk.encodings)
+        }
+        # A dictionary of numbers that all differ costs time and saves nothing.
+        options["use_dictionary"] = [
+            chunk.path_in_schema
+            for chunk in chunks
+            if chunk.path_in_schema not in options["column_encoding"]
+            and (chunk.physical_type == "BYTE_ARRAY" or "DICTIONARY" in "".join(chunk.encodings))
+        ]
+    return options
+
+
+def _open(handle: pa.NativeFile) -> pq.ParquetFile:
+    """Open a file in the unit that fits its INT96 times: none has both their range and digits."""
+
+    def in_unit(unit: str) -> pq.ParquetFile:
+        return pq.ParquetFile(
+            handle,
+            coerce_int96_timestamp_unit=unit,
+            pre_buffer=False,
+            buffer_size=_READ_BUFFER_BYTES,
+        )
+
+    coarse = in_unit("us")
+    if not any(leaf.physical_type == "INT96" for leaf in _leaves(coarse)):
+        return coarse
+    fine = in_unit("ns")
+    pairs = zip(coarse.schema_arrow, fine.schema_arrow, strict=True)
+    names = [field.name for field, twin in pairs if field != twin]
+    has_far_dates = has_nanoseconds = False
+    for batches in zip(_batches(coarse, names), _batches(fine, names), strict=True):
+        for micro, nano in zip(*(_times(b.to_struct_array()) for b in batches), strict=True):
+            if micro.type != nano.type:
+                micro, nano = (t.drop_null().cast(pa.int64()).to_numpy() for t in (micro, nano))
+                has_far_dates |= bool((np.abs(micro) >= 2**63 // 1000).any())
+                has_nanoseconds |= bool((micro * 1000 != nano).any())  # both wrap around alike
+    if has_far_dates and has_nanoseconds:
+        raise ValueError(
+            "its INT96 times have both nanoseconds and years outside 1677 to 2262, so no copy "
+            "would be exact"
+        )
+    return coarse if has_far_dates else fine
+
+
+def _times(array: pa.Array) -> Iterator[pa.Array]:
+    """Yield the arrays of timestamps within an array of any type."""
+    if pa.types.is_timestamp(array.type):
+        yield array
+    elif pa.types.is_struct(array.type):
+        for field in array.flatten():
+            yield from _times(field)
+    elif pa.types.is_nested(array.type):
+        yield from _times(array.values)
+
+
+def _rewrite_with_polars(
+    source: Path, target: BinaryIO, repairs: Repairs, extra: Mapping[str, str]
+) -> None:
+    data = pl.scan_parquet(source, glob=False, hive_partitioning=False)
+    schema = data.collect_schema()
+    row = unused_name("row", schema)
+
+    def repair(batch: pl.DataFrame) -> pl.DataFrame:
+        start = batch.drop_in_place(row).head(1).sum()
+        changed = {n: _repaired(series_of(batch, n), c, int(start)) for n, c in repairs.items()}
+        return with_series(batch, changed)
+
+    with source.open("rb") as file:
+        metadata = {k: v for k, v in pl.read_parquet_metadata(file).items() if k != _ARROW_SCHEMA}
+    repaired = map_frame(data.with_row_index(row), repair, schema, rows_are_independent=True)
+    repaired.sink_parquet(target, metadata={**metadata, **extra}, engine="streaming")

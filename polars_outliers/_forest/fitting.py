@@ -1,0 +1,185 @@
+"""Fitting a detector to a frame."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
+from typing import NamedTuple
+
+import numpy as np
+import polars as pl
+import polars.selectors as cs
+
+from polars_outliers._arrays import Indices
+from polars_outliers._forest.check.reference import Reference
+from polars_outliers._forest.columns.encoding import Encoding
+from polars_outliers._forest.columns.profile import Profile, Profiles
+from polars_outliers._forest.columns.roles import Request, Roles, assign_roles
+from polars_outliers._forest.columns.sampling import Sampler
+from polars_outliers._forest.detector import Detector
+from polars_outliers._forest.evidence.numbers.donors import Donors
+from polars_outliers._forest.evidence.numbers.fit.pipeline import Features, fit_cells
+from polars_outliers._forest.evidence.rules.blame import blame_breaks
+from polars_outliers._forest.evidence.rules.discovery.search import find_rules
+from polars_outliers._forest.evidence.rules.rulebook import Rows, Rulebook, one_of_each
+from polars_outliers._forest.evidence.series.context import Context
+from polars_outliers._forest.evidence.series.ordering import Ordering
+from polars_outliers._forest.learners.trees import check_parameters
+from polars_outliers._forest.output.findings import Findings
+from polars_outliers._forest.parameters import FitParameters, FlagParameters
+from polars_outliers._frames import Frame, column, unused_name
+from polars_outliers._progress import check_progress, progress_bar
+from polars_outliers._threads import run_all, threads_for
+from polars_outliers._types import NUMBERS
+
+
+class Outcome(NamedTuple):
+    """A detector, and what it found in a frame.
+
+    Only `check` needs the reference profile, so a fit leaves that to `measure_reference`.
+    """
+
+    detector: Detector
+    findings: Findings
+    measure_reference: Callable[[], Reference | None]
+
+
+@dataclass(frozen=True)
+class FitJob:
+    """The checked arguments of one call."""
+
+    request: Request
+    ordering: Ordering | None
+    fit: FitParameters
+    flags: FlagParameters
+    n_threads: int
+    progress: bool | None
+
+    def __post_init__(self) -> None:
+        check_progress(self.progress)
+        check_parameters(self.fit.xgb_params or {})
+        if self.ordering:
+            object.__setattr__(self, "request", self.ordering.spared_from(self.request))
+
+    @property
+    def _inputs(self) -> list[str]:
+        """The columns that a fit reads."""
+        series = self.ordering.reasons if self.ordering else {}
+        return list(dict.fromkeys([*self.request.columns, *series]))
+
+    @property
+    def _expected(self) -> list[str]:
+        """The columns that a batch should have."""
+        return list(dict.fromkeys([*self._inputs, *self.flags.index]))
+
+    @property
+    def _sampler(self) -> Sampler:
+        return Sampler(self._inputs, self.fit)
+
+    def run_on_sample(self, frame: Frame) -> Outcome:
+        """Fit to a sample, kept in the order of the rows, which the reference's stretches need."""
+        if self.ordering:  # a sampled row's neighbours may be anywhere
+            whole = frame.collect() if isinstance(frame, pl.LazyFrame) else frame
+            return self.run(whole, scores_rest=False)
+        position, digest = (unused_name(s, frame.collect_schema()) for s in ("position", "hash"))
+        hashes = pl.struct(cs.by_name(self._expected)).hash().alias(digest)
+        sample, profiles = self._sampler.draw(frame.with_columns(hashes).with_row_index(position))
+        # A lazy draw gives all copies of a row one position. Spread them, or they make a stretch.
+        anywhere = np.random.default_rng(0).integers(profiles[digest].n_values, size=sample.height)
+        order = pl.when(column(position).is_unique()).then(position).otherwise(pl.Series(anywhere))
+        sample = sample.sort(order, digest).drop(position, digest)
+        return self.run(sample, profiles, profiles[digest])
+
+    def run(
+        self,
+        frame: pl.DataFrame,
+        profiles: Profiles | None = None,
+        hashes: Profile | None = None,
+        *,
+        scores_rest: bool = True,
+    ) -> Outcome:
+        """Fit and score a frame. With the profiles of a larger one, it is the sample of that."""
+        frame, threshold = frame.clone(), self.flags.threshold
+        profiles = Profiles.of(frame) if profiles is None else profiles
+        sample, sources, twins = self._sampler.choose(frame, profiles)
+        sampled = frame if len(sample) == frame.height else frame[sample]
+        roles = assign_roles(sampled, profiles, self.request)
+        if self.ordering:
+            self.ordering.amend(roles)
+        encoding = Encoding.of(sampled, roles)
+        rows, context = self._encode(frame, encoding)
+        rulebook = self._find_rules(rows, sample, encoding)
+        features = self._features(rows, encoding, roles, rulebook)
+        with progress_bar("outforest", self.progress) as advance:
+            scorer, cells, learnt = fit_cells(
+                features,
+                sample,
+                self.fit,
+                threshold,
+                self.n_threads,
+                advance,
+                scores_rest=scores_rest,
+            )
+        if not self.ordering:  # or chance would decide which of equal rows gets which result
+            cells.copy_rows(sources, twins)
+        breaks = blame_breaks(rulebook, cells, scorer)
+        donors = run_all(
+            partial(Donors.of, cells, rows=learnt),
+            scorer.columns,
+            threads_for(len(learnt), self.n_threads),
+        )
+        detector = Detector(
+            threshold,
+            encoding,
+            scorer,
+            donors,
+            skipped=[[name, reason] for name, reason in roles.skipped.items()],
+            ordering=self.ordering,
+            context=context,
+            index=list(self.flags.index),
+            rulebook=rulebook,
+        )
+        findings = Findings(frame, roles.checked, cells, breaks, scorer, donors, self.flags)
+        measure_reference = partial(
+            Reference.of, frame, self._expected, sample, hashes, encoding, roles.drifting, cells
+        )
+        return Outcome(detector, findings, measure_reference)
+
+    def _encode(self, frame: pl.DataFrame, encoding: Encoding) -> tuple[Rows, Context | None]:
+        """Return the frame as matrices; in a series, with features of each row's neighbours."""
+        numbers, codes = encoding.encode(frame)
+        if not self.ordering:
+            return Rows(numbers, codes), None
+        timeline = self.ordering.timeline(frame)
+        context = Context.fit(numbers[: encoding.n_checked], timeline, self.n_threads)
+        return Rows(context.extend(numbers, timeline, self.n_threads), codes), context
+
+    def _features(
+        self, rows: Rows, encoding: Encoding, roles: Roles, rulebook: Rulebook
+    ) -> Features:
+        """Add to the matrices which numbers may predict."""
+        names, copies = [number.name for number in encoding.numbers], rulebook.copies()
+        may_predict = one_of_each(copies, np.isin(names, roles.predictors), rows.numbers)
+        if self.ordering:
+            # The neighbours know the trend better than trees could, which would blur each step.
+            may_predict &= [name != self.ordering.order_by for name in names]
+        return Features(
+            *rows,
+            encoding.n_checked,
+            [len(category.levels) for category in encoding.categories],
+            np.pad(may_predict, (0, len(rows.numbers) - len(names))),
+            self.ordering is not None,
+            copies,
+        )
+
+    def _find_rules(self, rows: Rows, sample: Indices, encoding: Encoding) -> Rulebook:
+        """Search the columns of numbers and of text. Times and derived features take no part."""
+        if self.fit.method == "classic":
+            return Rulebook([])
+        names = [feature.name for feature in encoding.numbers]
+        names += [""] * (len(rows.numbers) - len(names)) + [text.name for text in encoding.texts]
+        plain = np.flatnonzero([feature.kind == NUMBERS for feature in encoding.numbers])
+        n_levels = [len(text.levels) for text in encoding.texts]
+        drifting = [index for index, feature in enumerate(encoding.numbers) if feature.known]
+        return find_rules(rows, sample, names, encoding.n_checked, plain, n_levels, drifting)

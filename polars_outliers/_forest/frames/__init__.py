@@ -1,1 +1,0 @@
-"""Fitting and scoring whole frames, and the frames of a result."""

@@ -1,0 +1,1 @@
+"""What predicts one column, and how far its true values stray."""

@@ -1,0 +1,205 @@
+"""How likely a cell's value is if it is true, and if it is wrong.
+
+Scores, blame, probabilities and slips all come from these densities, which are per standardized
+unit. A true value's error is normal near its prediction, with a Student-t tail on each side. A
+wrong value is another row's, or anything at all, or the true one after a slip, or a placeholder.
+"""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+
+from polars_outliers._arrays import Floats, Indices
+from polars_outliers._forest.columns.domain import EXTREME, FARTHEST, Domain
+from polars_outliers._forest.learners.calibration import Calibration
+from polars_outliers._forest.learners.marginals import Marginals, has_decimals
+from polars_outliers._forest.learners.slips import FACTORS, POWERS
+from polars_outliers._forest.learners.tails import TAIL_START, student_t, tail_densities
+
+SUSPECT = 3.0  # fixed, so that scores do not depend on the caller's threshold
+MIN_RESIDUAL_STD = 0.03  # in spreads of the column, so that no exact relation outweighs all else
+# The kinds of wrong value that have a rate. The last three are shared out among `FACTORS`.
+KINDS = OTHER_ROW, ANYTHING, ONE_PLACE, MORE_PLACES, FLIPPED_SIGN = range(5)
+KIND_OF_CAUSE = np.array(
+    [OTHER_ROW, ANYTHING, *np.where(np.abs(POWERS) == 1, ONE_PLACE, MORE_PLACES), FLIPPED_SIGN]
+)
+
+_SHARE_OF_KIND = 1 / np.bincount(KIND_OF_CAUSE)[KIND_OF_CAUSE]
+_TIGHT = 0.7  # in spreads: a narrower true error than this needs a larger score
+_ANYTHING_WIDTH = 4  # standard deviations
+_GARBAGE = 0.15  # the part of "anything" that has no width
+_MAX_UNDONE = 10  # times `extreme`: no slip explains a value by a true one further out
+_TINY = 1e-300
+_KNOT_STEP = 0.1
+_KNOTS = TAIL_START * np.exp(_KNOT_STEP * np.arange(64))
+_CORE_AREA = math.sqrt(2 * math.pi) * math.erf(TAIL_START / math.sqrt(2))
+
+
+class Sample(NamedTuple):
+    """Some cells, and what their rows predict. All are of shape (n_cells,).
+
+    `mean` and `residual_std` are in the units of the column's model.
+    """
+
+    columns: Indices
+    values: Floats
+    standardized: Floats
+    mean: Floats
+    residual_std: Floats
+
+    def take(self, cells: Indices) -> Sample:
+        """Keep some cells."""
+        return Sample(*(part[cells] for part in self))
+
+
+@dataclass(frozen=True)
+class ErrorModel:
+    """The densities of all checked columns, whose models work in `units`."""
+
+    units: Domain
+    marginals: Marginals
+    calibration: Calibration
+
+    def _width(
+        self, columns: Indices | int, predicted: Floats, residual_std: Floats, side: Indices
+    ) -> Floats:
+        """Return the scale of a true value's error below (0) or above (1), in the model's units."""
+        floor = self.calibration.floors[columns, side] / self.units.stretch(predicted, columns)
+        least = MIN_RESIDUAL_STD * self.marginals.spread[columns]
+        return np.sqrt(residual_std**2 + floor**2 + least**2)  # type: ignore[no-any-return]
+
+    def limits(self, column: int) -> tuple[float, float]:
+        """Return the ends of what is possible: zero if no true value is below it, or a pile."""
+        quantiles = self.calibration.quantiles[column]
+        never_negative = quantiles[0] >= 0 or self.calibration.negative[column] < 0.5
+        low = quantiles[0] if quantiles[0] == quantiles[2] else 0.0 if never_negative else -math.inf
+        return low, quantiles[-1] if quantiles[-1] == quantiles[-3] else math.inf
+
+    def rarity(self, columns: Indices | int, values: Floats) -> Floats:
+        """Return the factor on the density of a true value for its sign."""
+        return np.where(values < 0, self.calibration.negative[columns], 1)
+
+    def scale(
+        self,
+        columns: Indices | int,
+        values: Floats,
+        standardized: Floats,
+        mean: Floats,
+        residual_std: Floats,
+    ) -> tuple[Floats, Floats]:
+        """Return predictions and the unit of their scores, both in standardized units.
+
+        A score is `SUSPECT` where few true values lie further out. Wrong values spread over the
+        whole column, so the narrower a true error is beside that, the further out they outnumber
+        it.
+        """
+        predicted = self.units.untransformed(mean, columns)
+        is_above = standardized >= predicted
+        side, step = is_above.astype(np.intp), np.where(is_above, SUSPECT, -SUSPECT)
+        width = self._width(columns, predicted, residual_std, side)
+        narrowness = np.cbrt(_TIGHT * self.marginals.spread[columns] / width)
+        reach = self.calibration.reach[columns, side]
+        width *= np.sqrt(np.maximum(reach**2 + narrowness**2 - 1, 1))
+        scale = (self.units.untransformed(mean + step * width, columns) - predicted) / step
+        if (values < 0).any():
+            scale *= np.cbrt(self.rarity(columns, values))
+        return predicted, np.maximum(scale, 1e-9)
+
+    def residuals(self, cells: Sample) -> tuple[Floats, Floats]:
+        """Return each error in scales of a true one, and the standardized units in that scale."""
+        columns, predicted = cells.columns, self.units.untransformed(cells.mean, cells.columns)
+        side = (cells.standardized >= predicted).astype(np.intp)
+        width = self._width(columns, predicted, cells.residual_std, side)
+        errors, stretch = self.departures(cells, predicted)
+        return errors / width, width * stretch
+
+    def departures(self, cells: Sample, predicted: Floats) -> tuple[Floats, Floats]:
+        """Return each error in the model's units, and the standardized units in one of those."""
+        columns = cells.columns
+        # Far past the data the logarithm turns straight, or it would make light of any number.
+        limit = np.maximum(self.units.extreme[columns, 0], EXTREME * np.abs(predicted))
+        known = cells.standardized.clip(-limit, limit)
+        stretch = self.units.stretch(known, columns)
+        errors = self.units.transformed(known, columns) + (cells.standardized - known) / stretch
+        return errors - cells.mean, stretch
+
+    def pile_density(self, cells: Sample) -> Floats:
+        """Return what a column's commonest value, or zero, has on top of its smooth density."""
+        piles = self.calibration.piles[cells.columns]
+        return ((cells.values[..., None] == piles[..., 0]) * piles[..., 1]).sum(axis=-1)  # type: ignore[no-any-return]
+
+    @cached_property
+    def _tail_table(self) -> Floats:
+        """The logarithm of each tail's density at `_KNOTS`, of shape (n_checked, 2, n_knots)."""
+        weights = self.calibration.tail_mass[..., None] * self.calibration.tail_shape
+        return np.log(np.einsum("csd,kd->csk", weights, tail_densities(_KNOTS)))  # type: ignore[no-any-return]
+
+    def _tail_density(self, columns: Indices, errors: Floats) -> Floats:
+        """Interpolate between logarithms, in which a Student-t tail ends as a straight line."""
+        place = np.log(np.abs(errors) / TAIL_START) / _KNOT_STEP
+        knots = np.minimum(place, len(_KNOTS) - 2).astype(np.intp)
+        cells = (2 * columns + (errors > 0)) * len(_KNOTS) + knots
+        before, after = self._tail_table.take(cells), self._tail_table.take(cells + 1)
+        return np.exp(before + (after - before) * (place - knots))  # type: ignore[no-any-return]
+
+    def smooth_density(self, cells: Sample) -> Floats:
+        """Return the density of each value if it is true, piles aside."""
+        errors, unit = self.residuals(cells)
+        columns = np.broadcast_to(cells.columns, errors.shape)
+        mass, in_tail = self.calibration.tail_mass, np.abs(errors) > TAIL_START
+        density = np.exp(-(errors**2) / 2) * ((1 - mass.sum(axis=1)) / _CORE_AREA)[columns]
+        density[in_tail] = self._tail_density(columns[in_tail], errors[in_tail])
+        return density * self.rarity(columns, cells.values) / unit + _TINY  # type: ignore[no-any-return]
+
+    def true_density(self, cells: Sample) -> Floats:
+        """Return the density of each value if it is true."""
+        return self.smooth_density(cells) + self.pile_density(cells)
+
+    def with_values(self, cells: Sample, values: Floats) -> Sample:
+        """Return the cells as if they held other values."""
+        centre, spread = self.units.centre[cells.columns, 0], self.units.spread[cells.columns, 0]
+        standardized = ((0.5 * values - 0.5 * centre) / (0.5 * spread)).clip(-FARTHEST, FARTHEST)
+        return cells._replace(values=values, standardized=standardized)
+
+    def cause_densities(self, cells: Sample) -> Floats:
+        """Return each value's density given each cause, times the cause's share of its kind.
+
+        The result is of shape (len(KIND_OF_CAUSE), n_cells).
+        """
+        columns, known = cells.columns, self.marginals
+        width = _ANYTHING_WIDTH * known.std[columns]
+        near = student_t(cells.standardized / width, 2) / math.sqrt(8)
+        # Garbage comes in every order of magnitude.
+        size = math.e + np.abs(cells.standardized) / width
+        anything = ((1 - _GARBAGE) * near + _GARBAGE / (2 * size * np.log(size) ** 2)) / width
+        undone = self.with_values(cells, cells.values / FACTORS[:, None])
+        slips = self.smooth_density(undone) / np.abs(FACTORS[:, None])
+        is_possible = np.abs(undone.standardized) <= _MAX_UNDONE * self.units.extreme[columns, 0]
+        slips *= (cells.values != 0) & is_possible
+        # A rounded value that was multiplied by ten ends in a zero.
+        grown = np.flatnonzero(FACTORS > 1)
+        decimals = known.decimals[columns] - POWERS[grown, None]
+        fits = has_decimals(cells.values, decimals) / known.round_share[columns]
+        slips[grown] *= np.where(np.isnan(known.decimals[columns]), 1, fits)
+        causes = np.vstack([known.density(cells.standardized, columns), anything, slips])
+        return causes * _SHARE_OF_KIND[:, None]  # type: ignore[no-any-return]
+
+    def placeholder_density(self, cells: Sample) -> Floats:
+        """Return the density of each value as a code for "no answer", times the rate of those."""
+        columns = cells.columns
+        rates = self.calibration.placeholder_rates[columns, (cells.values != 0).astype(np.intp)]
+        is_code = self.units.is_placeholder(cells.values, cells.standardized, columns)
+        density: Floats = is_code * rates / self.marginals.step[columns]
+        return density
+
+    def wrong_densities(self, cells: Sample) -> Floats:
+        """Return rate times density for each cause, and last for a placeholder."""
+        rates = self.calibration.rates[cells.columns][:, KIND_OF_CAUSE].T
+        causes = rates * self.cause_densities(cells)
+        densities: Floats = np.vstack([causes, self.placeholder_density(cells)])
+        return densities + _TINY

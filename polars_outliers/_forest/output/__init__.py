@@ -1,0 +1,1 @@
+"""The frames of a result, its lazy plans, explanations and charts."""

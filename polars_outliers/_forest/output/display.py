@@ -1,0 +1,126 @@
+"""A result as text and as HTML."""
+
+from __future__ import annotations
+
+from html import escape
+
+import numpy as np
+import polars as pl
+
+from polars_outliers._arrays import Indices
+from polars_outliers._forest.output.findings import Findings
+
+NOT_RUN = "OutForestResult (lazy): collect .outliers, .cleaned, .scores or .predictions to run it"
+
+_ROWS_SHOWN = 5
+_NAMES_SHOWN = 8
+
+
+def number(value: float | None, digits: int = 6) -> str:
+    """Write a number briefly, with no exponent at everyday sizes."""
+    if value is None:
+        return "null"
+    if 1e4 <= abs(value) < 1e15:
+        decimals = max(digits - len(str(int(abs(value)))), 0)
+        return f"{round(value, decimals):,.15g}"
+    return f"{float(f'{value:.{digits}g}') + 0.0:.15g}"
+
+
+def printable(text: str) -> str:
+    """Keep a user's text on one line, and its control codes away from the terminal."""
+    return text if text.isprintable() else repr(text)
+
+
+def texts(values: pl.Series) -> list[str | None]:
+    """Write each value for people, or None for null."""
+    if values.dtype.is_float():
+        return [None if value is None else number(value) for value in values]
+    if values.dtype == pl.Binary:
+        values = values.bin.encode("hex")
+    written = (
+        values.dt.to_string("polars") if values.dtype == pl.Duration else values.cast(pl.String)
+    )
+    return [text and printable(text) for text in written]
+
+
+def row_labels(found: Findings, rows: Indices | pl.Series) -> pl.Series:
+    """Name some rows by their keys, as in "shop = 7, day = 2024-05-01"."""
+    parts = [
+        [f"{printable(name)} = {'null' if text is None else text}" for text in key_texts(values)]
+        for name, values in found.keys(rows).items()
+    ]
+    return pl.Series([", ".join(keys) for keys in zip(*parts, strict=True)], dtype=pl.String)
+
+
+def key_texts(keys: pl.Series) -> list[str | None]:
+    """Write keys in full, since a rounded one names no row."""
+    return texts(keys.cast(pl.String) if keys.dtype.is_float() else keys)
+
+
+def _some(items: list[str]) -> str:
+    more = f" and {len(items) - _NAMES_SHOWN} more" if len(items) > _NAMES_SHOWN else ""
+    return ", ".join(items[:_NAMES_SHOWN]) + more
+
+
+def _headlines(found: Findings, skipped: pl.DataFrame) -> list[str]:
+    columns, rows = found.flagged
+    n_cells = int(np.count_nonzero(~np.isnan(found.cells.scores)))
+    lines = [
+        f"OutForestResult ({found.scorer.method}): {len(rows):,} of {n_cells:,} cells flagged "
+        f"({len(rows) / max(n_cells, 1):.2%}) at threshold {found.options.threshold:g}; "
+        f"{found.repaired.sum():,} repaired, {(~found.repaired).sum():,} kept"
+    ]
+    counts = np.bincount(columns, minlength=len(found.names))
+    by_count = [
+        f"{printable(found.names[c])} {counts[c]:,}" for c in np.argsort(-counts, kind="stable")
+    ]
+    lines.append("By column: " + _some(by_count))
+    if skipped.height:
+        lines.append(
+            "Not checked: " + _some([f"{printable(n)} ({why})" for n, why in skipped.rows()])
+        )
+    return lines
+
+
+def _worst(found: Findings) -> list[list[str]]:
+    """Return the header and the worst outliers, or nothing."""
+    lines = [["row", "col", "observed", "predicted", "score", "probability", "replacement"]]
+    for cell in found.outliers.head(_ROWS_SHOWN).rows(named=True):
+        digits = 7 if found.frame.schema[cell["col"]] == pl.Float32 else 15
+        lines.append(
+            [
+                str(cell["row"]),
+                printable(cell["col"]),
+                number(cell["observed"], digits),
+                number(cell["predicted"], 4),
+                number(cell["score"], 3),
+                "" if cell["probability"] is None else f"{cell['probability']:.2f}",
+                number(cell["replacement"], digits) if cell["repaired"] else "(kept)",
+            ]
+        )
+    for name, keys in reversed(found.keys(found.flagged[1][:_ROWS_SHOWN]).items()):
+        for line, text in zip(lines, [printable(name), *key_texts(keys)], strict=True):
+            line.insert(0, "null" if text is None else text)
+    return lines if lines[1:] else []
+
+
+def as_text(found: Findings, skipped: pl.DataFrame) -> str:
+    """Return a short summary and the worst outliers."""
+    table = _worst(found)
+    widths = [max(map(len, cells)) for cells in zip(*table, strict=True)]
+    lines = ["  ".join(map(str.rjust, line, widths)) for line in table]
+    return "\n".join([*_headlines(found, skipped), *lines])
+
+
+def as_html(found: Findings, skipped: pl.DataFrame) -> str:
+    """Return the same for notebooks."""
+    title, *notes = map(escape, _headlines(found, skipped))
+    rows = []
+    for index, line in enumerate(_worst(found)):
+        tag = "td" if index else "th"
+        rows.append("<tr>" + "".join(f"<{tag}>{escape(cell)}</{tag}>" for cell in line) + "</tr>")
+    # The classes stop notebooks from reading two dollar signs in names as mathematics.
+    return (
+        f'<div class="tex2jax_ignore mathjax_ignore"><p><b>{title}</b><br>{"<br>".join(notes)}</p>'
+        f"<table>{''.join(rows)}</table></div>"
+    )

@@ -1,0 +1,209 @@
+"""Why a cell was flagged: the range expected, the columns behind it, and a likely slip.
+
+The forests' part in a prediction is split among columns as in Lundberg and Lee (2017), "A unified
+approach to interpreting model predictions", NeurIPS 30.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator
+from decimal import Decimal
+
+import numpy as np
+import polars as pl
+
+from polars_outliers._arrays import Floats, Indices, Mask
+from polars_outliers._forest.columns.encoding import Encoding
+from polars_outliers._forest.columns.matrix import Matrix
+from polars_outliers._forest.evidence.numbers.blame import TOSS_UP
+from polars_outliers._forest.evidence.numbers.cells import score_weight
+from polars_outliers._forest.evidence.numbers.scorer import Scorer
+from polars_outliers._forest.evidence.rules.breaks import Blame
+from polars_outliers._forest.learners.column_model import ColumnModel, Fold, Inputs
+from polars_outliers._forest.learners.slips import COPY, PLACEHOLDER, SIGN, SWAP, undo
+from polars_outliers._forest.output.display import number, printable, row_labels, texts
+from polars_outliers._forest.output.findings import Findings
+from polars_outliers._frames import series_of
+
+_SCHEMA = {
+    "row": pl.Int64(),
+    "col": pl.String(),
+    **dict.fromkeys(["observed", "low", "high"], pl.Float64()),
+    "drivers": pl.List(pl.String()),
+    "slip": pl.String(),
+    "sentence": pl.String(),
+    **dict.fromkeys(["score", "probability", "replacement"], pl.Float64()),
+}
+_THIRD_DRIVER = 0.2  # named only if it moves the prediction this much of what the first does
+_ANY_DRIVER = 0.01
+_NEIGHBOURS = "neighbours in time"
+
+
+@np.errstate(all="ignore")
+def explain(found: Findings, encoding: Encoding, n: int | None) -> pl.DataFrame:
+    """Return the frame of `OutForestResult.explain`."""
+    scorer = found.scorer
+    columns, rows = (indices[:n] for indices in found.flagged)
+    if not len(rows):
+        return found.with_keys(pl.DataFrame(schema=_SCHEMA))
+    matrix, masked = found.cells.matrix(rows, scorer.domain), found.cells.masked[:, rows]
+    # A flagged cell that is not masked was predicted from its rival, which is.
+    masked = np.ascontiguousarray(masked & masked[columns, np.arange(len(rows))])
+    ends = np.empty((2, len(rows)))
+    drivers: dict[int, list[str]] = {}
+    written: dict[int, Decimal] = {}
+    for column in np.unique(columns).tolist():
+        own = np.flatnonzero(columns == column)
+        ends[:, own] = _expected_range(found, matrix, masked, column, own, rows[own])
+        drivers.update(
+            zip(own.tolist(), _drivers(scorer, encoding, matrix, masked, column, own), strict=True)
+        )
+        written.update(zip(own.tolist(), found.written(column, rows[own]), strict=True))
+    shown = {
+        name: texts(series_of(found.frame, name).gather(rows))
+        for name in set().union(*drivers.values())
+    }
+    outliers, lines = found.outliers.head(len(rows)), []
+    for index, (name, slip) in enumerate(outliers.select("col", "slip").rows()):
+        named = {d: text for d in drivers[index] if (text := shown[d][index]) is not None}
+        sentence = _sentence(name, float(written[index]), ends[0, index], ends[1, index], named)
+        code = int(found.cells.slip[columns[index], rows[index]])
+        listed = [_NEIGHBOURS if driver == name else driver for driver in named]
+        place = int(columns[index]), int(rows[index])
+        if (blame := found.breaks.blamed.get(place)) and blame.is_by_rule:
+            listed = [other for other in blame.rule.columns if other != name]
+            ends[:, index], sentence = _by_rule(found, blame, place, float(written[index]))
+        elif blame:
+            sentence += f" It breaks the rule {printable(blame.rule.text)}."
+        lines.append((listed, sentence + _slip_sentence(code, slip, written[index])))
+    described = pl.DataFrame(
+        lines, {name: _SCHEMA[name] for name in ("drivers", "sentence")}, orient="row"
+    )
+    table = outliers.with_columns(*described, low=ends[0], high=ends[1]).select(list(_SCHEMA))
+    if found.options.index:
+        table = table.with_columns(sentence=row_labels(found, rows) + ": " + table["sentence"])
+    return found.with_keys(table)
+
+
+def _expected_range(
+    found: Findings, matrix: Matrix, masked: Mask, column: int, own: Indices, rows: Indices
+) -> Floats:
+    """Return the possible values at which some cells of a column would just be flagged."""
+    scorer, observed = found.scorer, matrix.values[column, own]
+    both = scorer.predict(matrix, column, own, masked)
+    predicted, rmse = found.cells.predicted[column, rows], found.cells.rmse[column, rows]
+    # `rmse` is the scale on the observed side; the other side has a scale of its own. The side is
+    # that of the score: in a row of several suspects, `both` may lie across the value from it.
+    at_observed = scorer.scale(column, observed, np.copysign(np.inf, observed - predicted), *both)[
+        1
+    ]
+    # Values at the ends get no weight, yet a cell that its weight alone flagged must be outside.
+    weight = score_weight(found.cells.probability[column, rows])
+    weight[np.abs(found.cells.scores[column, rows]) <= weight * found.options.threshold] = 1
+    width, ones = found.options.threshold * rmse * weight / at_observed, np.ones(len(own))
+    low, high = (
+        predicted + side * width * scorer.scale(column, ones, side * np.inf * ones, *both)[1]
+        for side in (-1, 1)
+    )
+    # A row past the reference data's limits shows that they were none.
+    lowest, highest = scorer.errors.limits(column)
+    floor = np.where(high > lowest, np.where(predicted >= lowest, lowest, min(lowest, 0)), -np.inf)
+    return np.array(
+        [np.maximum(low, floor), np.where(predicted <= highest, np.minimum(high, highest), high)]
+    )
+
+
+def _drivers(
+    scorer: Scorer, encoding: Encoding, matrix: Matrix, masked: Mask, column: int, rows: Indices
+) -> Iterator[list[str]]:
+    """Yield for each row the two or three columns that moved its prediction most.
+
+    The column itself stands for its neighbours in time.
+    """
+    model = scorer.models[column]
+    numbers, categories = model.predictors.numbers, model.predictors.categories
+    # The context of a series goes by the name of the column that it was made from.
+    n_own = len(encoding.numbers)
+    sources = np.where(numbers < n_own, numbers, (numbers - n_own) % encoding.n_checked)
+    names = [encoding.numbers[i].name for i in sources]
+    names += [encoding.categories[i].name for i in categories]
+    inputs = scorer.inputs(matrix, column, rows, masked)
+    shares = np.zeros((len(names), len(rows)))
+    for fold, own, weight in model.by_fold(None if matrix.folds is None else matrix.folds[rows]):
+        shares[:, own] += weight * _contributions(model, fold, inputs.take(own))
+    # A prediction near the mean moves by nothing, yet rests on the columns that usually move it.
+    moves = model.sensitivity
+    spreads = np.sqrt(np.linalg.inv(model.predictors.imputer.precision).diagonal())
+    by_number = np.copysign(np.hypot(moves.slopes, np.sqrt(moves.losses)), moves.slopes) * spreads
+    usual = np.append(by_number, np.sqrt(moves.category_losses))[:, None]
+    absent = masked | matrix.missing
+    gone = absent[np.ix_(sources, rows)] & (sources != column)[:, None]
+    gone |= absent[np.ix_(numbers, rows)]
+    present = ~np.pad(gone, [(0, len(categories)), (0, 0)])
+    features, names = names, list(dict.fromkeys(names))
+    parts = np.array(names, object)[:, None] == np.array(features, object)
+    shares = np.abs(parts @ (shares * present)) + 0.25 * np.abs(parts @ (usual * present))
+    for own_shares in shares.T:
+        best = np.argsort(-own_shares, kind="stable")[:3]
+        least = own_shares.max(initial=0) * np.array([0, _ANY_DRIVER, _THIRD_DRIVER])[: len(best)]
+        yield [names[i] for i in best[own_shares[best] > least]]
+
+
+def _contributions(model: ColumnModel, fold: Fold, inputs: Inputs) -> Floats:
+    """Return how far each predictor moved one fold's prediction from the average."""
+    linear = fold.linear
+    by_number = linear.weights[:, None] * (inputs.numbers - model.predictors.imputer.mean[:, None])
+    by_level = (effects.take(c) for effects, c in zip(linear.effects, inputs.codes, strict=True))
+    shares = np.vstack([by_number, *by_level])
+    if fold.forest is None:
+        return shares
+    features = fold.features(inputs, linear.predict(inputs.numbers, inputs.codes))
+    trees = model.forest_weight * fold.forest.contributions(features)
+    # The last feature is the linear prediction, so its credit goes to the columns that made it.
+    parts = np.abs(shares) / (np.abs(shares).sum(axis=0) + 1e-300)
+    return shares + trees[:-1] + trees[-1] * parts  # type: ignore[no-any-return]
+
+
+def _sentence(name: str, observed: float, low: float, high: float, drivers: dict[str, str]) -> str:
+    # Enough digits to show the range's width, and that the value lies outside it.
+    gap = min((high - low) / 5, max(low - observed, observed - high))
+    size = max(abs(low), abs(high)) / gap if gap > 0 else 1
+    digits = min(max(math.ceil(math.log10(size)) + 1, 2), 15) if 0 < size < math.inf else 3
+    expected = f"{number(low, digits)} to {number(high, digits)}"
+    text = f"{printable(name)} is {number(observed, 12)}, but {expected} was expected"
+    clauses = [
+        f"its {_NEIGHBOURS}" if driver == name else f"{printable(driver)} = {value}"
+        for driver, value in drivers.items()
+    ]
+    if clauses:
+        text += " from " + " and ".join(filter(None, [", ".join(clauses[:-1]), clauses[-1]]))
+    return f"{text}."
+
+
+def _by_rule(
+    found: Findings, blame: Blame, place: tuple[int, int], observed: float
+) -> tuple[list[float], str]:
+    """Return the range that a rule allows a cell, and the sentence that names the rule."""
+    predicted, rule = found.cells.predicted[place], printable(blame.rule.text)
+    text = f"{printable(found.names[place[0]])} is {number(observed, 15)}, "
+    if math.isnan(blame.demanded):
+        ends = [predicted, math.inf] if observed < predicted else [-math.inf, predicted]
+        text += f"which breaks the rule {rule}."
+    else:
+        ends = [blame.demanded] * 2
+        text += f"but {number(blame.demanded, 15)} was expected from the rule {rule}."
+    if found.cells.share[place] < TOSS_UP:
+        text += " Another cell may be the wrong one, or the row an exception."
+    return ends, text
+
+
+def _slip_sentence(slip: int, label: str | None, value: Decimal) -> str:
+    if label is None:
+        return ""
+    if slip == PLACEHOLDER:
+        return f" {number(float(value), 12)} may stand for a missing value."
+    if slip in (SWAP, COPY):
+        return f" It may be {printable(label)}."
+    cause = "the sign flipped" if slip == SIGN else f"the decimal point moved ({label})"
+    return f" It may be {number(float(undo(slip, value)), 12)} with {cause}."

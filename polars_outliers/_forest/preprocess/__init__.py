@@ -1,1 +1,0 @@
-"""Units, moments and predictors, measured before any column is fitted."""

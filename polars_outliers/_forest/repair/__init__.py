@@ -1,1 +1,0 @@
-"""From scored cells to flags and new values."""

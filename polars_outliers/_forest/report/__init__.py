@@ -1,1 +1,0 @@
-"""Results for people: summaries, explanations, text and charts."""
