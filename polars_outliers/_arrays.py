@@ -58,6 +58,18 @@ def deviation(values: Floats) -> float:
     return float((values / largest).std(ddof=1)) * largest if largest and len(values) > 1 else 0.0
 
 
+def quantiles(values: Floats, share: float) -> Floats:
+    """Return a quantile along the last axis, ignoring NaN; or NaN where there is nothing else.
+
+    It is one of the values: of an even number, the median is the upper middle one.
+    """
+    if not values.shape[-1]:
+        return np.full(values.shape[:-1], np.nan)
+    counts = (values == values).sum(axis=-1, keepdims=True)
+    places = np.minimum((share * counts).astype(np.intp), counts - 1)
+    return np.take_along_axis(np.sort(values), places, -1)[..., 0]
+
+
 def thinned(array: Array, most: int) -> Array:
     """Return at most `most` entries along the last axis, spread over all of it."""
     length = array.shape[-1]

@@ -14,12 +14,8 @@ from itertools import chain
 
 import numpy as np
 
-from polars_outliers._arrays import Floats, Indices, Mask, slices
-from polars_outliers._forest.evidence.rules.discovery.table import (
-    Table,
-    centres_and_spreads,
-    quantiles,
-)
+from polars_outliers._arrays import Floats, Indices, Mask, quantiles, slices
+from polars_outliers._forest.evidence.rules.discovery.table import Table, centres_and_spreads
 from polars_outliers._forest.evidence.rules.rounding import SINGLE_NOISE
 
 _MAX_PREDICTORS = 20

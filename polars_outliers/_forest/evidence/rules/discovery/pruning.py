@@ -6,14 +6,9 @@ from dataclasses import replace
 
 import numpy as np
 
-from polars_outliers._arrays import Floats
+from polars_outliers._arrays import Floats, quantiles
 from polars_outliers._forest.evidence.rules.discovery.guesses import Proposal
-from polars_outliers._forest.evidence.rules.discovery.table import (
-    MIN_ROWS,
-    Table,
-    count,
-    quantiles,
-)
+from polars_outliers._forest.evidence.rules.discovery.table import MIN_ROWS, Table, count
 from polars_outliers._forest.evidence.rules.rounding import (
     SINGLE_NOISE,
 )

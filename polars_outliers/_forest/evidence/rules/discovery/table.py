@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from polars_outliers._arrays import Floats, Indices, Mask, slices
+from polars_outliers._arrays import Floats, Indices, Mask, quantiles, scramble, slices
 from polars_outliers._forest.evidence.rules.rounding import grid_steps
 
 MIN_ROWS = 20
@@ -48,16 +48,8 @@ class Table:
 def _row_hashes(values: Floats) -> Indices:
     hashes = np.zeros(values.shape[1], np.uint64)
     for bits in values.view(np.uint64):
-        hashes = (hashes ^ bits) * np.uint64(0x9E3779B97F4A7C15)
-        hashes ^= hashes >> np.uint64(29)
+        hashes = scramble(hashes + bits)
     return hashes
-
-
-def quantiles(values: Floats, share: float) -> Floats:
-    """Return a quantile of each row of a matrix, ignoring NaN."""
-    places = (share * np.count_nonzero(values == values, axis=1)).astype(np.intp)
-    picked: Floats = np.sort(values, axis=1)[np.arange(len(values)), places]
-    return picked
 
 
 def centres_and_spreads(values: Floats) -> tuple[Floats, Floats]:
