@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 
 import polars as pl
 
 from polars_outliers._frames import listed, numbered
-from polars_outliers._types import NUMBERS, TEXT, kind_of, nanoseconds
+from polars_outliers._types import TEXT, from_texts, kind_of, nanoseconds
 
 Keys = Mapping[str, pl.Series]
 
@@ -27,9 +27,8 @@ def find_rows(own: Keys, wanted: Keys) -> pl.Series:
             f"the keys {listed(own)} are not unique: several rows have "
             f"{label(own, repeated.arg_true()[0])}"
         )
-    pairs = {name: _comparable(name, own[name], wanted[name]) for name in own}
-    rows = _readable({name: pair[0] for name, pair in pairs.items()}, own, "row")
-    asked = _readable({name: pair[1] for name, pair in pairs.items()}, wanted, "asked")
+    ours, theirs = zip(*(_comparable(name, own[name], wanted[name]) for name in own), strict=True)
+    rows, asked = _readable(ours, own, "row"), _readable(theirs, wanted, "asked")
     found = asked.join(rows, [str(i) for i in range(len(own))], nulls_equal=True).sort("asked")
     retyped = [
         f"{n!r} is {wanted[n].dtype} here, {s.dtype} there"
@@ -45,10 +44,10 @@ def find_rows(own: Keys, wanted: Keys) -> pl.Series:
     return found["row"]
 
 
-def _readable(converted: Keys, given: Keys, counter: str) -> pl.DataFrame:
+def _readable(converted: Sequence[pl.Series], given: Keys, counter: str) -> pl.DataFrame:
     """Count the rows, and drop those whose key became null by being converted."""
-    kept = (converted[name].is_null() == series.is_null() for name, series in given.items())
-    return numbered(converted.values()).with_row_index(counter).filter(*kept)
+    kept = (a.is_null() == b.is_null() for a, b in zip(converted, given.values(), strict=True))
+    return numbered(converted).with_row_index(counter).filter(*kept)
 
 
 def _comparable(name: str, own: pl.Series, wanted: pl.Series) -> tuple[pl.Series, pl.Series]:
@@ -56,35 +55,14 @@ def _comparable(name: str, own: pl.Series, wanted: pl.Series) -> tuple[pl.Series
     kinds = kind_of(own.dtype), kind_of(wanted.dtype)
     if own.dtype == wanted.dtype or wanted.null_count() == len(wanted):
         return own, wanted.cast(own.dtype)
-    if kinds[1] == TEXT:
-        text = wanted.cast(pl.String)
-        return (own.cast(pl.String), text) if kinds[0] == TEXT else (own, _parse(text, own.dtype))
-    if kinds[0] == TEXT:
-        return _parse(own.cast(pl.String), wanted.dtype), wanted
-    if kinds[0] != kinds[1] or kinds[0] is None:
+    if kinds[0] is None or (kinds[0] != kinds[1] and TEXT not in kinds):
         raise TypeError(
             f"the key {name!r} is {own.dtype} in the frame, but {wanted.dtype} in `repairs`"
         )
-    if kinds[0] != NUMBERS:
+    if kinds == (TEXT, TEXT):
+        return own.cast(pl.String), wanted.cast(pl.String)
+    if own.dtype.is_temporal() and wanted.dtype.is_temporal():
         return nanoseconds(own), nanoseconds(wanted)
-    if own.dtype.is_float():
-        return own, wanted.cast(own.dtype)
-    if wanted.dtype.is_float() or wanted.dtype.is_decimal():
-        return _parse(own.cast(pl.String), wanted.dtype), wanted
-    return own, wanted.cast(own.dtype, strict=False)
-
-
-def _parse(text: pl.Series, dtype: pl.DataType) -> pl.Series:
-    """Read text as a CSV reader would, with null where that fails."""
-    if dtype == pl.Boolean:
-        return text.str.to_lowercase().replace_strict({"true": True, "false": False}, default=None)
-    if isinstance(dtype, pl.Datetime):
-        pattern = "%Y-%m-%dT%H:%M:%S%.f" + "%#z" * bool(dtype.time_zone)
-        return text.str.replace(" ", "T").str.to_datetime(
-            pattern, time_unit=dtype.time_unit, time_zone=dtype.time_zone, strict=False
-        )
-    if dtype == pl.Date:
-        return text.str.to_date("%Y-%m-%d", strict=False)
-    if dtype == pl.Time:
-        return text.str.to_time("%H:%M:%S%.f", strict=False)
-    return text.cast(dtype, strict=False)
+    if kinds[0] == TEXT or (wanted.dtype.is_float() and not own.dtype.is_float()):
+        return from_texts(own.cast(pl.String), wanted.dtype), wanted
+    return own, from_texts(wanted.cast(pl.String), own.dtype)

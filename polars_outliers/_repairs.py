@@ -2,9 +2,7 @@
 
 from __future__ import annotations
 
-import math
-from decimal import Decimal, InvalidOperation
-from fractions import Fraction
+from collections.abc import Iterator
 
 import numpy as np
 import polars as pl
@@ -22,9 +20,10 @@ from polars_outliers._frames import (
     with_series,
 )
 from polars_outliers._keys import find_rows, label
-from polars_outliers._types import FLOAT_DIGITS, FLOAT_INTEGERS, to_floats
+from polars_outliers._types import FLOAT_DIGITS, FLOAT_INTEGERS, from_texts, to_floats, unit_of
 
 _AS_TEXT = "give it as text, as `pl.read_csv(..., infer_schema=False)` does"
+_LAST_BITS = 2.0**-51  # by which Polars may miss the float that is nearest to a Decimal
 
 
 def apply_repairs(frame: FrameT, repairs: Frame, *, index: Columns | None = None) -> FrameT:
@@ -90,12 +89,15 @@ def _apply(
     changed = {}
     for (name,), part in cells.with_row_index().partition_by("col", as_dict=True).items():
         series = series_of(frame, name)
-        try:
-            values = _new_values(series.gather(part["row"]), part)
-        except _CellError as error:
-            which, problem = error.args
-            place = label(wanted, part[which, "index"])
-            raise ValueError(f"cannot repair {name!r} at {place}: {problem}") from None
+        held = series.gather(part["row"])
+        observed, suggested = map(_texts, part["observed", "suggested"])
+        values = from_texts(suggested, held.dtype)
+        for is_faulty, problem in _faults(held, part, values):
+            for at in is_faulty.arg_true():
+                now = "null" if held[at] is None else held[at]
+                problem = problem.format(now=now, old=observed[at] or "null", new=suggested[at])
+                place = label(wanted, part[at, "index"])
+                raise ValueError(f"cannot repair {name!r} at {place}: {problem}")
         changed[name] = series.scatter(part["row"], values)
     return with_series(frame, changed), rows
 
@@ -130,100 +132,32 @@ def _apply_lazily(
     return joined.select(new.get(name, pl.col(numbers[name])).alias(name) for name in schema)
 
 
-class _CellError(Exception):
-    """Holds which of a column's repairs is refused, and why."""
+def _texts(given: pl.Series) -> pl.Series:
+    """Return numbers as text, as a reader leaves a column if any cell is, or all are empty."""
+    return given.cast(pl.String).str.strip_chars().replace("", None)
 
 
-def _new_values(held: pl.Series, repairs: pl.DataFrame) -> pl.Series:
-    """Verify one column's repairs against the values that it holds, and return the new ones."""
-    if (twice := repairs["row"].is_duplicated()).any():
-        raise _CellError(twice.arg_true()[0], "`repairs` has it more than once")
-    if _is_plain(held, repairs["observed"], repairs["suggested"]):
-        return repairs["suggested"].cast(held.dtype)
-    convert = _float_for if held.dtype.is_float() else _exact_for
-    cells = zip(held, to_floats(held), repairs["observed"], repairs["suggested"], strict=True)
-    values = []
-    for which, (value, as_float, observed, suggested) in enumerate(cells):
-        try:
-            _verify(value, as_float, _parsed(observed), held.dtype)
-            suggested = _parsed(suggested)
-            values.append(None if suggested is None else convert(suggested, held.dtype))
-        except ValueError as error:
-            raise _CellError(which, error) from None
-    return pl.Series(values, dtype=held.dtype)
-
-
-def _is_plain(held: pl.Series, observed: pl.Series, suggested: pl.Series) -> bool:
-    """Tell whether all cells are unchanged, and all values pass between the types as they are."""
-    if not observed.dtype == suggested.dtype == pl.Float64 or held.dtype.is_decimal():
-        return False
-    given = pl.concat([observed, suggested])
-    if held.dtype.is_integer() and (given.abs() >= 10.0**FLOAT_DIGITS).any():
-        return False
-    typed = given.cast(held.dtype, strict=False)
-    return typed.cast(pl.Float64).equals(given) and typed.head(len(held)).equals(held)
-
-
-Number = int | float | Decimal
-
-
-def _parsed(given: object) -> Number | None:
-    """Read text exactly. A reader leaves a column as text if any cell is, or if all are empty."""
-    if given is None or (isinstance(given, Number) and not isinstance(given, bool)):
-        return given
-    try:
-        return Decimal(text) if (text := str(given).strip()) else None
-    except InvalidOperation:
-        raise ValueError(f"{given!r} is not a number") from None
-
-
-def _verify(
-    value: Number | None, as_float: float, observed: Number | None, dtype: pl.DataType
-) -> None:
-    """Raise unless a cell still holds `observed`."""
-    if value is None or observed is None:
-        is_same = value is observed
-    elif dtype.is_float():
-        nearest = _nearest_float(observed, dtype)
-        is_same = value == nearest or (math.isnan(value) and math.isnan(nearest))
-    else:
-        is_same = value == observed or float(observed) in (as_float, float(value))
-        if is_same and value not in (observed, Decimal(repr(float(value)))):
-            raise ValueError(f"it holds {value}, which a Float64 cannot; in `observed`, {_AS_TEXT}")
-    if not is_same:
-        now, then = ("null" if number is None else number for number in (value, observed))
-        raise ValueError(f"it has changed, and holds {now} where {then} was observed")
-
-
-@np.errstate(over="ignore")
-def _nearest_float(number: Number, dtype: pl.DataType) -> float:
-    return float(np.dtype(str(dtype).lower()).type(float(number)))
-
-
-def _float_for(number: Number, dtype: pl.DataType) -> float:
-    nearest = _nearest_float(number, dtype)
-    is_whole = not isinstance(number, float) and Decimal(number).as_tuple().exponent == 0
-    if (np.isinf(nearest) or is_whole) and nearest != number:
-        raise ValueError(f"{dtype} cannot hold {number}")
-    return nearest
-
-
-def _exact_for(number: Number, dtype: pl.DataType) -> int | Decimal:
-    """Return the number as an integer or Decimal of this type. A float means what it prints as."""
-    exact = Decimal(str(number))
-    if isinstance(dtype, pl.Decimal):
-        scale, highest = dtype.scale, 10 ** (dtype.precision or 38) - 1
-        lowest = -highest
-    else:
-        bits, is_signed = int(str(dtype).partition("Int")[2]), dtype.is_signed_integer()
-        scale, lowest, highest = 0, -(2 ** (bits - 1)) * is_signed, 2 ** (bits - is_signed) - 1
-    # The size is bounded first, as "1e999999999" would take minutes to write out.
-    is_plain = exact.is_finite() and (not exact or abs(exact.adjusted()) < 40)
-    steps = Fraction(exact) * 10**scale if is_plain else Fraction(1, 2)
-    if steps.denominator != 1 or not lowest <= steps <= highest:
-        raise ValueError(f"{dtype} cannot hold {number}")
-    if isinstance(number, float) and np.spacing(abs(number)) > 10.0**-scale:
-        n_digits = len(exact.normalize().as_tuple().digits)
-        if n_digits > FLOAT_DIGITS or abs(number) >= FLOAT_INTEGERS:
-            raise ValueError(f"as a Float64, {number} may have been rounded; {_AS_TEXT}")
-    return Decimal(f"{steps}e-{scale}") if dtype.is_decimal() else int(steps)
+def _faults(
+    held: pl.Series, repairs: pl.DataFrame, values: pl.Series
+) -> Iterator[tuple[pl.Series, str]]:
+    """Yield what may be wrong with one column's repairs: with which of them, and a message."""
+    dtype, observed, suggested = held.dtype, *map(_texts, repairs["observed", "suggested"])
+    yield repairs["row"].is_duplicated(), "`repairs` has it more than once"
+    for texts, field in ((observed, "{old!r}"), (suggested, "{new!r}")):
+        is_unread = texts.is_not_null() & texts.cast(float, strict=False).is_null()
+        yield is_unread, f"{field} is not a number"
+    is_same = from_texts(observed, dtype).eq_missing(held) & (observed.is_null() == held.is_null())
+    as_float = _texts(held).cast(float)
+    is_near = as_float.is_close(observed.cast(float), rel_tol=_LAST_BITS).fill_null(False)
+    yield ~is_same & ~is_near, "it has changed, and holds {now} where {old} was observed"
+    yield values.is_null() & suggested.is_not_null(), f"{dtype} cannot hold {{new}}"
+    if dtype.is_float():
+        return
+    is_rounded = ~is_same & from_texts(_texts(as_float), dtype).ne_missing(held)
+    yield is_rounded, f"it holds {{now}}, which a Float64 cannot; in `observed`, {_AS_TEXT}"
+    if repairs["suggested"].dtype.is_float():
+        size = np.abs(to_floats(repairs["suggested"]))
+        digits = suggested.str.replace_all(r"e.*|\D", "").str.strip_chars("0").str.len_chars()
+        is_long = (digits > FLOAT_DIGITS) | pl.Series(size >= FLOAT_INTEGERS)
+        is_coarse = pl.Series(np.spacing(size) > float(unit_of(dtype)))
+        yield is_long & is_coarse, f"as a Float64, {{new}} may have been rounded; {_AS_TEXT}"

@@ -24,6 +24,8 @@ FLOAT_DIGITS, FLOAT_INTEGERS = 15, 2**53
 
 _PEEKED_ROWS = 100
 _NANOSECONDS = {"ns": 1, "us": 10**3, "ms": 10**6}
+_TRUTHS = {"true": True, "false": False, "1": True, "0": False}
+_NUMBER_END = r"(?:\.(\d*?)0*)?(?:[eE]([+-]?\d+))?$"  # the decimals that count, and the exponent
 _KINDS = {
     pl.Boolean: NUMBERS,
     pl.String: TEXT,
@@ -117,6 +119,32 @@ def from_floats(values: Floats, dtype: pl.DataType) -> pl.Series:
     """Return the nearest values of a numeric type, with null for NaN."""
     values = np.clip(np.rint(values) if dtype.is_integer() else values, *float_limits(dtype))
     return pl.Series(values, nan_to_null=True).cast(dtype)
+
+
+def from_texts(texts: pl.Series, dtype: pl.DataType) -> pl.Series:
+    """Read text as this type, with null where that fails or would round. Floats may round."""
+    if dtype == pl.Boolean:
+        return texts.str.to_lowercase().replace_strict(_TRUTHS, default=None)
+    if isinstance(dtype, pl.Datetime):
+        pattern = "%Y-%m-%dT%H:%M:%S%.f" + "%#z" * bool(dtype.time_zone)
+        return texts.str.replace(" ", "T").str.to_datetime(
+            pattern, time_unit=dtype.time_unit, time_zone=dtype.time_zone, strict=False
+        )
+    if dtype == pl.Date:
+        return texts.str.to_date("%Y-%m-%d", strict=False)
+    if dtype == pl.Time:
+        return texts.str.to_time("%H:%M:%S%.f", strict=False)
+    if not (dtype.is_integer() or dtype.is_decimal()):
+        values = texts.cast(dtype, strict=False)
+        if dtype.is_float():
+            values.scatter((values.is_infinite() & texts.str.contains(r"\d")).arg_true(), None)
+        return values
+    scale = dtype.scale if isinstance(dtype, pl.Decimal) else 0
+    decimals, exponent = texts.str.extract_groups(_NUMBER_END).struct.unnest()
+    places = decimals.str.len_chars().fill_null(0) - exponent.cast(int, strict=False).fill_null(0)
+    texts = texts.clone().scatter((places > scale).arg_true(), None)
+    as_decimals = texts.cast(pl.Decimal(38, scale), strict=False).cast(dtype, strict=False)
+    return texts.cast(dtype, strict=False).fill_null(as_decimals)
 
 
 def nullable(values: Floats, name: str = "") -> pl.Series:
