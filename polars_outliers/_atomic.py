@@ -8,6 +8,7 @@ import sys
 import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from functools import partial
 from pathlib import Path
 from typing import BinaryIO, NamedTuple
 
@@ -42,17 +43,12 @@ def _draft_name(folder: Path) -> Path:
     return folder / f".{uuid.uuid4().hex}{DRAFT_SUFFIX}"
 
 
-def open_private(path: Path) -> BinaryIO:
-    """Create a file that is its owner's alone from the first byte."""
-    return open(path, "xb", opener=lambda name, flags: os.open(name, flags, 0o600))
-
-
 @contextmanager
 def draft_in(folder: Path) -> Iterator[BinaryIO]:
     """Yield a new private file, which is removed unless it is published."""
     path = _draft_name(folder)
     try:
-        with open_private(path) as draft:
+        with open(path, "xb", opener=partial(os.open, mode=0o600)) as draft:
             yield draft
     finally:
         path.unlink(missing_ok=True)

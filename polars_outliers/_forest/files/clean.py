@@ -53,9 +53,9 @@ def clean_files(
     sources = find_sources(paths, folder, [(folder / n).resolve() for n in (*FOLDERS, STAGING)])
     clean = Cleaner(find, check, Partitions(sources, text_columns), folder)
     reports: dict[int, FileReport] = {}
-    with working_in(folder) as store, progress_bar("clean_files", progress) as advance:
+    with working_in(folder) as staging, progress_bar("clean_files", progress) as advance:
         sources = place(sources, folder)
-        with closing(dispatch(clean, sources, executor, store)) as results:
+        with closing(dispatch(clean, sources, executor, staging)) as results:
             for index, result in results:
                 reports[index] = (
                     FileReport.failure(result) if isinstance(result, Exception) else result

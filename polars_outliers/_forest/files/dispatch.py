@@ -15,11 +15,13 @@ import sys
 import threading
 from collections.abc import Callable, Generator, Iterable, Iterator
 from concurrent.futures import Executor, Future
+from contextlib import suppress
 from functools import cache, lru_cache
+from multiprocessing.connection import Connection
 from pathlib import Path
-from typing import IO, Any, cast
+from typing import Any
 
-from polars_outliers._atomic import open_private
+from polars_outliers._atomic import draft_in
 from polars_outliers._threads import as_finished
 
 _IMPORTING_PROCESS = os.getpid()
@@ -27,25 +29,19 @@ _loading = threading.Lock()
 
 
 def dispatch(
-    function: Callable[[Any], Any], items: Iterable[Any], executor: Executor | None, store: Path
+    function: Callable[[Any], Any], items: Iterable[Any], executor: Executor | None, folder: Path
 ) -> Generator[tuple[int, Any], None, None]:
-    """Yield each item's number and result as it ends, or the error if its worker died.
-
-    `store` must be a new name each time: Dask would not run a task with equal arguments again.
-    """
+    """Yield each item's number and result as it ends, or the error if its worker died."""
     if executor is None and not _is_forked():
         yield from enumerate(map(function, items))
         return
-    try:
-        content = pickle.dumps(function)
-        with open_private(store) as file:
-            file.write(content)
-        digest = hashlib.sha256(content).digest()
+    with draft_in(folder) as file:  # a new name, or Dask would not run equal tasks again
+        file.write(content := pickle.dumps(function))
+        file.flush()
+        stored = Path(file.name), hashlib.sha256(content).digest()
         # As bytes, so that neither Dask nor a forked worker looks inside.
-        tasks = (pickle.dumps((store, digest, item)) for item in items)
+        tasks = (pickle.dumps((*stored, item)) for item in items)
         yield from enumerate(map(_run, tasks)) if executor is None else _submit(tasks, executor)
-    finally:
-        store.unlink(missing_ok=True)
 
 
 def _submit(tasks: Iterable[bytes], executor: Executor) -> Iterator[tuple[int, Any]]:
@@ -58,24 +54,27 @@ def _submit(tasks: Iterable[bytes], executor: Executor) -> Iterator[tuple[int, A
                 yield index, error
         for future in as_finished(futures):
             try:
-                result = future.result()
+                yield futures[future], future.result()
             except Exception as error:
-                result = error
-            yield futures[future], result
+                yield futures[future], error
     finally:
         for future in futures:
             future.cancel()
 
 
 def _run(task: bytes) -> Any:
-    return _run_in_helper(task) if _is_forked() else _run_here(task)
-
-
-def _run_here(task: bytes) -> Any:
-    store, digest, item = pickle.loads(task)
-    with _loading:
-        function = _load(store, digest)
-    return function(item)
+    if not _is_forked():
+        store, digest, item = pickle.loads(task)
+        with _loading:
+            function = _load(store, digest)
+        return function(item)
+    helper, pipe = _helper(os.getpid(), threading.get_ident())
+    try:
+        pipe.send(task)
+        return pipe.recv()
+    except (EOFError, ConnectionError):
+        _helper.cache_clear()
+        raise ChildProcessError(f"the worker ended with status {helper.wait()}") from None
 
 
 @lru_cache(maxsize=2)
@@ -96,38 +95,20 @@ def _is_forked() -> bool:
 
 
 @cache
-def _helper(_process: int, _thread: int) -> subprocess.Popen[bytes]:
+def _helper(_process: int, _thread: int) -> tuple[subprocess.Popen[bytes], Connection]:
     """Start an interpreter that works for a forked worker, and ends when that does."""
-    program = f"import sys; sys.path[:] = sys.argv[1:]; from {__name__} import serve; serve()"
-    command = [sys.executable, "-c", program, *map(str, sys.path)]
-    return subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE)
-
-
-def _run_in_helper(task: bytes) -> Any:
-    helper = _helper(os.getpid(), threading.get_ident())
-    try:
-        _send(task, cast(IO[bytes], helper.stdin))
-        result = pickle.load(cast(IO[bytes], helper.stdout))
-    except (EOFError, BrokenPipeError):
-        _helper.cache_clear()
-        raise ChildProcessError(f"the worker ended with status {helper.wait()}") from None
-    if isinstance(result, Exception):
-        raise result
-    return result
-
-
-def _send(message: object, pipe: IO[bytes]) -> None:
-    pickle.dump(message, pipe)
-    pipe.flush()
+    ours, theirs = multiprocessing.Pipe()
+    with theirs:
+        program = f"import sys; sys.path[:] = sys.argv[1:]; from {__name__} import serve; serve()"
+        command = [sys.executable, "-c", program, *map(str, sys.path)]
+        return subprocess.Popen(command, stdin=theirs.fileno()), ours
 
 
 def serve() -> None:
-    """Answer the tasks on standard input, until it closes."""
-    with os.fdopen(os.dup(1), "wb") as answers:
-        os.dup2(2, 1)  # so that what a library prints is no answer
-        while sys.stdin.buffer.peek(1):  # type: ignore[union-attr]
+    """Answer the tasks on standard input, which is a two-way pipe, until it closes."""
+    with Connection(0) as pipe, suppress(EOFError):
+        while task := pipe.recv():
             try:
-                result = _run_here(pickle.load(sys.stdin.buffer))
+                pipe.send(_run(task))
             except Exception as error:
-                result = error
-            _send(result, answers)
+                pipe.send(error)

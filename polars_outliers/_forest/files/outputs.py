@@ -9,7 +9,6 @@ import hashlib
 import os
 import stat
 import sys
-import uuid
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
@@ -82,27 +81,15 @@ def place(sources: Sequence[Source], output_dir: Path) -> list[Source]:
             earlier[_mark_in(cleaned / name)].append(name)
     in_place = {source.name for source in sources if source.name in earlier[mark_for(source)]}
     needed = relative_paths([source.path for source in sources], output_dir)
-    placed = []
+    placed, taken = [], set(in_place)
     for source, shortest in zip(sources, needed, strict=True):
-        mark = mark_for(source)
-        earlier[mark] = spare = [name for name in earlier[mark] if name not in in_place]
+        spare = [name for name in earlier[mark_for(source)] if name not in taken]
         if spare and source.name not in in_place:
-            old = spare.pop(0)
+            taken.add(old := spare[0])
             if len(old.parts) >= len(shortest.parts) or not _move(old, source, output_dir):
                 source = source._replace(name=old)
         placed.append(source)
-    for source in placed:
-        for name in earlier[mark_for(source)]:
-            # A second output under another tail of the input's path, and not a user's copy.
-            if _flat(source.path).endswith(f"__{_flat(name)}"):
-                for output in (output_dir / kind / name for kind in FOLDERS):
-                    if _mark_in(output) == mark_for(source):
-                        output.unlink(missing_ok=True)
     return placed
-
-
-def _flat(path: Path) -> str:
-    return "__".join(path.parts)
 
 
 def _move(old: Path, source: Source, output_dir: Path) -> bool:
@@ -138,7 +125,7 @@ def access_for(source: Source, output_dir: Path) -> Access:
 
 @contextmanager
 def working_in(output_dir: Path) -> Iterator[Path]:
-    """Share the folder with other calls, and yield a new name in it for a file of this call's.
+    """Share the folder with other calls, and yield the place for drafts.
 
     The last call to leave removes what a crash left behind.
     """
@@ -148,15 +135,11 @@ def working_in(output_dir: Path) -> Iterator[Path]:
     with _enter(path) as lock:
         staging.mkdir(exist_ok=True)
         try:
-            yield output_dir / f"{STAGING}.{uuid.uuid4().hex}{DRAFT_SUFFIX}"
+            yield staging
         finally:
             if _lock(lock, alone=True):
-                leftovers = [
-                    *staging.glob(f"*{DRAFT_SUFFIX}"),
-                    *output_dir.glob(f"{STAGING}.*{DRAFT_SUFFIX}"),
-                ]
                 with suppress(OSError):
-                    for leftover in leftovers:
+                    for leftover in staging.glob(f"*{DRAFT_SUFFIX}"):
                         leftover.unlink(missing_ok=True)
                     staging.rmdir()
                 path.unlink(missing_ok=True)

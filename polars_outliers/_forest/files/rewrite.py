@@ -121,35 +121,22 @@ def _open(handle: pa.NativeFile) -> pq.ParquetFile:
         )
 
     coarse = in_unit("us")
-    if not any(leaf.physical_type == "INT96" for leaf in _leaves(coarse)):
+    if not (names := [leaf.path for leaf in _leaves(coarse) if leaf.physical_type == "INT96"]):
         return coarse
     fine = in_unit("ns")
-    pairs = zip(coarse.schema_arrow, fine.schema_arrow, strict=True)
-    names = [field.name for field, twin in pairs if field != twin]
     has_far_dates = has_nanoseconds = False
-    for batches in zip(_batches(coarse, names), _batches(fine, names), strict=True):
-        for micro, nano in zip(*(_times(b.to_struct_array()) for b in batches), strict=True):
-            if micro.type != nano.type:
-                micro, nano = (t.drop_null().cast(pa.int64()).to_numpy() for t in (micro, nano))
-                has_far_dates |= bool((np.abs(micro) >= 2**63 // 1000).any())
-                has_nanoseconds |= bool((micro * 1000 != nano).any())  # both wrap around alike
+    for micro, nano in zip(_batches(coarse, names), _batches(fine, names), strict=True):
+        has_nanoseconds |= micro.cast(nano.schema, safe=False) != nano  # both wrap around alike
+        try:
+            micro.cast(nano.schema)
+        except pa.ArrowInvalid:
+            has_far_dates = True
     if has_far_dates and has_nanoseconds:
         raise ValueError(
             "its INT96 times have both nanoseconds and years outside 1677 to 2262, so no copy "
             "would be exact"
         )
     return coarse if has_far_dates else fine
-
-
-def _times(array: pa.Array) -> Iterator[pa.Array]:
-    """Yield the arrays of timestamps within an array of any type."""
-    if pa.types.is_timestamp(array.type):
-        yield array
-    elif pa.types.is_struct(array.type):
-        for field in array.flatten():
-            yield from _times(field)
-    elif pa.types.is_nested(array.type):
-        yield from _times(array.values)
 
 
 def _rewrite_with_polars(

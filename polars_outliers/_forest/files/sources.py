@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import csv
-import io
 import os
 import re
 from collections.abc import Collection, Iterable, Iterator, Sequence
@@ -84,12 +82,12 @@ def _expand(path: Path, reserved: Collection[Path]) -> tuple[Path, dict[Path, Pa
     """Return the folder that was named, and the files meant, each with its real path."""
     first = next((i for i, part in enumerate(path.parts) if _WILDCARD.search(part)), None)
     if path.is_dir():
-        root, files = path, list(_matches(path, ("**", "*")))
+        root, files = path, list(_matches(path, ["**"]))
     elif first is None or path.exists():
         root, files = path.parent, [path]
     else:
         root = Path(*path.parts[:first])
-        files = list(_matches(root, path.parts[first:] + ("*",) * (path.name == "**")))
+        files = list(_matches(root, path.parts[first:]))
     real = {file: file.resolve() for file in sorted(files, key=str)}
     inputs = [file for file in real if not any(map(real[file].is_relative_to, reserved))]
     if files and not inputs:
@@ -116,12 +114,11 @@ def _matches(path: Path, pattern: Sequence[str]) -> Iterator[Path]:
             yield from _matches(path / pattern[0], pattern[1:])
     elif path.is_dir():
         if pattern[0] == "**":
-            yield from _matches(path, pattern[1:])
+            yield from _matches(path, pattern[1:] or ["*"])
         for entry in list(os.scandir(path)):
-            if pattern[0] == "**":
-                if entry.is_dir():
-                    yield from _matches(path / entry.name, pattern)
-            elif fnmatchcase(entry.name, pattern[0]):
+            if pattern[0] == "**" and entry.is_dir():
+                yield from _matches(path / entry.name, pattern)
+            elif pattern[0] != "**" and fnmatchcase(entry.name, pattern[0]):
                 yield from _matches(path / entry.name, pattern[1:])
 
 
@@ -165,15 +162,11 @@ class Partitions:
         """Parsed in the worker, as the caller may be a forked process, where Polars would hang."""
         literals = {}
         for key, texts in self._texts.items():
-            lines, infer = io.StringIO(), key not in self._text_columns
-            csv.writer(lines).writerows(["", text] for text in texts)
+            infer = key not in self._text_columns
+            lines = pl.DataFrame({"key": key, "text": list(texts)}).write_csv().encode()
             values = pl.read_csv(
-                lines.getvalue().encode(),
-                has_header=False,
-                infer_schema=infer,
-                infer_schema_length=None,
-                try_parse_dates=infer,
-            ).to_series(1)
+                lines, infer_schema=infer, infer_schema_length=None, try_parse_dates=infer
+            )["text"]
             for text, value in zip(texts, values, strict=True):
                 literals[key, text] = pl.lit(value, values.dtype).alias(key)
         return literals

@@ -50,7 +50,7 @@ def pool_of(start, size):
 def test_standard_executors(model, inputs, tmp_path, out, start):
     with pool_of(start, 1) as pool:
         assert_complete(model, model.clean_files(inputs, out, executor=pool), out)
-        results = dispatch(Counter(), range(3), pool, tmp_path / "store")
+        results = dispatch(Counter(), range(3), pool, tmp_path)
         assert dict(results) == {0: 1, 1: 2, 2: 3}
 
 
@@ -82,11 +82,11 @@ def test_a_call_from_a_forked_process(model, tmp_path, out):
 def test_a_stored_function_that_was_altered_is_not_loaded(tmp_path):
     class Altering(ThreadPoolExecutor):
         def submit(self, *arguments):
-            (tmp_path / "store").write_bytes(pickle.dumps(float))
+            next(tmp_path.iterdir()).write_bytes(pickle.dumps(float))
             return super().submit(*arguments)
 
     with Altering(1) as pool:
-        ((_, error),) = dispatch(int, [1], pool, tmp_path / "store")
+        ((_, error),) = dispatch(int, [1], pool, tmp_path)
     assert "was altered" in str(error)
 
 
@@ -121,7 +121,7 @@ def test_a_dask_cluster_is_not_sent_the_model_with_each_file(model, tmp_path, ou
 
 def kill_once_writing(output, kill):
     deadline = time.monotonic() + 60
-    while not list((output / ".incomplete").glob("*")):
+    while len(list(output.glob(".incomplete/*"))) < 2:  # the first is the model
         assert time.monotonic() < deadline
         time.sleep(0.002)
     kill()

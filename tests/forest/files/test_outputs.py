@@ -1,4 +1,3 @@
-import hashlib
 import itertools
 import os
 import stat
@@ -52,18 +51,6 @@ def test_an_output_moves_when_it_needs_its_folders_and_then_stays(model, tmp_pat
     model.clean_files(tmp_path / "in", out)
     assert model.clean_files(first, out)["name"].to_list() == ["2024/data.parquet"]
     assert_complete(model, model.clean_files(tmp_path / "in", out), out)
-
-
-def test_flat_outputs_of_release_0_1_are_taken_over(model, tmp_path, out):
-    sources = [write(tmp_path / f"in/{year}/data.parquet", year) for year in (2024, 2025)]
-    # That release left the first of these behind when the second year arrived.
-    old = {"data": sources[0], "2024__data": sources[0], "2025__data": sources[1]}
-    for (name, source), folder in itertools.product(old.items(), FOLDERS):
-        mark = hashlib.sha256(os.fsencode(source.resolve())).hexdigest()[:16]
-        write(out / folder / f"{name}.parquet", metadata={"polars_outliers.source": mark})
-    report = model.clean_files(tmp_path / "in", out)
-    assert report["name"].to_list() == ["2024/data.parquet", "2025/data.parquet"]
-    assert_complete(model, report, out)
 
 
 def test_a_copy_of_an_output_is_left_alone(model, inputs, out):
