@@ -12,9 +12,9 @@ from typing import Literal
 import numpy as np
 import polars as pl
 
-from polars_outliers._arrays import Floats, Mask
+from polars_outliers._arrays import Floats, Indices, Mask
 from polars_outliers._forest.columns.names import Name
-from polars_outliers._forest.columns.profile import Profile
+from polars_outliers._forest.columns.profile import Distribution, Profile
 from polars_outliers._storage.records import record
 
 _NEARLY_ALL = 0.95
@@ -58,20 +58,20 @@ class Meaning:
 
 def meaning_of(name: str, dtype: pl.DataType, profile: Profile) -> Meaning | None:
     """Return what a numeric column with some values stands for, or None for a measurement."""
-    words, values = Name.of(name), profile.values
-    is_whole = profile.share(values == np.floor(values)) >= _NEARLY_ALL
-    if found := _as_date(words, profile, is_whole) or _as_part(words, profile, is_whole):
+    words, cells = Name.of(name), profile.distribution()
+    is_whole = cells.share(cells.values == np.floor(cells.values)) >= _NEARLY_ALL
+    if found := _as_date(words, cells, is_whole) or _as_part(words, cells, is_whole):
         return found
     is_key = is_whole and (
         words.is_key
-        or (words.may_be_key and _looks_like_labels(profile))
+        or (words.may_be_key and _looks_like_labels(cells, profile.counts))
         or (dtype.is_integer() and not words.is_measure and _counts_rows(profile))
     )
     return Meaning("key") if is_key else None
 
 
-def _lies_in(profile: Profile, low: float, high: float) -> bool:
-    return profile.share((profile.values >= low) & (profile.values <= high)) >= _NEARLY_ALL
+def _lies_in(cells: Distribution, low: float, high: float) -> bool:
+    return cells.share((cells.values >= low) & (cells.values <= high)) >= _NEARLY_ALL
 
 
 def digit_fields(values: Floats, n_digits: int) -> tuple[list[Floats], Mask]:
@@ -85,74 +85,74 @@ def digit_fields(values: Floats, n_digits: int) -> tuple[list[Floats], Mask]:
     return fields, np.all(fits, axis=0)
 
 
-def _as_date(name: Name, profile: Profile, is_whole: bool) -> Meaning | None:
+def _as_date(name: Name, cells: Distribution, is_whole: bool) -> Meaning | None:
     if name.is_measure:
         return None
-    low, median, high = profile.quantiles(0.025, 0.5, 0.975)
+    low, median, high = cells.quantiles(0.025, 0.5, 0.975)
     is_named = name.may_be_time or name.calendar_part is not None
     if is_whole and (n_digits := len(f"{median:.0f}")) in (6, 8, 10, 12, 14):
-        is_valid = digit_fields(profile.values, n_digits)[1]
+        is_valid = digit_fields(cells.values, n_digits)[1]
         # A measurement that hardly varies could pass by chance, but not across a gap in the dates.
         is_telling = is_named or n_digits > 6 or (high - low > 100 and is_valid.sum() >= 8)
-        if is_telling and profile.share(is_valid) >= _NEARLY_ALL:
+        if is_telling and cells.share(is_valid) >= _NEARLY_ALL:
             return Meaning("digits", n_digits)
     for ticks in _TICKS_PER_SECOND if median > _UNIX_SECONDS[0] else ():
         first, last = _UNIX_SECONDS if is_named else _RECENT_SECONDS
         is_telling = is_named or (is_whole and high - low < _DECADE * ticks)
-        if is_telling and not name.is_key and _lies_in(profile, first * ticks, last * ticks):
+        if is_telling and not name.is_key and _lies_in(cells, first * ticks, last * ticks):
             return Meaning("ticks", ticks)
-    if name.is_date and (is_whole or _lies_in(profile, *_YEARS)):
+    if name.is_date and (is_whole or _lies_in(cells, *_YEARS)):
         return Meaning("date")
-    if is_whole and name.may_be_time and _is_clock(profile) and high > 1200:
+    if is_whole and name.may_be_time and _is_clock(cells) and high > 1200:
         return Meaning("clock")
     return None
 
 
-def _is_clock(profile: Profile) -> bool:
+def _is_clock(cells: Distribution) -> bool:
     """Spot times of day such as 1745, by the minutes from 60 to 99 that never occur."""
-    values = profile.values
+    values = cells.values
     is_valid = (values >= 0) & (values <= 2400) & (values % 100 < 60)
-    return len(np.unique(values % 100)) >= 12 and profile.share(is_valid) >= _NEARLY_ALL
+    return len(np.unique(values % 100)) >= 12 and cells.share(is_valid) >= _NEARLY_ALL
 
 
-def _as_part(name: Name, profile: Profile, is_whole: bool) -> Meaning | None:
+def _as_part(name: Name, cells: Distribution, is_whole: bool) -> Meaning | None:
     part = name.calendar_part
     if part == "year" or name.words in [("years",), ("season",), ("time",), ("cohort",)]:
         is_short = part == "year" and is_whole and not name.is_indexed
-        is_short &= _lies_in(profile, 0 if name.is_bare else 40, 99)
-        if is_short or (_lies_in(profile, *_YEARS) and not name.is_measure):
+        is_short &= _lies_in(cells, 0 if name.is_bare else 40, 99)
+        if is_short or (_lies_in(cells, *_YEARS) and not name.is_measure):
             return Meaning("part", "year")
     if part is None or part == "year" or not is_whole or name.is_indexed:
         return None
-    if part == "day" and not _lies_in(profile, 0, 31) and _is_flat(profile):
+    if part == "day" and not _lies_in(cells, 0, 31) and _is_flat(cells):
         part = "day of the year"
     low, high = _CYCLES[part]
     if name.is_bare and name.words[0] not in ("hr", "mo", "hh", "second"):
-        is_part = _lies_in(profile, 0, high)
+        is_part = _lies_in(cells, 0, high)
     else:  # "start_hour" runs through its cycle, where "cigarettes_day" piles up and tails off
-        first, upper, last = profile.quantiles(0.025, 0.75, 0.975)
+        first, upper, last = cells.quantiles(0.025, 0.75, 0.975)
         is_spread = last - first >= (high - low) / 3 and upper > 0.55 * high
-        is_part = _lies_in(profile, low, high) and is_spread
+        is_part = _lies_in(cells, low, high) and is_spread
     return Meaning("part", part) if is_part else None
 
 
-def _looks_like_labels(profile: Profile) -> bool:
+def _looks_like_labels(cells: Distribution, counts: Indices) -> bool:
     """Tell numbers that were handed out from amounts, which crowd around their usual size."""
-    low, high = profile.quantiles(0.025, 0.975)
+    low, high = cells.quantiles(0.025, 0.975)
     is_long = low >= _MIN_LONG_LABEL and high < 100 * low
-    is_balanced = profile.counts.min() == profile.counts.max() > 1
-    are_round = profile.share(profile.values % 100 == 0) > 0.5
-    return low >= 0 and not are_round and (is_long or is_balanced or _is_flat(profile))
+    is_balanced = counts.min() == counts.max() > 1
+    are_round = cells.share(cells.values % 100 == 0) > 0.5
+    return low >= 0 and not are_round and (is_long or is_balanced or _is_flat(cells))
 
 
-def _is_flat(profile: Profile) -> bool:
+def _is_flat(cells: Distribution) -> bool:
     """Tell whether many values spread evenly over their range."""
-    low, lower, median, upper, high = profile.quantiles(0.025, 0.25, 0.5, 0.75, 0.975)
+    low, lower, median, upper, high = cells.quantiles(0.025, 0.25, 0.5, 0.75, 0.975)
     # The middle half takes 53% of this range if it is even, and 34% under a bell curve.
     is_even = (
         upper - lower > 0.42 * (high - low) and abs(2 * median - low - high) < (high - low) / 2
     )
-    return len(profile.values) >= 20 and is_even
+    return len(cells.values) >= 20 and is_even
 
 
 def _counts_rows(profile: Profile) -> bool:
@@ -162,7 +162,7 @@ def _counts_rows(profile: Profile) -> bool:
         return False
     if profile.is_complete and not n_repeated and np.ptp(np.diff(np.sort(profile.values))) == 0:
         return True
-    lower, upper = profile.quantiles(0.25, 0.75)
+    lower, upper = profile.distribution().quantiles(0.25, 0.75)
     density = min(profile.n_values / (2 * (upper - lower) + 1), 1)
     by_chance = n_seen * density / 2
     return bool(density > 0.1 and by_chance > 10 + 20 * n_repeated)

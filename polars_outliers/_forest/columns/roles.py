@@ -179,13 +179,14 @@ def _can_predict(sample: pl.Series) -> bool:
 
 def _warn_of_numbers(name: str, profile: Profile) -> bool:
     """Spot and name a column that a reader left as text for a few cells, its commas or units."""
-    typed = pl.Series(profile.values.tolist(), dtype=pl.String).str.strip_chars()
+    cells = profile.distribution()
+    typed = pl.Series(cells.values.tolist(), dtype=pl.String).str.strip_chars()
 
     def matches(pattern: str) -> pl.Series:
         return typed.str.contains(pattern)
 
     def is_most(marked: pl.Series) -> bool:
-        return 2 * profile.share(marked.to_numpy()) > profile.share(~is_missing)
+        return 2 * cells.share(marked.to_numpy()) > cells.share(~is_missing)
 
     if not matches(r"\d").any():
         return False

@@ -122,6 +122,24 @@ def test_a_profile_counts_exactly_in_any_batches(dtype):
     assert (parts.n_values, len(counted)) == (20_000, 1024)
 
 
+@pytest.mark.parametrize("n_repeats", [60, 5000, 90_000])
+@pytest.mark.parametrize("is_among_the_lowest", [False, True])
+def test_a_repeated_value_has_its_true_share_whatever_its_hash(n_repeats, is_among_the_lowest):
+    others, profile = pl.Series(np.arange(100_000.0)), Profile(pl.Float64)
+    profile.add(others)
+    repeated = profile.values[0] if is_among_the_lowest else -1.0
+    for _ in range(4):
+        profile.add(pl.Series(np.full(n_repeats // 4, repeated)))
+    cells, whole = profile.distribution(), others.extend_constant(repeated, n_repeats)
+    assert cells.share(cells.values == repeated) == pytest.approx(n_repeats / len(whole), abs=0.001)
+    assert cells.quantiles(0.1, 0.9) == pytest.approx(np.quantile(whole, [0.1, 0.9]), abs=3000)
+
+
+def test_a_few_zeros_leave_a_time_a_time():
+    seconds = np.append(np.zeros(200, int), 1_650_000_000 + 7 * np.arange(100_000))
+    assert measurements(pl.DataFrame({"updated_at": seconds})) == []
+
+
 def test_skip_keeps_the_other_defaults_and_its_columns_predict(engine):
     frame = with_cells(related().with_columns(shop_id=INDEX % 9), 0, a=2.0, b=-1.0, c=-1.0)
     result = engine.frame(frame).outliers.outforest(skip=["b", cs.starts_with("c")])
