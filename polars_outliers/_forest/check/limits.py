@@ -1,11 +1,10 @@
-"""The checks' names, and the limits that a user sets."""
+"""The checks' names, what one measures, and its limit: by default, and as a user sets it."""
 
 from __future__ import annotations
 
-import math
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
+from itertools import compress
 from numbers import Real
 from typing import Any, TypeAlias
 
@@ -17,104 +16,103 @@ from polars_outliers._frames import listed
 
 # A key is a check, or a column and a check. `Mapping` would refuse a dict with only one kind.
 LimitsArgument: TypeAlias = Mapping[Any, float | None]
+# By column and check; the column None stands for all. NaN turns a check off.
+Limits: TypeAlias = dict[tuple[str | None, str], float]
+Numbers: TypeAlias = Floats | float  # one for each column, or one for all
 
-# From the plainest cause to the vaguest. A column's first failure is the one to tell.
-CHECKS = (
-    "empty",
-    "missing_column",
-    "wrong_type",
-    "repeated_rows",
-    "nulls",
-    "zeros",
-    "constant",
-    "swapped",
-    "new_categories",
-    "unit",
-    "out_of_range",
-    "shuffled",
-    "broken_rule",
-    "wrong_cells",
-)
-_OF_WHOLE_BATCH = ("empty", "repeated_rows")
-_RANGES = {
-    "empty": ("a number of rows", 0, math.inf),
-    "unit": ("a factor of 1 or more", 1, math.inf),
+# Each check and the words for its failure, from the plainest cause to the vaguest.
+CHECKS = {
+    "empty": "the batch {detail}",
+    "missing_column": "{col} is missing",
+    "wrong_type": "{col} is {detail}",
+    "repeated_rows": "{share} of rows are repeated, where {usual} would be usual",
+    "nulls": "{col} is null in {share} of rows, against {usual} in the reference data",
+    "zeros": "{col} is zero in {share} of its values, against {usual} in the reference data",
+    "constant": "{col} has gone constant: {share} of it is {detail}",
+    "swapped": "{detail} look swapped",
+    "new_categories": "{col} has unseen categories in {share} of its values{detail}",
+    "unit": "{col} is about {detail} than usual: its unit may have changed; if not, refit",
+    "out_of_range": "{col} is outside {detail} in {share} of its values: if they are right, refit",
+    "shuffled": "{col} no longer goes with {detail}",
+    "broken_rule": "{share} of rows break the rule {detail}",
+    "wrong_cells": "{col} looks wrong in {share} of its cells{detail}",
 }
+_OF_WHOLE_BATCH = ("empty", "repeated_rows")
+_RANGES = {"empty": ("a number of rows", 0, np.inf), "unit": ("a factor of 1 or more", 1, np.inf)}
 _SHARE = ("a share from 0 to 1", 0, 1)
+
+STANDARD_ERRORS = 3.5  # of sampling noise, that every limit allows
+_SPARE_CELLS = 3  # that a tiny batch may have beyond that
+
+
+def share_limit(mean: Numbers, highest: Numbers, margin: Numbers, count: Numbers) -> Numbers:
+    """Return the limit of a share that is measured on `count` cells.
+
+    It lies above the `highest` share of a stretch by a `margin` of what is left to 100%, or by
+    sampling noise if that is more.
+    """
+    noise = STANDARD_ERRORS * np.sqrt(mean * (1 - mean) / count)
+    by_cells = np.maximum(highest, mean + noise) + _SPARE_CELLS / count
+    return np.minimum(np.maximum(highest + margin * (1 - highest), by_cells), 1)
 
 
 @dataclass(frozen=True)
 class Measurement:
-    """One check of some columns, where None is the whole batch. Arrays are of shape (n_columns,).
+    """One check of some columns, where None is the whole batch.
 
-    `observed` is NaN where the check does not apply. `cause` words the failure of the i-th column.
+    `observed` is NaN where the check does not apply. `detail` has words for the i-th failure.
     """
 
     check: str
     columns: Sequence[str | None]
-    expected: Floats
+    expected: Numbers
     observed: Floats
-    limit: Floats
-    cause: Callable[[int], str]
+    limit: Numbers
+    detail: Callable[[int], str] = lambda _: ""
 
-    @cached_property
+    @property
     def failed(self) -> Mask:
         return self.observed < self.limit if self.check == "empty" else self.observed > self.limit
 
     @property
-    def failing(self) -> set[str]:
-        """The columns that fail."""
-        failing = (self.columns[i] for i in np.flatnonzero(self.failed).tolist())
-        return {column for column in failing if column is not None}
+    def failing(self) -> set[str | None]:
+        return set(compress(self.columns, self.failed))
 
-    def only(self, kept: Callable[[str | None], bool]) -> Measurement:
-        """Return the measurement of some columns."""
-        is_kept = [kept(column) for column in self.columns]
-        return replace(self, observed=np.where(is_kept, self.observed, np.nan))
+    def only(self, columns: Collection[str | None]) -> Measurement:
+        """Keep the failures of these columns only."""
+        is_excused = self.failed & np.array([c not in columns for c in self.columns], bool)
+        return replace(self, observed=np.where(is_excused, np.nan, self.observed))
+
+    def under(self, limits: Limits) -> Measurement:
+        """Put the limits in force: a column's own, else the check's, else the default."""
+        given = [limits.get((c, self.check), limits.get((None, self.check))) for c in self.columns]
+        is_default = [limit is None for limit in given]
+        return replace(self, limit=np.where(is_default, self.limit, np.array(given, float)))
 
 
-@dataclass(frozen=True)
-class Limits:
-    """Limits by column and check; the column None stands for all. NaN turns a check off."""
-
-    given: dict[tuple[str | None, str], float]
-
-    @classmethod
-    def of(cls, limits: LimitsArgument | None, columns: Collection[str]) -> Limits:
-        """Check the `limits` argument against the columns that a model knows."""
-        if not isinstance(limits, Mapping | None):
-            raise TypeError(refusal("limits", "a dict or None", limits))
-        given = {}
-        for key, limit in (limits or {}).items():
-            column, check = key if isinstance(key, tuple) and len(key) == 2 else (None, key)
-            if check not in CHECKS:
-                raise ValueError(
-                    f"a key of `limits` must be a check or (column, check), got {key!r}; "
-                    f"the checks are {listed(CHECKS)}"
-                )
-            if column is not None and check in _OF_WHOLE_BATCH:
-                raise ValueError(f"`limits` has {key!r}, but {check!r} is of the whole batch")
-            if column is not None and column not in columns:
-                raise ValueError(
-                    f"`limits` names {column!r}, but the model's columns are {listed(columns)}"
-                )
-            allowed, low, high = _RANGES.get(check, _SHARE)
-            message = refusal(f"limits[{key!r}]", f"{allowed}, or None", limit)
-            if isinstance(limit, bool) or not isinstance(limit, Real | None):
-                raise TypeError(message)
-            if limit is not None and not low <= float(limit) <= high:
-                raise ValueError(message)
-            given[column, check] = math.nan if limit is None else float(limit)
-        return cls(given)
-
-    def over(self, defaults: Measurement) -> Floats:
-        """Return the limits in force: a column's own, else the check's, else the default."""
-        if not self.given:
-            return defaults.limit
-        check = defaults.check
-        return np.array(
-            [
-                self.given.get((column, check), self.given.get((None, check), default))
-                for column, default in zip(defaults.columns, defaults.limit, strict=True)
-            ]
-        )
+def parse_limits(limits: LimitsArgument | None, columns: Collection[str]) -> Limits:
+    """Check the `limits` argument against the columns that a model knows."""
+    if not isinstance(limits, Mapping | None):
+        raise TypeError(refusal("limits", "a dict or None", limits))
+    given = {}
+    for key, limit in (limits or {}).items():
+        column, check = key if isinstance(key, tuple) and len(key) == 2 else (None, key)
+        if check not in CHECKS:
+            raise ValueError(
+                f"a key of `limits` must be a check or (column, check), got {key!r}; "
+                f"the checks are {listed(CHECKS)}"
+            )
+        if column is not None and check in _OF_WHOLE_BATCH:
+            raise ValueError(f"`limits` has {key!r}, but {check!r} is of the whole batch")
+        if column is not None and column not in columns:
+            raise ValueError(
+                f"`limits` names {column!r}, but the model's columns are {listed(columns)}"
+            )
+        allowed, low, high = _RANGES.get(check, _SHARE)
+        message = refusal(f"limits[{key!r}]", f"{allowed}, or None", limit)
+        if isinstance(limit, bool) or not isinstance(limit, Real | None):
+            raise TypeError(message)
+        if limit is not None and not low <= float(limit) <= high:
+            raise ValueError(message)
+        given[column, check] = np.nan if limit is None else float(limit)
+    return given

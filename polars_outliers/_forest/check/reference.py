@@ -2,36 +2,26 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Collection
-from dataclasses import dataclass, fields
-from typing import Any
+from dataclasses import dataclass
 
 import numpy as np
 import polars as pl
 
-from polars_outliers._arrays import Floats, Indices, slices, thinned
-from polars_outliers._forest.check.links import Link
+from polars_outliers._arrays import Floats, Indices, Mask, quantiles, thinned
 from polars_outliers._forest.check.measures import (
-    MAX_RANKED_ROWS,
+    TAIL,
+    Scored,
+    commonest,
     feature_values,
     is_missing,
     magnitude,
-    row_hashes,
+    rank_correlation,
     rows_to_measure,
-    size_deciles,
-    surprise,
-    without_calendar,
 )
-from polars_outliers._forest.check.ranks import (
-    centred_ranks,
-    commonest,
-    correlation,
-    finite_median,
-)
-from polars_outliers._forest.check.stretches import Spread, in_blocks, stretch_lengths
+from polars_outliers._forest.check.stretches import MIN_VALUES, Spread, in_blocks, stretch_lengths
+from polars_outliers._forest.check.tally import Repetition, row_hashes
 from polars_outliers._forest.columns.encoding import Encoding
-from polars_outliers._forest.columns.matrix import UNSEEN
 from polars_outliers._forest.columns.profile import Profile
 from polars_outliers._forest.evidence.numbers.cells import Cells
 from polars_outliers._forest.parameters import THRESHOLD
@@ -39,10 +29,10 @@ from polars_outliers._frames import series_of
 from polars_outliers._storage.records import record
 from polars_outliers._types import kind_of
 
-_CHUNK_CELLS = 1 << 18
 _ODD_NULLS = 0.05  # of the stretches; outages are common, and are what the check is for
-_ODD_VALUES = 0.001
+_ODD_VALUES = 0.001  # at each end, which do not count for the range
 _FLEETING = 0.005  # of the rows
+_MAX_LINK_CANDIDATES = 32
 
 
 @record("value_profile", "mode at_mode at_runner_up zeros magnitude low high size_deciles")
@@ -66,23 +56,19 @@ class ValueProfile:
     @classmethod
     def of(cls, values: Floats) -> ValueProfile:
         """Profile values of shape (n_features, n_rows)."""
-        ordered = np.sort(np.where(np.isinf(values), np.nan, values), axis=1)
-        count, features = (~np.isnan(ordered)).sum(axis=1), np.arange(len(values))
-        mode = commonest(ordered)[0]
-        n_odd = (_ODD_VALUES * count).astype(np.intp)
-        blocks = in_blocks(values)
-        present, at_mode = ~np.isnan(blocks), blocks == mode[:, None, None]
-        runner_up = commonest(np.sort(np.where(at_mode, np.nan, blocks), axis=2))[0]
-        magnitudes = magnitude(blocks)
+        values = np.where(np.isinf(values), np.nan, values)
+        mode, blocks, sizes = commonest(values)[:, None], in_blocks(values), magnitude(values)
+        runner_up = commonest(np.where(blocks == mode[..., None], np.nan, blocks))[..., None]
+        in_rows = blocks.reshape(len(values), -1)
         return cls(
-            mode,
-            Spread.of(at_mode, present),
-            Spread.of(blocks == runner_up[..., None], present),
-            Spread.of(blocks == 0, present),
-            Spread.of(magnitudes, np.isfinite(magnitudes)),
-            ordered[features, n_odd],
-            ordered[features, count - 1 - n_odd],
-            size_deciles(magnitude(values)),
+            mode[:, 0],
+            _share(values == mode, values),
+            _share((blocks == runner_up).reshape(in_rows.shape), in_rows),
+            _share(values == 0, values),
+            Spread.of(sizes),
+            quantiles(values, _ODD_VALUES),
+            quantiles(values, 1 - _ODD_VALUES),
+            np.column_stack([quantiles(sizes, TAIL), quantiles(sizes, 1 - TAIL)]),
         )
 
 
@@ -98,51 +84,39 @@ class FitProfile:
     correlation: Floats
 
     @classmethod
-    def of(cls, cells: Cells, columns: slice, rows: Indices) -> FitProfile:
-        """Profile some columns in some rows."""
-        observed, predicted, scores = (
-            matrix[columns, rows] for matrix in (cells.observed, cells.predicted, cells.scores)
-        )
-        excess = in_blocks(magnitude(observed) - magnitude(predicted))
-        scored = in_blocks(~np.isnan(scores))
-        predicted[np.isnan(observed)] = np.nan
-        ranks = (centred_ranks(thinned(m, MAX_RANKED_ROWS)) for m in (observed, predicted))
-        return cls(
-            Spread.of(excess, np.isfinite(excess)),
-            finite_median(excess.reshape(len(excess), -1)),
-            Spread.of(in_blocks(surprise(scores)), scored),
-            Spread.of(in_blocks(np.abs(scores) > THRESHOLD), scored),
-            correlation(*ranks),
-        )
+    def of(cls, scored: Scored) -> FitProfile:
+        """Profile the scored reference rows."""
+        excess, surprise = scored.excess, Spread.of(scored.surprise)
+        wrong = _share(np.abs(scored.scores) > THRESHOLD, scored.scores)
+        correlation = rank_correlation(scored.observed, scored.predicted)
+        return cls(Spread.of(excess), quantiles(excess, 1 / 2), surprise, wrong, correlation)
 
 
-@record("repetition", "n_rows single_share decay")
+@record("link", "column correlation mean std")
 @dataclass(frozen=True)
-class Repetition:
-    """The share of `n_rows` that have no identical twin, and how it decays as rows are added."""
+class Link:
+    """The checked column that a category says most about, with its `mean` and `std` by level.
 
-    n_rows: int
-    single_share: float
-    decay: float
+    Both are of shape (n_levels + 1,), and NaN for a rare level and for the last, which is none.
+    """
+
+    column: int
+    correlation: float
+    mean: Floats
+    std: Floats
 
     @classmethod
-    def of(cls, sample: Indices, whole: Profile) -> Repetition:
-        """Combine the row hashes of a sample with the profile of those of the whole data.
-
-        The sample shows the rows with very many copies, and the profile those with a few.
-        """
-        in_sample = np.unique(sample, return_counts=True)[1]
-        copies = in_sample if len(sample) == whole.n_values else whole.counts
-        single_share = min((c == 1).sum() / c.sum() for c in (in_sample, copies))
-        decay = 2 * (copies == 2).sum() / max((copies == 1).sum(), 1)
-        return cls(whole.n_values, float(single_share), float(decay))
-
-    def share(self, n_rows: int) -> float:
-        """Estimate, on the high side, the share of `n_rows` that would have a twin.
-
-        Twins tend to come together, so a small batch may have as many as the reference data.
-        """
-        return 1 - self.single_share * math.exp(-self.decay * max(n_rows / self.n_rows - 1, 0))
+    def of(cls, column: int, values: Floats, codes: Floats, n_levels: int) -> Link:
+        """Describe one column by level."""
+        is_known = ~np.isnan(values + codes)
+        values, codes = values[is_known], codes[is_known].astype(np.intp)
+        counts = np.bincount(codes, minlength=n_levels + 1)
+        counts = np.where(counts >= MIN_VALUES, counts, np.nan)
+        means = np.bincount(codes, values, len(counts)) / counts
+        within = np.bincount(codes, (values - means[codes]) ** 2, len(counts))
+        between = np.nansum(counts * (means - np.nansum(counts * means) / np.nansum(counts)) ** 2)
+        correlation = np.nan_to_num(np.sqrt(between / (between + np.nansum(within))))
+        return cls(column, float(correlation), means, np.sqrt(within / (counts - 1)))
 
 
 @record("reference", "names kinds repetition lengths nulls is_steady fleeting links values fit")
@@ -182,38 +156,32 @@ class Reference:
 
         `hashes` profiles the row hashes of the whole data, if the frame is only a part of it.
         """
-        encoding = without_calendar(encoding)
-        columns = [series_of(frame, name) for name in names]
-        own_hashes = row_hashes(columns)
+        own_hashes = row_hashes(frame, names)
         if hashes is None:
             hashes = Profile(pl.UInt64())
-            hashes.add(pl.Series(own_hashes))
+            hashes.add(own_hashes)
         kept = thinned(sample, rows_to_measure(len(names)))
-        numbers, codes = encoding.encode(frame if len(sample) == frame.height else frame[sample])
-        measured = sample.searchsorted(kept)
-        values = feature_values(numbers[:, measured], codes[:, measured], encoding)
-        missing = in_blocks(np.array([is_missing(series)[kept] for series in columns]))
-        most = max(_CHUNK_CELLS // len(kept), 1)
-        nulls = (missing[s] for s in slices(len(names), most))
-        n_levels = [len(category.levels) for category in encoding.categories]
-        # A level that the encoding left out is no level.
-        levels = [
-            (np.where(row == UNSEEN, n, row), n) for row, n in zip(codes, n_levels, strict=True)
+        sampled = feature_values(frame[sample], encoding)
+        values, n_numbers = sampled[:, sample.searchsorted(kept)], len(encoding.numbers)
+        missing = np.array([is_missing(series_of(frame, name)[kept]) for name in names], float)
+        n_blocks, alone = in_blocks(missing).shape[1], ValueProfile.of(values)
+        candidates = thinned(np.arange(encoding.n_checked), _MAX_LINK_CANDIDATES).tolist()
+        clipped = {c: np.clip(values[c], alone.low[c], alone.high[c]) for c in candidates}
+        links = [
+            [Link.of(c, clipped[c], codes, len(text.levels)) for c in candidates]
+            for text, codes in zip(encoding.texts, values[n_numbers:], strict=True)
         ]
-        alone = _joined([ValueProfile.of(values[s]) for s in slices(len(values), most)])
-        checked, bounds = values[: encoding.n_checked], np.array([alone.low, alone.high])
-        features = encoding.numbers + encoding.categories
         return cls(
             names,
-            [kind_of(series.dtype) for series in columns],
+            [kind_of(series_of(frame, name).dtype) for name in names],
             Repetition.of(own_hashes[sample], hashes),
-            stretch_lengths(missing.shape[1]) * hashes.n_values / missing.shape[1],
-            _joined([Spread.of(part, np.ones_like(part), _ODD_NULLS) for part in nulls]),
-            np.array([f.name not in drifting for f in features], np.int64),
-            np.array([_fleeting_share(row, n) for row, n in levels]),
-            [Link.of(row[measured], n, checked, bounds) for row, n in levels],
+            stretch_lengths(n_blocks) * hashes.n_values / n_blocks,
+            Spread.of(missing, _ODD_NULLS),
+            np.array([f.name not in drifting for f in encoding.numbers + encoding.texts], np.int64),
+            np.array([_fleeting_share(codes) for codes in sampled[n_numbers:]]),
+            [max(rivals, key=lambda link: link.correlation) for rivals in links],
             alone,
-            _joined([FitProfile.of(cells, s, kept) for s in slices(encoding.n_checked, most)]),
+            FitProfile.of(Scored.of(cells, kept)),
         )
 
     def length_for(self, n_rows: int) -> int:
@@ -221,19 +189,13 @@ class Reference:
         return max(int(self.lengths.searchsorted(n_rows / 2, "right")) - 1, 0)
 
 
-def _fleeting_share(codes: Indices, n_levels: int) -> float:
+def _share(marked: Mask, values: Floats) -> Spread:
+    """Summarise the share of the values that are marked."""
+    return Spread.of(np.where(np.isnan(values), np.nan, marked))
+
+
+def _fleeting_share(codes: Floats) -> float:
     """Return the share of values whose level occurs only within a short run of rows."""
-    rows = np.flatnonzero(codes < n_levels)
-    first, last = np.full(n_levels, len(codes)), np.zeros(n_levels, np.intp)
-    np.minimum.at(first, codes[rows], rows)
-    np.maximum.at(last, codes[rows], rows)
-    return float(((last - first)[codes[rows]] <= _FLEETING * len(codes)).sum() / max(len(rows), 1))
-
-
-def _joined(parts: list[Any]) -> Any:
-    """Join the profiles of consecutive columns, field by field."""
-    if len(parts) == 1:
-        return parts[0]
-    if isinstance(parts[0], np.ndarray):
-        return np.concatenate(parts)
-    return type(parts[0])(*(_joined([getattr(p, f.name) for p in parts]) for f in fields(parts[0])))
+    rows = pl.DataFrame({"level": codes}).with_row_index().drop_nans()
+    extent = (pl.col("index").max() - pl.col("index").min()).over("level")
+    return float(rows.select((extent <= _FLEETING * len(codes)).mean()).item() or 0)

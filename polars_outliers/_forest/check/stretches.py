@@ -10,12 +10,13 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from polars_outliers._arrays import Floats, Indices, Mask
+from polars_outliers._arrays import Floats, Indices
+from polars_outliers._forest.check.measures import count, mean
 from polars_outliers._storage.records import record
 
+MIN_VALUES = 10  # the mean of fewer is mostly chance
 _MIN_BLOCK_ROWS, _MAX_BLOCKS = 24, 256
-_BLOCKS_PER_STRETCH = np.array([1, 4, 16, 64])
-_MIN_STRETCH_VALUES = 10
+_GROWTH = 4  # of a stretch, from one length to the next
 _ODD_STRETCHES = 0.02  # left out on each side, so that one bad day does not become the norm
 
 
@@ -33,26 +34,17 @@ class Spread:
     high: Floats
 
     @classmethod
-    def of(cls, measures: Floats, counted: Mask, odd: float = _ODD_STRETCHES) -> Spread:
-        """Summarise the counted cells. Both are of shape (n_columns, n_blocks, n_block_rows)."""
-        n_blocks = measures.shape[1]
-        measures = np.where(counted, measures, 0.0)
-        blocks = np.stack([measures.sum(axis=2), counted.sum(axis=2)])
-        total, count = blocks.sum(axis=2)
-        mean = total / count
-        variance = np.einsum("cbr,cbr->c", measures, measures) / count - mean**2
+    def of(cls, measures: Floats, odd: float = _ODD_STRETCHES) -> Spread:
+        """Summarise a measure of shape (n_columns, n_rows), which is NaN where it has no value."""
+        overall, blocks = mean(measures)[:, None], in_blocks(measures)
+        n_blocks = blocks.shape[1]
         # Stretches wrap around, so that there are as many of each length.
-        running = np.concatenate([blocks, blocks], axis=2).cumsum(axis=2)
-        starts = np.arange(n_blocks)
-        sums, counts = (
-            running[..., starts + stretch_lengths(n_blocks)[:, None]]
-            - running[..., None, :n_blocks]
-        )
-        means = np.where(counts >= _MIN_STRETCH_VALUES, sums / counts, mean[:, None, None])
-        means.sort(axis=2)
-        n_odd = int(odd * n_blocks)
-        low, high = means[..., n_odd].copy(), means[..., -1 - n_odd].copy()
-        return cls(mean, np.sqrt(np.maximum(variance, 0)), low, high)
+        running = np.tile([np.nansum(blocks, axis=2), count(blocks)], 2).cumsum(axis=2)
+        ends = np.arange(n_blocks) + stretch_lengths(n_blocks)[:, None]
+        sums, counts = running[..., ends] - running[..., None, :n_blocks]
+        means = np.sort(np.where(counts >= MIN_VALUES, sums / counts, overall[..., None]))
+        n_odd, std = int(odd * n_blocks), np.sqrt(mean((measures - overall) ** 2))
+        return cls(overall[:, 0], std, means[..., n_odd].copy(), means[..., -1 - n_odd].copy())
 
 
 def in_blocks(values: Floats) -> Floats:
@@ -64,4 +56,5 @@ def in_blocks(values: Floats) -> Floats:
 
 def stretch_lengths(n_blocks: int) -> Indices:
     """Return the lengths of stretches, in blocks. The longest is a quarter of the data at most."""
-    return _BLOCKS_PER_STRETCH[: max(_BLOCKS_PER_STRETCH.searchsorted(n_blocks // 4, "right"), 1)]
+    lengths: Indices = _GROWTH ** np.arange(_GROWTH)
+    return lengths[: max(np.count_nonzero(lengths * _GROWTH <= n_blocks), 1)]

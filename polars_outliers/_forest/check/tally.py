@@ -2,85 +2,80 @@
 
 from __future__ import annotations
 
+import math
+from dataclasses import dataclass
+
 import numpy as np
 import polars as pl
 
-from polars_outliers._arrays import Floats, Indices
-from polars_outliers._forest.check.measures import is_missing, row_hashes
+from polars_outliers._arrays import scramble
+from polars_outliers._forest.check.measures import is_missing
 from polars_outliers._forest.columns.encoding import CategoryFeature
 from polars_outliers._forest.columns.matrix import UNSEEN
-from polars_outliers._frames import Frame, series_of
-
-_MAX_HASHES = 1 << 16
-_HASH_SAMPLE_ERROR = 5 / _MAX_HASHES**0.5
-_CHUNK_CELLS, _MIN_CHUNK_ROWS = 1 << 20, 1_000
+from polars_outliers._forest.columns.profile import Profile, batches
+from polars_outliers._frames import Frame, column, numbered, series_of, unused_name
+from polars_outliers._storage.records import record
 
 
-class Repeats:
-    """Counts the copies of the rows with the smallest hashes: a row is seen with all or none."""
+def row_hashes(frame: pl.DataFrame, names: list[str]) -> pl.Series:
+    """Return a 64-bit hash of each row. It may differ between versions of Polars."""
+    return numbered(series_of(frame, name) for name in names).hash_rows()
 
-    def __init__(self) -> None:
-        self._hashes: Indices = np.empty(0, np.uint64)
-        self._copies: Floats = np.empty(0)
-        self._largest = 2**64 - 1
 
-    def add(self, hashes: Indices) -> None:
-        """Count more rows."""
-        hashes = hashes[hashes <= self._largest]
-        distinct, which = np.unique(np.concatenate([self._hashes, hashes]), return_inverse=True)
-        copies = np.bincount(which, np.concatenate([self._copies, np.ones(len(hashes))]))
-        self._hashes, self._copies = distinct[:_MAX_HASHES], copies[:_MAX_HASHES]
-        if len(distinct) > _MAX_HASHES:
-            self._largest = int(self._hashes[-1])
+@record("repetition", "n_rows single_share decay")
+@dataclass(frozen=True)
+class Repetition:
+    """The share of `n_rows` that have no identical twin, and how it decays as rows are added."""
+
+    n_rows: int
+    single_share: float
+    decay: float
+
+    @classmethod
+    def of(cls, sample: pl.Series, whole: Profile) -> Repetition:
+        """Combine the row hashes of a sample with the profile of those of the whole data.
+
+        The sample shows the rows with very many copies, and the profile those with a few.
+        """
+        copies = in_sample = sample.unique_counts().to_numpy()
+        if len(sample) < whole.n_values:
+            copies = np.minimum(whole.counts, 2 * whole.n_values / len(sample))
+        single_share = min((c == 1).sum() / c.sum() for c in (in_sample, copies))
+        decay = 2 * (copies == 2).sum() / max((copies == 1).sum(), 1)
+        return cls(whole.n_values, float(single_share), float(decay))
 
     def share(self, n_rows: int) -> float:
-        """Return the share of rows with an identical twin; exact up to 65,536 distinct rows."""
-        seen, due = self._copies.sum(), n_rows * (self._largest + 1) / 2**64
-        # They differ by more than chance if a few rows have very many copies.
-        total = seen if abs(seen / due - 1) < _HASH_SAMPLE_ERROR else due
-        return max(1 - float((self._copies == 1).sum() / total), 0)
+        """Estimate, on the high side, the share of `n_rows` that would have a twin.
+
+        Twins tend to come together, so a small batch may have as many as the reference data.
+        """
+        return 1 - self.single_share * math.exp(-self.decay * max(n_rows / self.n_rows - 1, 0))
 
 
 class Tally:
     """What one pass learns of the columns in `names`. It does not depend on the chunks' sizes."""
 
     def __init__(
-        self, names: list[str], categories: list[CategoryFeature], n_sampled: int | None
+        self, batch: Frame, names: list[str], texts: list[CategoryFeature], n_sampled: int | None
     ) -> None:
-        self.names, self._categories, self._n_sampled = names, categories, n_sampled
-        self.n_rows = 0
+        self.names, self.n_rows, self.hashes = names, 0, Profile(pl.UInt64())
         self.n_missing = dict.fromkeys(names, 0)
-        self.n_unseen = {category.name: 0 for category in categories}
-        self.repeats = Repeats()
-        self.sample = pl.DataFrame()
-        self._tickets: Floats = np.empty(0)
-        self._lottery = np.random.default_rng(0)
-
-    def read(self, batch: Frame) -> None:
-        """Go through a batch, once."""
-        n_rows = max(_CHUNK_CELLS // max(len(self.names), 1), _MIN_CHUNK_ROWS)
-        if isinstance(batch, pl.LazyFrame) and self._n_sampled is not None:
-            batch.sink_batches(self._add, chunk_size=n_rows, engine="streaming")
-        else:
-            self._add(batch.collect() if isinstance(batch, pl.LazyFrame) else batch)
-
-    def _add(self, chunk: pl.DataFrame) -> None:
-        self.n_rows += chunk.height
-        if not (self.names and chunk.height):
-            return
-        columns = [series_of(chunk, name) for name in self.names]
-        for name, series in zip(self.names, columns, strict=True):
-            self.n_missing[name] += int(is_missing(series).sum())
-        for category in self._categories:
-            self.n_unseen[category.name] += int((category.encode(chunk) == UNSEEN).sum())
-        self.repeats.add(row_hashes(columns))
-        self._draw(pl.DataFrame(dict(zip(self.names, columns, strict=True))))
-
-    def _draw(self, chunk: pl.DataFrame) -> None:
-        """Give each row a random ticket, and keep the rows with the lowest, in their order."""
-        rows = self.sample.vstack(chunk) if self.sample.height else chunk
-        tickets = np.concatenate([self._tickets, self._lottery.random(chunk.height)])
-        if self._n_sampled is not None and len(tickets) > self._n_sampled:
-            kept = np.sort(tickets.argpartition(self._n_sampled)[: self._n_sampled])
-            rows, tickets = rows[kept], tickets[kept]
-        self.sample, self._tickets = rows, tickets
+        self.n_unseen = {text.name: 0 for text in texts}
+        position = unused_name("position", batch.collect_schema())
+        parts: list[pl.DataFrame] = []
+        for chunk in batches(
+            batch.with_row_index(position).select(map(column, [position, *names]))
+        ):
+            self.n_rows += chunk.height
+            for name in names:
+                self.n_missing[name] += int(is_missing(series_of(chunk, name)).sum())
+            for text in texts:
+                self.n_unseen[text.name] += int((text.encode(chunk) == UNSEEN).sum())
+            if names:
+                self.hashes.add(row_hashes(chunk, names))
+            parts.append(chunk)
+            if n_sampled is not None and self.n_rows > n_sampled:
+                rows = pl.concat(parts)
+                tickets = scramble(rows[position].to_numpy().astype(np.uint64))
+                parts = [rows[tickets.argpartition(n_sampled - 1)[:n_sampled]]]
+        self.sample = pl.concat(parts).sort(position).drop(position) if parts else pl.DataFrame()

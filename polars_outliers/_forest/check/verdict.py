@@ -3,22 +3,24 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import cached_property
 from html import escape
+from itertools import compress, repeat
 
 import numpy as np
 import polars as pl
 
 from polars_outliers._forest.check.limits import CHECKS, Measurement
 
-_SCHEMA = pl.Schema(
-    {
-        "col": pl.String(),
-        "check": pl.String(),
-        **dict.fromkeys(["expected", "observed", "limit"], pl.Float64()),
-        "ok": pl.Boolean(),
-    }
-)
+_SCHEMA = {
+    "col": str,
+    "check": str,
+    "expected": float,
+    "observed": float,
+    "limit": float,
+    "ok": bool,
+}
 _CAUSES_SHOWN = 20
 
 
@@ -35,16 +37,12 @@ class Verdict:
         self, n_rows: int, measurements: list[Measurement], not_run: Sequence[str]
     ) -> None:
         self._n_rows, self._not_run = n_rows, list(not_run)
-        measurements = sorted(measurements, key=lambda m: CHECKS.index(m.check))
-        self._parts = [
-            (m.columns, m.check, m.expected, m.observed, m.limit, ~m.failed) for m in measurements
-        ]
+        self._parts = [replace(m, detail=str) for m in measurements]  # so that it can be pickled
         causes: dict[object, str] = {}
         for m in measurements:
             for i in np.flatnonzero(m.failed).tolist():
-                cause = f"{m.cause(i)} [{m.check}]"
                 stands_alone = m.columns[i] is None or m.check == "broken_rule"
-                causes.setdefault((cause,) if stands_alone else m.columns[i], cause)
+                causes.setdefault((m.check, i) if stands_alone else m.columns[i], _cause(m, i))
         self._causes = list(dict.fromkeys(causes.values()))
 
     @property
@@ -58,12 +56,11 @@ class Verdict:
 
         `col` is null for a check of the whole batch.
         """
-        rows = [(None, check, None, None, None, None) for check in self._not_run] + [
-            (column, check, *measures)
-            for columns, check, *arrays in self._parts
-            for column, *measures in zip(columns, *(a.tolist() for a in arrays), strict=True)
-            if not np.isnan(measures[1] + measures[2])
-        ]
+        rows: list[tuple[object, ...]] = [(None, c, None, None, None, None) for c in self._not_run]
+        for m in self._parts:
+            arrays = np.broadcast_arrays(m.expected, m.observed, m.limit, ~m.failed)
+            lines = zip(m.columns, repeat(m.check), *(array.tolist() for array in arrays))
+            rows += compress(lines, ~np.isnan(m.observed + m.limit))
         rows.sort(key=lambda row: row[-1] is not False)
         return pl.DataFrame(rows, _SCHEMA, orient="row").fill_nan(None)
 
@@ -101,3 +98,17 @@ class Verdict:
         title, *notes = map(escape, self._lines())
         items = "".join(f"<li>{note}</li>" for note in notes)
         return f'<div class="tex2jax_ignore mathjax_ignore"><b>{title}</b><ul>{items}</ul></div>'
+
+
+def _cause(m: Measurement, i: int) -> str:
+    """Word the failure of the i-th column."""
+    name = "the batch" if m.columns[i] is None else repr(m.columns[i])
+    share, usual = (_percent(a[i]) for a in np.broadcast_arrays(m.observed, m.expected))
+    words = CHECKS[m.check].format(col=name, share=share, usual=usual, detail=m.detail(i))
+    return f"{words} [{m.check}]"
+
+
+def _percent(share: float) -> str:
+    """Write a share in whole percents, and never as none or all unless it is."""
+    shown = f"{share:.0%}"
+    return shown if share in (0, 1) else {"0%": "under 1%", "100%": "over 99%"}.get(shown, shown)

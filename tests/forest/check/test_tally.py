@@ -1,25 +1,23 @@
 import numpy as np
+import polars as pl
 import pytest
 
-from polars_outliers._forest.check.tally import Repeats
+from polars_outliers._forest.check.tally import Repetition, Tally, row_hashes
 
-RANDOM = np.random.default_rng(0).integers(2**64, size=600_000, dtype=np.uint64)
+ROWS = np.arange(200_000)
 
 
 @pytest.mark.parametrize(
-    ("hashes", "error"),
+    ("values", "error"),
     [
-        (RANDOM, 0),
-        (RANDOM[np.arange(90_000) % 60_000], 1e-12),
-        (RANDOM[np.arange(800_000) % 600_000], 0.01),
-        (np.append(RANDOM, np.full(400_000, RANDOM.max())), 0.01),
-        (np.append(RANDOM, np.full(400_000, RANDOM.min())), 0.01),
+        (ROWS, 0),
+        (ROWS[:15_000] % 10_000, 1e-12),
+        (ROWS % 150_000, 0.05),
+        (np.minimum(ROWS, 120_000), 0.05),
     ],
 )
-def test_the_share_of_twins_is_near_an_exact_count(hashes, error):
-    repeats = Repeats()
-    for part in np.array_split(hashes, 7):
-        repeats.add(part)
-    copies = np.unique(hashes, return_counts=True)[1]
-    exact = copies[copies > 1].sum() / len(hashes)
-    assert repeats.share(len(hashes)) == pytest.approx(exact, abs=error)
+def test_the_share_of_twins_is_near_an_exact_count(values, error):
+    frame = pl.DataFrame({"x": values})
+    tally = Tally(frame.lazy(), ["x"], [], 20_000)
+    found = Repetition.of(row_hashes(tally.sample, ["x"]), tally.hashes)
+    assert found.single_share == pytest.approx(frame.is_unique().mean(), abs=error)
