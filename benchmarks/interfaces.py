@@ -16,8 +16,8 @@ import polars as pl
 import polars_outliers as po
 from benchmarks.measure import duration, header, ratio, row, seconds
 from benchmarks.tables import made_up
+from polars_outliers._forest.columns.matrix import Rows
 from polars_outliers._forest.evidence.rules.discovery.search import find_rules
-from polars_outliers._forest.evidence.rules.rulebook import Rows
 from polars_outliers._forest.parameters import MAX_TRAIN_ROWS
 
 Case = tuple[str, Callable[[], object]]

@@ -85,3 +85,13 @@ def scramble(bits: Indices) -> Indices:
     bits = (bits ^ (bits >> 27)) * np.uint64(0x94D049BB133111EB)
     mixed: Indices = bits ^ (bits >> 31)
     return mixed
+
+
+def row_hashes(values: Floats, seed: int = 0) -> Indices:
+    """Hash the rows of features of shape (n_features, n_rows). All NaNs are alike, as are zeros."""
+    hashes = np.full(values.shape[1], seed, np.uint64)
+    for feature in values:
+        hashes = scramble(
+            hashes + np.where(np.isnan(feature), np.nan, feature + 0.0).view(np.uint64)
+        )
+    return hashes

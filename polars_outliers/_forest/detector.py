@@ -4,14 +4,19 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
+import numpy as np
 import polars as pl
 
 from polars_outliers._forest.columns.encoding import Encoding
-from polars_outliers._forest.evidence.numbers.cells import score_cells
+from polars_outliers._forest.columns.matrix import Rows
+from polars_outliers._forest.decide.flags import decide
+from polars_outliers._forest.decide.posterior import Posterior
+from polars_outliers._forest.evidence.numbers.cells import Cells, score_rows
+from polars_outliers._forest.evidence.numbers.diagnosis import propose
 from polars_outliers._forest.evidence.numbers.donors import Donors
 from polars_outliers._forest.evidence.numbers.scorer import Scorer
-from polars_outliers._forest.evidence.rules.blame import blame_breaks
-from polars_outliers._forest.evidence.rules.rulebook import Rulebook
+from polars_outliers._forest.evidence.rules.evidence import RuleEvidence
+from polars_outliers._forest.evidence.rules.rulebook import Breaks, Rulebook
 from polars_outliers._forest.evidence.series.context import Context
 from polars_outliers._forest.evidence.series.ordering import Ordering
 from polars_outliers._forest.output.findings import Findings
@@ -21,7 +26,9 @@ from polars_outliers._storage.records import record
 from polars_outliers._types import require_kinds, shows_values
 
 
-@record("detector", "threshold encoding scorer donors skipped ordering context index rulebook")
+@record(
+    "detector", "threshold encoding scorer donors skipped ordering context index rulebook captions"
+)
 @dataclass(frozen=True, eq=False, repr=False)
 class Detector:
     """The content of an `OutForestModel`. `skipped` pairs column names with reasons."""
@@ -35,6 +42,7 @@ class Detector:
     context: Context | None
     index: list[str]
     rulebook: Rulebook
+    captions: list[str]
 
     @property
     def rows_are_independent(self) -> bool:
@@ -57,10 +65,35 @@ class Detector:
         numbers, codes = self.encoding.encode(frame)
         if self.ordering and self.context:
             numbers = self.context.extend(numbers, self.ordering.timeline(frame), n_threads)
-        cells = score_cells(numbers, codes, self.scorer, options.threshold, n_threads)
-        breaks = blame_breaks(self.rulebook, cells, self.scorer)
+        rows, scorer = Rows(numbers, codes), self.scorer
+        breaks = self.rulebook.breaks(rows)
+        with np.errstate(all="ignore"):
+            cells = Cells.blank(rows, scorer.domain.standardized(numbers), None, len(scorer.models))
+        score_rows(cells, np.arange(frame.height), breaks.unknowns, scorer, n_threads)
+        posterior = judge(cells, breaks, scorer, options.threshold, n_threads)
         if keys := set(options.index):  # a column that the model checks may be this call's key
-            cells.scores[[name in keys for name in self.encoding.checked]] = float("nan")
-        return Findings(
-            frame.clone(), self.encoding.checked, cells, breaks, self.scorer, self.donors, options
-        )
+            cells.scores[[name in keys for name in self.encoding.checked]] = np.nan
+        return self.findings(frame.clone(), cells, breaks, posterior, options)
+
+    def findings(
+        self,
+        frame: pl.DataFrame,
+        cells: Cells,
+        breaks: Breaks,
+        posterior: Posterior,
+        options: FlagParameters,
+    ) -> Findings:
+        """Return the outputs of a judged frame."""
+        names, evidence = self.encoding.checked, (cells, breaks, posterior)
+        return Findings(frame, names, self.captions, *evidence, self.scorer, self.donors, options)
+
+
+def judge(
+    cells: Cells, breaks: Breaks, scorer: Scorer, threshold: float, n_threads: int
+) -> Posterior:
+    """Gather the explanations of every source of evidence, and weigh them."""
+    proposals = propose(cells, scorer, threshold, breaks.terms, n_threads)
+    rules = RuleEvidence(
+        breaks, cells.rows, scorer.for_new_data().errors, cells.sample, cells.is_new
+    )
+    return decide(rules.added_to(proposals), cells, scorer)

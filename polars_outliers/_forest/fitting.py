@@ -14,15 +14,16 @@ import polars.selectors as cs
 from polars_outliers._arrays import Indices
 from polars_outliers._forest.check.reference import Reference
 from polars_outliers._forest.columns.encoding import Encoding
+from polars_outliers._forest.columns.matrix import Rows
 from polars_outliers._forest.columns.profile import Profile, Profiles
 from polars_outliers._forest.columns.roles import Request, Roles, assign_roles
 from polars_outliers._forest.columns.sampling import Sampler
-from polars_outliers._forest.detector import Detector
+from polars_outliers._forest.decide.totals import CAPTION_ROWS, find_captions
+from polars_outliers._forest.detector import Detector, judge
 from polars_outliers._forest.evidence.numbers.donors import Donors
 from polars_outliers._forest.evidence.numbers.fit.pipeline import Features, fit_cells
-from polars_outliers._forest.evidence.rules.blame import blame_breaks
 from polars_outliers._forest.evidence.rules.discovery.search import find_rules
-from polars_outliers._forest.evidence.rules.rulebook import Rows, Rulebook, one_of_each
+from polars_outliers._forest.evidence.rules.rulebook import Rulebook, one_of_each
 from polars_outliers._forest.evidence.series.context import Context
 from polars_outliers._forest.evidence.series.ordering import Ordering
 from polars_outliers._forest.learners.trees import check_parameters
@@ -111,36 +112,38 @@ class FitJob:
         rows, context = self._encode(frame, encoding)
         rulebook = self._find_rules(rows, sample, encoding)
         features = self._features(rows, encoding, roles, rulebook)
+        breaks = rulebook.breaks(rows)
         with progress_bar("outforest", self.progress) as advance:
             scorer, cells, learnt = fit_cells(
                 features,
                 sample,
                 self.fit,
-                threshold,
+                breaks.unknowns,
                 self.n_threads,
                 advance,
                 scores_rest=scores_rest,
             )
         if not self.ordering:  # or chance would decide which of equal rows gets which result
             cells.copy_rows(sources, twins)
-        breaks = blame_breaks(rulebook, cells, scorer)
+        posterior = judge(cells, breaks, scorer, threshold, self.n_threads)
         donors = run_all(
-            partial(Donors.of, cells, rows=learnt),
+            partial(Donors.of, cells, scorer.domain, learnt, threshold),
             scorer.columns,
             threads_for(len(learnt), self.n_threads),
         )
         detector = Detector(
             threshold,
             encoding,
-            scorer,
+            scorer.for_new_data(),
             donors,
             skipped=[[name, reason] for name, reason in roles.skipped.items()],
             ordering=self.ordering,
             context=context,
             index=list(self.flags.index),
             rulebook=rulebook,
+            captions=find_captions(frame[learnt[:CAPTION_ROWS]]),
         )
-        findings = Findings(frame, roles.checked, cells, breaks, scorer, donors, self.flags)
+        findings = detector.findings(frame, cells, breaks, posterior, self.flags)
         measure_reference = partial(
             Reference.of, frame, self._expected, sample, hashes, encoding, roles.drifting, cells
         )

@@ -251,8 +251,10 @@ def _outliers(
     options: FlagParameters,
     n_threads: int | None,
     new: FrameT,
+    partition_keys: Collection[str],
 ) -> FrameT:
     """Run in a worker, so the default number of threads is the worker's own."""
+    options = dataclasses.replace(options, partition_keys=partition_keys)
     return _predict(model, new, index, options, thread_count(n_threads)).outliers
 
 

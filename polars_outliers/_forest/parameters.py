@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 from typing import Any, Literal, get_args
 
@@ -18,6 +18,8 @@ Method = Literal["robust", "classic"]
 Impute = Literal["linear", "forest", "sample"]
 Replace = Literal["auto", "pmm", "predictions", "null", "no"]
 
+MODES = get_args(Replace)
+EXPLAINED = ("auto",)  # the modes that write what explains a cell, where the guards allow it
 MIN_ROWS = 10
 THRESHOLD = 3.0
 MIN_PROBABILITY = 0.5
@@ -82,6 +84,7 @@ class FlagParameters:
     seed: int
     min_probability: float = MIN_PROBABILITY
     index: tuple[str, ...] = ()  # the key columns, which name a flagged cell's row
+    partition_keys: Collection[str] = ()
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "threshold", check_positive("threshold", self.threshold))
@@ -93,6 +96,10 @@ class FlagParameters:
         _set_integer(self, "pmm_k", 1)
         check_share("min_probability", self.min_probability)
         _set_integer(self, "seed", 0, _MAX_SEED)
+
+    def mode_of(self, name: str) -> Replace:
+        """Return how a column is cleaned."""
+        return self.replace
 
     @property
     def capped(self) -> bool:

@@ -27,6 +27,9 @@ def _rewrite(value: Any, step: Callable[[str, dict[str, Any]], Record]) -> Any:
 
 def _from_version_2(tag: str, fields: dict[str, Any]) -> Record:
     """Give each record what version 3 added to it."""
+    if tag == "detector":
+        of_type = ("text", "in `", "of type Date", "of type Time", "of type Duration")
+        fields["captions"] = [name for name, why in fields["skipped"] if why.startswith(of_type)]
     if tag == "outforest_model":
         fields["reference"] = fields["detector"].fields["reference"]
     return Record(tag, fields)

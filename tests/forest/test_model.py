@@ -12,6 +12,7 @@ MEMBERS = ("outliers", "cleaned", "scores", "predictions")
 REFERENCE = related(1500).outliers.generate(0.002, seed=3)
 NEW = related(1000, seed=1)
 DIRTY = NEW.outliers.generate(0.02, seed=0)
+BY_CHANCE = {"robust": 4, "classic": 20}  # flags in NEW; one RMSE a column gives about 11
 
 
 @pytest.fixture(scope="module", params=["robust", "classic"])
@@ -33,7 +34,7 @@ def test_predict_finds_and_repairs_with_reference_donors(model):
 def test_new_nulls_make_no_false_outliers(model, names, dtype):
     new = NEW.with_columns(pl.lit(None, dtype or NEW[name].dtype).alias(name) for name in names)
     outliers, cleaned = model.predict(new)
-    assert outliers.height <= 20  # chance alone flags about 11
+    assert outliers.height <= BY_CHANCE[model.method]
     assert cleaned.schema == new.schema
 
 
@@ -46,9 +47,8 @@ def test_a_missing_predictor_of_a_curve_makes_no_false_outliers():
 
 
 def test_unseen_categories_make_no_false_outliers(model):
-    assert (
-        model.predict(NEW.with_columns(pl.col("g") + "!")).outliers.height <= 20
-    )  # chance alone flags about 11
+    outliers = model.predict(NEW.with_columns(pl.col("g") + "!")).outliers
+    assert outliers.height <= BY_CHANCE[model.method]
 
 
 @pytest.mark.parametrize("coding", [pl.Categorical, pl.Enum(["top", "other", "mid", "low"])])

@@ -9,9 +9,8 @@ import polars as pl
 
 from polars_outliers._arrays import Floats, Indices, Mask, thinned
 from polars_outliers._forest.columns.encoding import Encoding
-from polars_outliers._forest.columns.matrix import UNSEEN
+from polars_outliers._forest.columns.matrix import UNSEEN, Rows
 from polars_outliers._forest.evidence.numbers.cells import Cells
-from polars_outliers._forest.evidence.rules.rulebook import Rows
 
 FEW_ROWS = 2_000  # enough to rank, or to score again
 TAIL = 0.1  # the share of values that may be odd at each end without changing their level

@@ -14,8 +14,9 @@ from polars_outliers._forest.check.limits import STANDARD_ERRORS, Measurement, s
 from polars_outliers._forest.check.measures import FEW_ROWS, TAIL, Scored, count, mean
 from polars_outliers._forest.check.reference import Reference
 from polars_outliers._forest.check.stretches import MIN_VALUES, Spread
+from polars_outliers._forest.columns.matrix import Rows
 from polars_outliers._forest.evidence.rules.kinds import is_kept
-from polars_outliers._forest.evidence.rules.rulebook import Rows, Rule
+from polars_outliers._forest.evidence.rules.rulebook import Rule
 from polars_outliers._forest.parameters import THRESHOLD
 from polars_outliers._frames import series_of, with_series
 

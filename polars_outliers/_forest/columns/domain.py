@@ -1,4 +1,6 @@
-"""Numbers in standardized units, so that no result depends on a column's unit or offset.
+"""The fitted description of each number: its units, its range, and what is no value of it.
+
+Standardized units keep every result free of a column's own unit and offset.
 
 Box and Cox (1964), "An analysis of transformations", Journal of the Royal Statistical Society B 26.
 """
@@ -43,7 +45,7 @@ class Domain:
     Standardized units are `(x - centre) / spread`. Transformed units also take the shifted
     logarithm that makes a skewed column symmetric. It turns into a straight line at `knee`, so that
     every value has an image. In standardized units, values from `low` to `high` are in range, and
-    those past `extreme` are absurd.
+    those past `extreme` are far beyond it.
     """
 
     centre: Floats
@@ -82,12 +84,18 @@ class Domain:
         values = (0.5 * centre + 0.5 * spread * standardized) * 2
         return values.clip(limits.min, limits.max), (scale * spread).clip(5e-324, limits.max)
 
+    @property
+    def floor(self) -> Floats:
+        """Zero, in standardized units, for a feature that is never negative; and else -inf."""
+        zero = self.standardized(np.zeros(self.centre.shape))
+        return np.where(zero <= self.low, zero, -np.inf)
+
     def is_out_of_range(self, standardized: Floats) -> Mask:
         """Mark the values outside the fitted range."""
         return (standardized < self.low) | (standardized > self.high)
 
     def is_placeholder(
-        self, values: Floats, standardized: Floats, features: Indices | None = None
+        self, values: Floats, standardized: Floats, features: Indices | int | None = None
     ) -> Mask:
         """Mark the codes beyond a wide gap. By default the first axis runs over the features."""
         low, high = (end if features is None else end[features, 0] for end in (self.low, self.high))
@@ -96,8 +104,12 @@ class Domain:
         return marked
 
     def is_extreme(self, standardized: Floats) -> Mask:
-        """Mark the values so far out that nothing should be predicted from them."""
+        """Mark the values that lie several times as far out as the data runs."""
         return np.abs(standardized) > self.extreme
+
+    def is_absurd(self, values: Floats, standardized: Floats) -> Mask:
+        """Mark what nothing should be learnt from: placeholders and extreme values."""
+        return self.is_placeholder(values, standardized) | self.is_extreme(standardized)
 
     def fitted_range(self, features: Indices, *, transformed: bool) -> tuple[Floats, Floats]:
         """Return `low` and `high` of some features, in either units."""

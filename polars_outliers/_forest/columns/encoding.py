@@ -11,6 +11,7 @@ import polars as pl
 
 from polars_outliers._arrays import Floats, Indices
 from polars_outliers._forest.columns.calendar import CalendarFeature, calendar_of
+from polars_outliers._forest.columns.domain import fit_domain
 from polars_outliers._forest.columns.matrix import UNSEEN
 from polars_outliers._forest.columns.roles import Roles
 from polars_outliers._frames import series_of
@@ -85,6 +86,9 @@ class Encoding:
                 continue
             if name in roles.drifting:
                 values = to_floats(series)
+                if kind != NUMBERS:  # a stray date spans nothing, but a far key may be a true one
+                    domain = fit_domain(values[None])
+                    values = values[~domain.is_extreme(domain.standardized(values[None]))[0]]
                 low, high = float(np.nanmin(values)), float(np.nanmax(values))
                 known = [low - _DRIFT_MARGIN * (high - low), high + _DRIFT_MARGIN * (high - low)]
                 calendar += calendar_of(name, series, roles.meanings.get(name))

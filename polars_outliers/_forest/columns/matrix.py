@@ -1,8 +1,9 @@
-"""Rows in standardized units, as models read them."""
+"""Rows as arrays: as they are encoded, and in standardized units as models read them."""
 
 from __future__ import annotations
 
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
@@ -11,6 +12,25 @@ from polars_outliers._forest.columns.domain import Domain
 
 NO_FOLD = -1  # a row that no forest saw
 UNSEEN = -1  # the code of a level that the reference data lacks; null comes after the last level
+
+
+class Rows(NamedTuple):
+    """Numbers and category codes, of shape (n_features, n_rows). Rules count on into the codes."""
+
+    numbers: Floats
+    codes: Indices
+
+    def cells(self, features: list[int], rows: Indices | slice = slice(None)) -> Floats:
+        """Return some features in some rows, with NaN for what is infinite."""
+        n = len(self.numbers)
+        parts = [self.numbers[f, rows] if f < n else self.codes[f - n, rows] for f in features]
+        cells = np.array(parts, float)
+        cells[np.isinf(cells)] = np.nan
+        return cells
+
+    def take(self, rows: Indices) -> Rows:
+        """Copy some rows."""
+        return Rows(self.numbers[:, rows], self.codes[:, rows])
 
 
 @dataclass(frozen=True)

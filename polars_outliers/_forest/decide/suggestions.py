@@ -1,72 +1,115 @@
-"""The best value to put in a flagged cell."""
+"""The best value to put in each flagged cell, in its column's type."""
 
 from __future__ import annotations
 
-from collections.abc import Callable
-from decimal import Decimal
+from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
+import polars as pl
 
-from polars_outliers._arrays import Floats, Indices
-from polars_outliers._forest.evidence.numbers.cells import Cells, score_weight
-from polars_outliers._forest.evidence.numbers.donors import Donors
-from polars_outliers._forest.evidence.numbers.scorer import Scorer
-from polars_outliers._forest.learners.error_model import SUSPECT, ErrorModel
-from polars_outliers._forest.learners.slips import NO_SLIP, PLACEHOLDER, SIGN, SWAP, undo
-from polars_outliers._forest.parameters import FlagParameters
+from polars_outliers._arrays import Floats, Indices, Mask
+from polars_outliers._forest.columns.decimals import are_too_long, as_typed
+from polars_outliers._forest.decide.flags import Flags
+from polars_outliers._forest.decide.posterior import score_weight
+from polars_outliers._forest.learners.error_model import SUSPECT
+from polars_outliers._forest.learners.slips import PLACEHOLDER, SWAP, is_factor, undo
+from polars_outliers._forest.parameters import EXPLAINED
+from polars_outliers._frames import series_of
+from polars_outliers._types import to_floats
 
 _DONOR_REACH = SUSPECT + 1  # in RMSEs: a donor with a larger error would be flagged in this row
 
 
-def suggest(
-    cells: Cells,
-    column: int,
-    rows: Indices,
-    donors: Donors,
-    scorer: Scorer,
-    options: FlagParameters,
-    written: Callable[[int, Indices], list[Decimal]],
-) -> Floats:
-    """Return new values for some cells of one column; NaN stands for null.
+@dataclass(frozen=True)
+class Suggestions(Flags):
+    """The flags, each with a new value. NaN stands for null."""
 
-    `written(column, rows)` gives the values as the decimals that they stand for.
-    """
-    observed, predicted, rmse = (
-        part[column, rows] for part in (cells.observed, cells.predicted, cells.rmse)
-    )
-    rmse = rmse * score_weight(cells.probability[column, rows])  # as if the cell were true
-    if options.replace == "null":
-        return np.full(len(rows), np.nan)
-    if options.replace == "predictions":
-        return predicted  # type: ignore[no-any-return]
-    if scorer.method == "classic":
-        return donors.draw(
-            predicted, np.full(len(rows), np.inf), observed, options.pmm_k, options.seed
+    @cached_property
+    def _is_explained(self) -> Mask:
+        """Which suggestions follow the cell's explanation, and not just its mode."""
+        return self.has_mode((*EXPLAINED, "no")) & (self.scorer.method == "robust")
+
+    @cached_property
+    def _is_exact(self) -> Mask:
+        """Which of those restore a value, and are no estimate."""
+        return self._is_explained & ~np.isnan(self.belief.chosen.values)
+
+    @cached_property
+    @np.errstate(all="ignore")
+    def _floats(self) -> Floats:
+        values = np.empty(len(self.flagged[0]))
+        for column, own in self.by_column.items():
+            values[own] = self._suggest(column, own)
+        is_likely = self._is_explained & (self.belief.probability > 0.5)
+        columns, rows = (part[is_likely] for part in self.flagged)
+        values[is_likely] = self.breaks.rulebook.conformed(
+            self.cells.rows, columns, rows, values[is_likely], ~self._is_exact[is_likely]
         )
-    if options.replace == "pmm":
-        return donors.draw(predicted, _DONOR_REACH * rmse, observed, options.pmm_k, options.seed)
+        return values
 
-    matched = donors.best(predicted, rmse, options.pmm_k)
-    values = np.where(np.isnan(matched), _as_recorded(predicted, column, scorer.errors), matched)
-    slips = cells.slip[column, rows]
-    values[slips == PLACEHOLDER] = np.nan
-    own = np.flatnonzero((slips != NO_SLIP) & (slips <= SIGN))
-    values[own] = [
-        undo(slip, value)
-        for slip, value in zip(slips[own].tolist(), written(column, rows[own]), strict=True)
-    ]
-    partners = np.where(slips == SWAP, cells.partner[column, rows], -1)
-    for partner in np.unique(partners[partners >= 0]).tolist():
-        values[partners == partner] = written(partner, rows[partners == partner])
-    return values
+    def _suggest(self, column: int, own: Indices) -> Floats:
+        """Return the values for the flags of one column."""
+        rows, donors, options = self.flagged[1][own], self.donors[column], self.options
+        mode, predicted = options.mode_of(self.names[column]), self.cells.predicted[column, rows]
+        if mode in ("null", "predictions"):
+            return predicted * (np.nan if mode == "null" else 1)  # type: ignore[no-any-return]
+        rmse = self.cells.rmse[column, rows] * score_weight(self.probability[own])  # were it true
+        if not self._is_explained[own[0]]:
+            reach = rmse * (_DONOR_REACH if self.scorer.method == "robust" else np.inf)
+            return donors.draw(predicted, reach, self.observed[own], options.pmm_k, options.seed)
 
+        lines, matched = self.belief.chosen.take(own), donors.best(predicted, rmse, options.pmm_k)
+        estimates = np.where(np.isnan(matched), self.scorer.as_recorded(predicted, column), matched)
+        values = np.where(
+            self._is_exact[own] | (lines.causes == PLACEHOLDER), lines.values, estimates
+        )
+        # Read from the frame, these are exact as decimals, whatever the column's type.
+        moved = np.flatnonzero(is_factor(lines.causes) & (lines.rules < 0))
+        values[moved] = list(map(undo, lines.causes[moved], self.written(column, rows[moved])))
+        partners = np.where(lines.causes == SWAP, lines.partners, -1)
+        for partner in np.unique(partners[partners >= 0]).tolist():
+            values[partners == partner] = self.written(partner, rows[partners == partner])
+        return values
 
-def _as_recorded(predicted: Floats, column: int, errors: ErrorModel) -> Floats:
-    """Give predictions the decimals of their column, and a sign that it has."""
-    if errors.limits(column)[0] >= 0:
-        lowest = max(errors.calibration.quantiles[column, 0], 0)
-        predicted = np.where(predicted < 0, lowest, predicted)
-    decimals = errors.marginals.decimals[column]
-    if np.isnan(decimals):
-        return predicted
-    return np.array([round(p, int(decimals)) for p in predicted.tolist()])
+    @cached_property
+    @np.errstate(all="ignore")
+    def typed(self) -> dict[int, pl.Series]:
+        """The suggestions for each column, in the order of `by_column`."""
+        return {
+            column: as_typed(self._floats[own], self.series(column).dtype)
+            for column, own in self.by_column.items()
+        }
+
+    @cached_property
+    def is_rounded(self) -> Mask:
+        """Which suggestions should restore a value exactly, but may have lost digits as floats."""
+        marked, lines = np.zeros(len(self.flagged[0]), bool), self.belief.chosen
+        for column, own in self.by_column.items():
+            name, own = self.names[column], own[self._is_exact[own]]
+            marked[own] = are_too_long(self._floats[own].tolist(), self.frame.schema[name])
+            for rule, partner in set(zip(lines.rules[own], lines.partners[own], strict=True)):
+                alike = own[(lines.rules[own] == rule) & (lines.partners[own] == partner)]
+                read = {self.names[partner] if partner >= 0 else name}
+                for source in (
+                    {*self.breaks.rulebook.rules[rule].columns} - {name} if rule >= 0 else read
+                ):
+                    held = series_of(self.frame, source).gather(self.flagged[1][alike])
+                    marked[alike] |= are_too_long(held.to_list(), held.dtype)
+        return marked
+
+    @cached_property
+    def suggested(self) -> Floats:
+        """Each suggestion, as its column would hold it."""
+        suggested = np.empty(len(self.flagged[0]))
+        for column, typed in self.typed.items():
+            # Polars 1 casts a long Decimal to a float that is not the nearest; its text is safe.
+            readable = typed.cast(pl.String) if typed.dtype.is_decimal() else typed
+            suggested[self.by_column[column]] = to_floats(readable)
+        # These keep all their digits, by which `apply_repairs` knows to refuse them.
+        return np.where(self.is_rounded, self._floats, suggested)
+
+    @property
+    def is_unchanged(self) -> Mask:
+        """Which suggestions, once rounded or clipped, are the old value."""
+        return self.suggested == self.observed  # type: ignore[no-any-return]

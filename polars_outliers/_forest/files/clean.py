@@ -38,7 +38,7 @@ def clean_files(
     paths: PathLike | Iterable[PathLike],
     output_dir: PathLike,
     *,
-    find: Callable[[Frame], Frame],
+    find: Callable[[Frame, Collection[str]], Frame],
     check: Callable[[Frame, Collection[str]], Verdict] | None,
     text_columns: Collection[str],
     executor: Executor | None,

@@ -50,10 +50,10 @@ class FileReport(NamedTuple):
 class Cleaner:
     """What is done to every file of a call.
 
-    `find` returns a frame's `outliers`, and `check` its verdict, given its partition keys.
+    Given a frame and its partition keys, `find` returns its `outliers`, and `check` its verdict.
     """
 
-    find: Callable[[Frame], Frame]
+    find: Callable[[Frame, Collection[str]], Frame]
     check: Callable[[Frame, Collection[str]], Verdict] | None
     partitions: Partitions
     output_dir: Path
@@ -90,9 +90,8 @@ class Cleaner:
                     self.check(data, keys).raise_if_failed()
             except BatchError as error:
                 return FileReport(n_rows, None, "rejected", str(error))
-            found = self.find(data.collect() if n_rows <= _MAX_EAGER_ROWS else data)
+            found = self.find(data.collect() if n_rows <= _MAX_EAGER_ROWS else data, keys)
             outliers = found.lazy().collect(engine="streaming")
-            outliers = _left_alone(outliers, keys)
             outliers.write_parquet(outliers_draft, metadata=mark)
             rewrite(source.real, cleaned_draft, _repairs(outliers), mark)
             if _version(source.real) != version:
@@ -110,17 +109,6 @@ class Cleaner:
 def _version(file: Path) -> tuple[int, int, int]:
     status = file.stat()
     return status.st_ino, status.st_size, status.st_mtime_ns
-
-
-def _left_alone(outliers: pl.DataFrame, keys: set[str]) -> pl.DataFrame:
-    """Take back the repairs of partition columns: a folder's name holds their value."""
-    if not keys:
-        return outliers
-    is_key = pl.col("col").is_in(keys)
-    return outliers.with_columns(
-        replacement=pl.when(is_key).then("observed").otherwise("replacement"),
-        repaired=pl.col("repaired") & ~is_key,
-    )
 
 
 def _repairs(outliers: pl.DataFrame) -> dict[str, pl.DataFrame]:

@@ -16,12 +16,16 @@ import numpy as np
 
 from polars_outliers._arrays import Floats, Indices
 from polars_outliers._forest.columns.domain import EXTREME, FARTHEST, Domain
+from polars_outliers._forest.columns.grid import has_decimals
 from polars_outliers._forest.learners.calibration import Calibration
-from polars_outliers._forest.learners.marginals import Marginals, has_decimals
+from polars_outliers._forest.learners.marginals import Marginals
 from polars_outliers._forest.learners.slips import FACTORS, POWERS
-from polars_outliers._forest.learners.tails import TAIL_START, student_t, tail_densities
 
 SUSPECT = 3.0  # fixed, so that scores do not depend on the caller's threshold
+ODD = 2  # a lesser score, from which a cell is worth explaining
+TOSS_UP = 0.85  # a cell with less of its row's blame than this has a serious rival
+TAIL_START = 1.5  # in scales of a true error; nearer ones are normal
+DEGREES_OF_FREEDOM = np.array([1, 1.5, 2, 3, 4, 6, 9])  # the shapes that a tail can have
 MIN_RESIDUAL_STD = 0.03  # in spreads of the column, so that no exact relation outweighs all else
 # The kinds of wrong value that have a rate. The last three are shared out among `FACTORS`.
 KINDS = OTHER_ROW, ANYTHING, ONE_PLACE, MORE_PLACES, FLIPPED_SIGN = range(5)
@@ -29,7 +33,7 @@ KIND_OF_CAUSE = np.array(
     [OTHER_ROW, ANYTHING, *np.where(np.abs(POWERS) == 1, ONE_PLACE, MORE_PLACES), FLIPPED_SIGN]
 )
 
-_SHARE_OF_KIND = 1 / np.bincount(KIND_OF_CAUSE)[KIND_OF_CAUSE]
+SHARE_OF_KIND = 1 / np.bincount(KIND_OF_CAUSE)[KIND_OF_CAUSE]
 _TIGHT = 0.7  # in spreads: a narrower true error than this needs a larger score
 _ANYTHING_WIDTH = 4  # standard deviations
 _GARBAGE = 0.15  # the part of "anything" that has no width
@@ -38,6 +42,26 @@ _TINY = 1e-300
 _KNOT_STEP = 0.1
 _KNOTS = TAIL_START * np.exp(_KNOT_STEP * np.arange(64))
 _CORE_AREA = math.sqrt(2 * math.pi) * math.erf(TAIL_START / math.sqrt(2))
+
+
+def student_t(scores: Floats, degrees: Floats | float) -> Floats:
+    """Return the density of Student's t. `scipy.stats` would take half a second to import."""
+    from scipy.special import beta
+
+    peak = 1 / (np.sqrt(degrees) * beta(0.5, degrees / 2))
+    return peak * (1 + scores**2 / degrees) ** (-(degrees + 1) / 2)  # type: ignore[no-any-return]
+
+
+def tail_survival(sizes: Floats) -> Floats:
+    """Return the share of Student's t past each size, with the shapes along a new last axis."""
+    from scipy.special import stdtr
+
+    return stdtr(DEGREES_OF_FREEDOM, -sizes[..., None])  # type: ignore[no-any-return]
+
+
+def tail_densities(sizes: Floats) -> Floats:
+    """Return each shape's density past `TAIL_START`, along a new last axis."""
+    return student_t(sizes[..., None], DEGREES_OF_FREEDOM) / tail_survival(np.array(TAIL_START))
 
 
 class Sample(NamedTuple):
@@ -73,12 +97,10 @@ class ErrorModel:
         least = MIN_RESIDUAL_STD * self.marginals.spread[columns]
         return np.sqrt(residual_std**2 + floor**2 + least**2)  # type: ignore[no-any-return]
 
-    def limits(self, column: int) -> tuple[float, float]:
-        """Return the ends of what is possible: zero if no true value is below it, or a pile."""
-        quantiles = self.calibration.quantiles[column]
-        never_negative = quantiles[0] >= 0 or self.calibration.negative[column] < 0.5
-        low = quantiles[0] if quantiles[0] == quantiles[2] else 0.0 if never_negative else -math.inf
-        return low, quantiles[-1] if quantiles[-1] == quantiles[-3] else math.inf
+    def predicted(self, cells: Sample) -> Floats:
+        """Return the predictions in their columns' own units."""
+        standardized = self.units.untransformed(cells.mean, cells.columns)
+        return self.units.take(cells.columns).original(standardized[:, None], np.ones(1))[0][:, 0]
 
     def rarity(self, columns: Indices | int, values: Floats) -> Floats:
         """Return the factor on the density of a true value for its sign."""
@@ -173,7 +195,7 @@ class ErrorModel:
         """
         columns, known = cells.columns, self.marginals
         width = _ANYTHING_WIDTH * known.std[columns]
-        near = student_t(cells.standardized / width, 2) / math.sqrt(8)
+        near = student_t(cells.standardized / width, 2)
         # Garbage comes in every order of magnitude.
         size = math.e + np.abs(cells.standardized) / width
         anything = ((1 - _GARBAGE) * near + _GARBAGE / (2 * size * np.log(size) ** 2)) / width
@@ -187,7 +209,7 @@ class ErrorModel:
         fits = has_decimals(cells.values, decimals) / known.round_share[columns]
         slips[grown] *= np.where(np.isnan(known.decimals[columns]), 1, fits)
         causes = np.vstack([known.density(cells.standardized, columns), anything, slips])
-        return causes * _SHARE_OF_KIND[:, None]  # type: ignore[no-any-return]
+        return causes * SHARE_OF_KIND[:, None]  # type: ignore[no-any-return]
 
     def placeholder_density(self, cells: Sample) -> Floats:
         """Return the density of each value as a code for "no answer", times the rate of those."""

@@ -4,15 +4,14 @@ from __future__ import annotations
 
 import numpy as np
 
-from polars_outliers._arrays import Floats, Indices, Mask
+from polars_outliers._arrays import Floats, Indices
 from polars_outliers._forest.columns.domain import Domain
+from polars_outliers._forest.columns.grid import grid_steps, has_decimals
 
 N_QUANTILES = 256
 
 _BIN_WIDTH, _N_BINS = 0.2, 40  # on an axis that is logarithmic far from the centre
-_MAX_DECIMALS = 6
 _MAX_LOG_SPREAD = 0.5
-_MIN_ROUNDED = 0.9  # the share of a rounded column's values that keep to its decimals
 _MIN_ROUND_SHARE = 0.1  # one last digit in ten is a zero
 
 
@@ -21,14 +20,6 @@ def quantiles_of(values: Floats) -> Floats:
     ordered = np.sort(values[np.isfinite(values)])
     ranks = (np.arange(N_QUANTILES) + 0.5) * len(ordered) / N_QUANTILES
     return ordered[ranks.astype(np.intp)] if len(ordered) else np.zeros(N_QUANTILES)
-
-
-def has_decimals(values: Floats, decimals: Floats | int) -> Mask:
-    """Mark the values that these many decimals write exactly, as Float64 or as Float32."""
-    rounded = np.rint(values * 10.0**decimals) / 10.0**decimals
-    is_close: Mask = np.abs(rounded - values) <= 1e-13 * np.abs(values)
-    is_close |= rounded.astype(np.float32) == values
-    return is_close
 
 
 class Marginals:
@@ -50,12 +41,11 @@ class Marginals:
             units.transformed(standardized, columns).std(axis=1), _MAX_LOG_SPREAD / curvature
         )
         self.spread = np.where(curvature, logarithmic + 1e-9, self.std)
-        self.decimals = np.full(len(quantiles), np.nan)
-        for decimals in range(_MAX_DECIMALS, -1, -1):
-            self.decimals[has_decimals(quantiles, decimals).mean(axis=1) > _MIN_ROUNDED] = decimals
+        steps = grid_steps(quantiles)
+        self.decimals = np.where(steps, np.rint(-np.log10(steps)), np.nan)
         is_round = has_decimals(quantiles, self.decimals[:, None] - 1)
         self.round_share = np.maximum(is_round.mean(axis=1), _MIN_ROUND_SHARE)
-        self.step = np.nan_to_num(10.0**-self.decimals / units.spread[:, 0], nan=1e-6).clip(1e-6, 1)
+        self.step = (steps / units.spread[:, 0]).clip(1e-6, 1)
 
         bins = self._bins(standardized, columns) + columns * _N_BINS
         counts = np.bincount(bins.ravel(), minlength=len(bins) * _N_BINS).reshape(-1, _N_BINS)

@@ -6,6 +6,8 @@ from decimal import Decimal
 
 import numpy as np
 
+from polars_outliers._arrays import Indices, Mask
+
 POWERS = np.array([1, -1, 2, -2, 3, -3, 4, -4, 6, -6, 9, -9])
 # What multiplied the true value: each power of ten, then a flipped sign.
 FACTORS = np.append(10.0**POWERS, -1)
@@ -13,6 +15,11 @@ FACTORS = np.append(10.0**POWERS, -1)
 # A cell's slip is 1 + its place in `FACTORS`, or one of these.
 NO_SLIP, SIGN = 0, len(FACTORS)
 PLACEHOLDER, SWAP, COPY = SIGN + 1, SIGN + 2, SIGN + 3
+
+
+def is_factor(slips: Indices) -> Mask:
+    """Mark the slips that multiplied the true value."""
+    return (slips > NO_SLIP) & (slips <= SIGN)
 
 
 def slip_label(slip: int, partner: str) -> str | None:

@@ -16,11 +16,11 @@ import polars as pl
 from polars_outliers._arrays import Floats, Indices, Mask
 from polars_outliers._forest.columns.encoding import Encoding
 from polars_outliers._forest.columns.matrix import Matrix
-from polars_outliers._forest.evidence.numbers.blame import TOSS_UP
-from polars_outliers._forest.evidence.numbers.cells import score_weight
+from polars_outliers._forest.decide.posterior import score_weight
 from polars_outliers._forest.evidence.numbers.scorer import Scorer
-from polars_outliers._forest.evidence.rules.breaks import Blame
+from polars_outliers._forest.evidence.rules.kinds import Inequality
 from polars_outliers._forest.learners.column_model import ColumnModel, Fold, Inputs
+from polars_outliers._forest.learners.error_model import TOSS_UP
 from polars_outliers._forest.learners.slips import COPY, PLACEHOLDER, SIGN, SWAP, undo
 from polars_outliers._forest.output.display import number, printable, row_labels, texts
 from polars_outliers._forest.output.findings import Findings
@@ -34,6 +34,7 @@ _SCHEMA = {
     "slip": pl.String(),
     "sentence": pl.String(),
     **dict.fromkeys(["score", "probability", "replacement"], pl.Float64()),
+    "kept_because": pl.String(),
 }
 _THIRD_DRIVER = 0.2  # named only if it moves the prediction this much of what the first does
 _ANY_DRIVER = 0.01
@@ -68,14 +69,15 @@ def explain(found: Findings, encoding: Encoding, n: int | None) -> pl.DataFrame:
     for index, (name, slip) in enumerate(outliers.select("col", "slip").rows()):
         named = {d: text for d in drivers[index] if (text := shown[d][index]) is not None}
         sentence = _sentence(name, float(written[index]), ends[0, index], ends[1, index], named)
-        code = int(found.cells.slip[columns[index], rows[index]])
+        code = int(found.belief.chosen.causes[index])
         listed = [_NEIGHBOURS if driver == name else driver for driver in named]
-        place = int(columns[index]), int(rows[index])
-        if (blame := found.breaks.blamed.get(place)) and blame.is_by_rule:
-            listed = [other for other in blame.rule.columns if other != name]
-            ends[:, index], sentence = _by_rule(found, blame, place, float(written[index]))
-        elif blame:
-            sentence += f" It breaks the rule {printable(blame.rule.text)}."
+        if (rule := found.belief.chosen.rules[index]) >= 0:
+            listed = [other for other in found.breaks.rulebook.rules[rule].columns if other != name]
+            ends[:, index], sentence = _by_rule(found, index, float(written[index]))
+        elif found.breaks.terms[columns[index], rows[index]]:
+            broken = zip(found.breaks.rulebook.rules, found.breaks.rows, strict=True)
+            text = next(r.text for r, own in broken if name in r.columns and rows[index] in own)
+            sentence += f" It breaks the rule {printable(text)}."
         lines.append((listed, sentence + _slip_sentence(code, slip, written[index])))
     described = pl.DataFrame(
         lines, {name: _SCHEMA[name] for name in ("drivers", "sentence")}, orient="row"
@@ -99,7 +101,7 @@ def _expected_range(
         1
     ]
     # Values at the ends get no weight, yet a cell that its weight alone flagged must be outside.
-    weight = score_weight(found.cells.probability[column, rows])
+    weight = score_weight(found.probability[own])
     weight[np.abs(found.cells.scores[column, rows]) <= weight * found.options.threshold] = 1
     width, ones = found.options.threshold * rmse * weight / at_observed, np.ones(len(own))
     low, high = (
@@ -107,7 +109,10 @@ def _expected_range(
         for side in (-1, 1)
     )
     # A row past the reference data's limits shows that they were none.
-    lowest, highest = scorer.errors.limits(column)
+    quantiles = scorer.calibration.quantiles[column]
+    lowest = 0 if scorer.domain.floor[column, 0] > -np.inf else -np.inf
+    lowest = quantiles[0] if quantiles[0] == quantiles[2] else lowest  # a pile is an end
+    highest = quantiles[-1] if quantiles[-1] == quantiles[-3] else np.inf
     floor = np.where(high > lowest, np.where(predicted >= lowest, lowest, min(lowest, 0)), -np.inf)
     return np.array(
         [np.maximum(low, floor), np.where(predicted <= highest, np.minimum(high, highest), high)]
@@ -181,19 +186,19 @@ def _sentence(name: str, observed: float, low: float, high: float, drivers: dict
     return f"{text}."
 
 
-def _by_rule(
-    found: Findings, blame: Blame, place: tuple[int, int], observed: float
-) -> tuple[list[float], str]:
-    """Return the range that a rule allows a cell, and the sentence that names the rule."""
-    predicted, rule = found.cells.predicted[place], printable(blame.rule.text)
-    text = f"{printable(found.names[place[0]])} is {number(observed, 15)}, "
-    if math.isnan(blame.demanded):
-        ends = [predicted, math.inf] if observed < predicted else [-math.inf, predicted]
-        text += f"which breaks the rule {rule}."
+def _by_rule(found: Findings, index: int, observed: float) -> tuple[list[float], str]:
+    """Return the range that a rule allows a flagged cell, and the sentence that names the rule."""
+    line = found.belief.chosen.take(np.array([index]))
+    rule, column = found.breaks.rulebook.rules[line.rules[0]], line.columns[0]
+    text = f"{printable(found.names[column])} is {number(observed, 15)}, "
+    if isinstance(rule.relation, Inequality):
+        low, high = found.cells.values[rule.features, line.rows[0]]
+        ends = [-math.inf, high] if column == rule.features[0] else [low, math.inf]
+        text += f"which breaks the rule {printable(rule.text)}."
     else:
-        ends = [blame.demanded] * 2
-        text += f"but {number(blame.demanded, 15)} was expected from the rule {rule}."
-    if found.cells.share[place] < TOSS_UP:
+        ends = [line.values[0]] * 2
+        text += f"but {number(ends[0], 15)} was expected from the rule {printable(rule.text)}."
+    if found.belief.share[index] < TOSS_UP:
         text += " Another cell may be the wrong one, or the row an exception."
     return ends, text
 

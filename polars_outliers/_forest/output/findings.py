@@ -9,9 +9,10 @@ import numpy as np
 import polars as pl
 
 from polars_outliers._arrays import Floats, Indices, Mask
-from polars_outliers._forest.decide.cleaning import Cleaning
+from polars_outliers._forest.decide.guards import GUARDS, REPAIRED, keepers
+from polars_outliers._forest.decide.suggestions import Suggestions
 from polars_outliers._forest.learners.slips import SWAP, slip_label
-from polars_outliers._frames import Columns, listed, selected_names, series_of
+from polars_outliers._frames import Columns, listed, selected_names, series_of, with_series
 from polars_outliers._types import nullable
 
 OUTLIERS_SCHEMA = pl.Schema(
@@ -25,10 +26,12 @@ OUTLIERS_SCHEMA = pl.Schema(
         "slip": pl.String(),
         "suggested": pl.Float64(),
         "repaired": pl.Boolean(),
+        "kept_because": pl.String(),
     }
 )
 
 _OUTPUT_NAMES = {*OUTLIERS_SCHEMA, "low", "high", "drivers", "sentence"}  # with those of `explain`
+_REASONS = pl.Series([*(guard.reason for guard in GUARDS), None])
 
 
 def index_names(index: Columns | None, schema: pl.Schema) -> tuple[str, ...]:
@@ -43,21 +46,40 @@ def index_names(index: Columns | None, schema: pl.Schema) -> tuple[str, ...]:
 
 
 @dataclass(frozen=True)
-class Findings(Cleaning):
+class Findings(Suggestions):
     """What was found in a frame. Each output is built when it is first asked for."""
+
+    @cached_property
+    def _kept_by(self) -> Indices:
+        return keepers(self)
+
+    @cached_property
+    def repaired(self) -> Mask:
+        """Which of the flagged cells `cleaned` changes."""
+        return self._kept_by == REPAIRED  # type: ignore[no-any-return]
+
+    @cached_property
+    def cleaned(self) -> pl.DataFrame:
+        """The frame with the repairs made. No other cell passes through a float."""
+        changed = {}
+        for column, own in self.by_column.items():
+            if (made := self.repaired[own]).any():
+                rows, values = self.flagged[1][own[made]], self.typed[column].filter(made)
+                changed[self.names[column]] = self.series(column).scatter(rows, values)
+        return with_series(self.frame, changed)
 
     @cached_property
     def is_bad(self) -> Mask:
         """Which rows are likelier wrong than not; under the classic method, which are flagged."""
-        is_cleared = self.cells.row_probability(*self.flagged) <= self.options.min_probability
-        bad = np.zeros(self.frame.height, bool)
-        bad[self.flagged[1][~is_cleared]] = True
-        for rows in self.breaks.rows:
-            bad[rows] = True
+        is_likely = (self.belief.trouble > self.options.min_probability) | np.isnan(
+            self.probability
+        )
+        bad = self.breaks.is_broken.copy()
+        bad[self.flagged[1][is_likely]] = True
         return bad
 
     def _slips(self) -> pl.Series:
-        slips, partners = self.cells.slip[self.flagged], self.cells.partner[self.flagged]
+        slips, partners = self.belief.chosen.causes, self.belief.chosen.partners
         keys = slips.astype(np.intp) * len(self.names) + partners * (slips >= SWAP)
         distinct, which = np.unique(keys, return_inverse=True)
         labels = [
@@ -75,11 +97,12 @@ class Findings(Cleaning):
             pl.Series(self.names)[columns],
             *(measure[columns, rows] for measure in measures),
             np.full(len(rows), self.options.threshold),
-            nullable(np.where(self.repaired, suggested, cells.observed[columns, rows])),
-            nullable(cells.probability[columns, rows]),
+            nullable(np.where(self.repaired, suggested, self.observed)),
+            nullable(self.probability),
             self._slips(),
             nullable(suggested),
             self.repaired,
+            _REASONS.gather(self._kept_by),
         ]
         return pl.DataFrame(dict(zip(OUTLIERS_SCHEMA, parts, strict=True)), OUTLIERS_SCHEMA)
 

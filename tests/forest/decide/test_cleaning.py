@@ -18,11 +18,19 @@ def with_totals(frame, label, averaged=()):
     return pl.concat([frame, footer.with_columns(pl.col(averaged) / frame.height)])
 
 
-@pytest.mark.parametrize("label", ["Total", "GRAND TOTAL:", None, "Summe"])
+@pytest.mark.parametrize("label", [None, "Summe"])
 @pytest.mark.parametrize("names", [["net"], ["net", "zone"], ["weight", "net", "tax"]])
 def test_a_totals_row_is_kept(names, label):
     frame = with_totals(shops(names), label, names[2:])
     assert po.outforest(frame).cleaned[-1].equals(frame[-1])
+
+
+@pytest.mark.parametrize("label", ["Total", "GRAND TOTAL:", "Sub-total", "shop 200"])
+def test_a_caption_alone_keeps_a_total_of_some_rows(label):
+    frame = shops(["weight", "net"])
+    footer = with_cells(frame[:1], 0, net=frame["net"][:100].sum(), shop=label)
+    cleaned = po.outforest(pl.concat([frame, footer])).cleaned
+    assert cleaned[-1].equals(footer) == (label != "shop 200")
 
 
 @pytest.mark.parametrize(

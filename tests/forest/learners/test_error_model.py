@@ -4,7 +4,7 @@ import pytest
 from scipy import integrate, stats
 
 import polars_outliers as po
-from polars_outliers._forest.learners import tails
+from polars_outliers._forest.learners import error_model as tails
 from polars_outliers._forest.learners.error_model import Sample
 
 

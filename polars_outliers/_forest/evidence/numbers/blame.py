@@ -15,14 +15,12 @@ import numpy as np
 from polars_outliers._arrays import Floats, Indices, ranges
 from polars_outliers._forest.columns.matrix import Matrix
 from polars_outliers._forest.evidence.numbers.scorer import Estimates, Scorer
-from polars_outliers._forest.learners.error_model import SUSPECT, Sample
+from polars_outliers._forest.learners.error_model import ODD, SUSPECT, TOSS_UP, Sample
 from polars_outliers._threads import run_all, threads_for
-
-TOSS_UP = 0.85  # a cell with less of its row's blame than this has a serious rival
 
 _ROUNDS = 5
 _MIN_SUSPECTS, _COLUMNS_PER_SUSPECT = 3, 8  # tried in a row, each round
-_LESSER_SUSPECT = 2.2  # the least score of a rival, in a row that has a suspect
+_MIN_SHARE = 0.01  # of the blame, for a rival to count
 _MIN_INFLUENCE = 0.3  # in residual_std: a cell that a suspect moves less is not predicted again
 
 
@@ -50,8 +48,8 @@ class _Search:
             [estimates.mean, estimates.residual_std, estimates.predicted, estimates.scale]
         )
         mean, residual_std, predicted, scale = self.state
-        share, masked = estimates.share.copy(), estimates.masked.copy()
-        self.now = Estimates(mean, residual_std, predicted, scale, share, masked)
+        rest = estimates.share.copy(), estimates.lost_to.copy(), estimates.masked.copy()
+        self.now = Estimates(mean, residual_std, predicted, scale, *rest)
         self.errors = scorer.for_new_data().errors
 
     def run(self, rows: Indices) -> None:
@@ -73,7 +71,7 @@ class _Search:
         rows, sizes = rows[suspicious], sizes[:, suspicious]
         n_suspects = max(_MIN_SUSPECTS, len(sizes) // _COLUMNS_PER_SUSPECT)
         worst = np.argsort(-sizes, axis=0, kind="stable")[:n_suspects]
-        index, rank = np.nonzero(np.take_along_axis(sizes, worst, axis=0).T > _LESSER_SUSPECT)
+        index, rank = np.nonzero(np.take_along_axis(sizes, worst, axis=0).T > ODD)
         return worst[rank, index], rows[index]
 
     def _predict(self, columns: Indices, rows: Indices, also: Indices | None = None) -> Floats:
@@ -151,7 +149,9 @@ class _Search:
             self.now.share[winners, rows] = 1 / total
             abs_score = np.abs(self.matrix.standardized[losers, rows] - state[2]) / state[3]
             serious = (odds / total > 1 - TOSS_UP) & (abs_score > SUSPECT)
-            self.now.share[losers[serious], rows[serious]] = (odds / total)[serious]
+            counts = odds / total > _MIN_SHARE
+            self.now.share[losers[counts], rows[counts]] = (odds / total)[counts]
+            self.now.lost_to[losers[counts], rows[counts]] = winners[counts]
             self.state[:, losers[serious], rows[serious]] = state[:, serious]
 
 

@@ -1,86 +1,81 @@
-"""Whether a surprising cell is wrong or only rare, and which slip made it so."""
+"""The explanations of a surprising number: a slip, a swap, any other error, or a rival's."""
 
 from __future__ import annotations
 
 import math
-from typing import NamedTuple
+from collections.abc import Iterator
 
 import numpy as np
 
 from polars_outliers._arrays import Floats, Indices, Mask, ranges
-from polars_outliers._forest.learners.error_model import KIND_OF_CAUSE, ErrorModel, Sample
-from polars_outliers._forest.learners.marginals import has_decimals
+from polars_outliers._forest.columns.grid import has_decimals
+from polars_outliers._forest.evidence.numbers.cells import CHUNK_CELLS, Cells
+from polars_outliers._forest.evidence.numbers.scorer import Scorer
+from polars_outliers._forest.evidence.proposals import CERTAIN, CLEARED, Proposals
+from polars_outliers._forest.learners.error_model import ODD, ErrorModel, Sample
 from polars_outliers._forest.learners.slips import COPY, FACTORS, NO_SLIP, PLACEHOLDER, SWAP
-from polars_outliers._forest.learners.tails import student_t
+from polars_outliers._threads import run_all
 
-_UNFAMILIAR_ROWS = 1e-3  # the share of rows that follow rules of their own, with no sign of it
-_UNFAMILIAR_CELLS = 0.25  # the share of such a row's cells that are unlike their prediction
-_LOOSE_DEGREES, _LOOSE_PEAK = 4, 0.375  # of such cells' Student's t, and its density at 0
-_JOLT = 2.5  # in residual_std: how far such a row strays between ordinary neighbours
 _SWAPS = 2e-4  # the share of rows in which two cells are exchanged
 _MIN_COPIED_DIGITS = 3  # fewer are often equal by chance
 # Slips mix up cells that lie near each other. Among thousands, some far one would fit by chance.
 _COPY_REACH, _SWAP_REACH = 32, 8  # in columns, and in blamed cells
 
 
-class Diagnosis(NamedTuple):
-    """For each cell: the probability that it is wrong, its slip, and that slip's other column."""
+@np.errstate(all="ignore")
+def propose(
+    cells: Cells, scorer: Scorer, threshold: float, asked: Mask, n_threads: int
+) -> Proposals:
+    """Explain the cells that are odd, past the threshold, `asked` about, or rivals of others."""
+    most = max(CHUNK_CELLS // len(cells.scores), 1)
 
-    probability: Floats
-    slip: Indices
-    partner: Indices
+    def explain(start: int) -> Proposals:
+        part = slice(start, start + most)
+        sizes = np.abs(cells.scores[:, part])
+        is_wanted = (sizes > min(threshold, ODD)) | (cells.lost_to[:, part] >= 0)
+        is_wanted |= asked[: len(sizes), part] & ~np.isnan(sizes)
+        rows, columns = np.nonzero(is_wanted.T)
+        return Proposals.join(_explanations(cells, scorer, columns, rows + start))
+
+    return Proposals.join(run_all(explain, range(0, cells.scores.shape[1], most), n_threads))
 
 
-def diagnose(
-    errors: ErrorModel,
-    cells: Sample,
-    rows: Indices,
-    is_blamed: Mask,
-    is_unfamiliar: Mask,
-    values: Floats,
-    event: Floats | float = 0,
-    is_anchored: Mask | bool = False,
-) -> Diagnosis:
-    """Weigh the explanations of some cells, which are sorted by row.
-
-    `rows`, `is_blamed` and `is_unfamiliar`, which marks a row that is visibly unlike the reference
-    data, are of shape (n_cells,). `values`, of shape (n_checked, n_rows), has the whole rows.
-    In a series, `event` adds to the density of true values, and `is_anchored` marks the cells whose
-    neighbours show that the fitted relations apply.
-    """
-    causes, true = errors.wrong_densities(cells), errors.true_density(cells) + event
-    source = _copy_sources(cells, rows, values)
+def _explanations(
+    cells: Cells, scorer: Scorer, columns: Indices, rows: Indices
+) -> Iterator[Proposals]:
+    """Yield the explanations of some cells, which are sorted by row and column."""
+    if (is_infinite := np.isinf(cells.values[columns, rows])).any():
+        yield Proposals.of(rows[is_infinite], columns[is_infinite], CERTAIN)
+        columns, rows = columns[~is_infinite], rows[~is_infinite]
+    if not len(rows):
+        return
+    sample, is_odd = cells.sample(columns, rows), np.abs(cells.scores[columns, rows]) > ODD
+    causes = scorer.errors.wrong_densities(sample)
     wrong = causes.sum(axis=0)
-    strange = _unfamiliar_density(errors, cells, true, is_anchored)
+    is_blamed = is_odd & scorer.is_blamed(sample, cells.masked[columns, rows])
+    matrix = cells.matrix(distinct := np.unique(rows), scorer.domain)
+    masked, own = cells.masked[:, distinct], distinct.searchsorted(rows)
+    true = np.log(scorer.true_density(matrix, masked, sample, own, wrong, is_blamed))
 
-    # Several surprises in a row are likelier one unfamiliar row than as many errors.
-    evidence = np.log((strange + wrong) / (true + wrong))
-    of_others = np.bincount(rows, evidence * is_blamed)[rows] - evidence * is_blamed
-    odds = np.exp(np.minimum(of_others, 100)) * np.where(is_unfamiliar, 1, _UNFAMILIAR_ROWS)
-    total = wrong + (true + odds * strange) / (1 + odds)
+    # A cell that lost a contest for the blame is only odd beside the winner.
+    winners, keys = cells.lost_to[columns, rows], rows * len(cells.scores) + columns
+    places = keys.searchsorted(keys + winners - columns).clip(max=len(keys) - 1)
+    is_rival = (winners >= 0) & (keys[places] == keys + winners - columns) & is_odd[places]
+    losers, winners, shares = np.flatnonzero(is_rival), places[is_rival], cells.share[columns, rows]
+    log_odds = np.log(wrong[winners] * shares[losers] / shares[winners]) - true[winners]
+    yield Proposals.of(rows[losers], columns[[losers, winners]], log_odds, [[NO_SLIP], [CLEARED]])
 
-    slips = causes[KIND_OF_CAUSE.size - len(FACTORS) :]
-    slip = np.where(slips.max(axis=0) > total / 2, slips.argmax(axis=0) + 1, NO_SLIP)
-    probability = wrong / total
-    is_copy = (source >= 0) & (probability > 0.5) & (slip != PLACEHOLDER)
-    found = Diagnosis(probability, np.where(is_copy, COPY, slip), source)
-    return _with_swaps(found, errors, cells, rows, is_blamed, total)
-
-
-def _unfamiliar_density(
-    errors: ErrorModel, cells: Sample, true: Floats, is_anchored: Mask | bool
-) -> Floats:
-    """Return the density of true values in a row to which the fitted relations may not apply."""
-    width = np.hypot(errors.marginals.spread[cells.columns], cells.residual_std)
-    predicted = errors.units.untransformed(cells.mean, cells.columns)
-    distance, stretch = errors.departures(cells, predicted)
-    loose = _LOOSE_PEAK * student_t(distance / width, _LOOSE_DEGREES) / (width * stretch)
-    if np.any(is_anchored):
-        residuals, unit = errors.residuals(cells)
-        jolted = np.exp(-((residuals / _JOLT) ** 2) / 2) / (np.sqrt(2 * np.pi) * _JOLT * unit)
-        loose = np.where(is_anchored, jolted, loose)
-    loose *= errors.rarity(cells.columns, cells.values)
-    return (1 - _UNFAMILIAR_CELLS) * true + _UNFAMILIAR_CELLS * loose  # type: ignore[no-any-return]
+    slips = causes[-PLACEHOLDER:].argmax(axis=0) + 1
+    sources = np.where(slips == PLACEHOLDER, -1, _copy_sources(sample, rows, cells.observed))
+    by_slip = np.where(sources >= 0, wrong, causes[-PLACEHOLDER:].max(axis=0))
+    by_slip[by_slip <= wrong / 2] = 0  # it could never be likelier than not
+    other = np.log(np.maximum(wrong - by_slip, causes.min(axis=0))) - true
+    yield Proposals.of(rows, columns, other).take(~is_rival)
+    values = np.where(sources >= 0, np.nan, sample.values / np.append(FACTORS, np.nan)[slips - 1])
+    slips[sources >= 0] = COPY
+    named = Proposals.of(rows, columns, np.log(by_slip) - true, slips, values, sources)
+    yield named.take(~is_rival & (by_slip > 0))
+    yield _swaps(scorer.errors, sample.take(is_blamed), rows[is_blamed], true[is_blamed])
 
 
 def _copy_sources(cells: Sample, rows: Indices, values: Floats) -> Indices:
@@ -95,35 +90,17 @@ def _copy_sources(cells: Sample, rows: Indices, values: Floats) -> Indices:
     return np.where(same.any(axis=0) & is_telling, first + same.argmax(axis=0), -1)
 
 
-def _with_swaps(
-    found: Diagnosis,
-    errors: ErrorModel,
-    cells: Sample,
-    rows: Indices,
-    is_blamed: Mask,
-    total: Floats,
-) -> Diagnosis:
-    """Find pairs of blamed cells of which each fits the other's place."""
-    blamed = np.flatnonzero(is_blamed)
-    places = np.arange(len(blamed))
-    starts = np.maximum(rows[blamed].searchsorted(rows[blamed]), places - _SWAP_REACH)
-    stops = np.minimum(rows[blamed].searchsorted(rows[blamed], "right"), places + _SWAP_REACH + 1)
-    own, other = np.repeat(blamed, stops - starts), blamed[ranges(starts, stops - starts)]
-    differ = cells.values[own] != cells.values[other]
-    own, other = own[differ], other[differ]
-    if not len(own):
-        return found
+def _swaps(errors: ErrorModel, cells: Sample, rows: Indices, true: Floats) -> Proposals:
+    """Propose to exchange each pair of a row's cells. `true` has their log densities."""
+    places = np.arange(len(rows))
+    counts = np.minimum(rows.searchsorted(rows, "right") - places - 1, _SWAP_REACH)
+    pairs = np.array([np.repeat(places, counts), ranges(places + 1, counts)])
+    pairs = pairs[:, cells.values[pairs[0]] != cells.values[pairs[1]]]
+    if not pairs.size:
+        return Proposals.join([])
     # The change of units between the two columns cancels in the product.
-    there, back = (
-        errors.smooth_density(errors.with_values(cells.take(a), cells.values[b])) / total[a]
-        for a, b in ((own, other), (other, own))
-    )
-    odds = _SWAPS / math.comb(len(errors.marginals.std), 2) * (there * back)
-    best = np.zeros(len(rows))
-    np.maximum.at(best, own, odds)
-    swapped = (odds > 1) & (odds == best[own]) & (odds == best[other])
-    probability, slip, partner = found.probability.copy(), found.slip.copy(), found.partner.copy()
-    own, other = own[swapped], other[swapped]
-    probability[own] = 1 - (1 - probability[own]) / (1 + odds[swapped])
-    slip[own], partner[own] = SWAP, cells.columns[other]
-    return Diagnosis(probability, slip, partner)
+    exchanged = errors.with_values(cells.take(pairs), cells.values[pairs[::-1]])
+    log_odds = (np.log(errors.smooth_density(exchanged)) - true[pairs]).sum(axis=0)
+    log_odds += math.log(_SWAPS / math.comb(len(errors.marginals.std), 2))
+    columns = exchanged.columns
+    return Proposals.of(rows[pairs[0]], columns, log_odds, SWAP, exchanged.values, columns[::-1])

@@ -11,8 +11,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from polars_outliers._arrays import Floats, Indices, scramble
+from polars_outliers._forest.columns.domain import Domain
 from polars_outliers._forest.evidence.numbers.cells import Cells
-from polars_outliers._forest.learners.slips import PLACEHOLDER
 from polars_outliers._storage.records import record
 
 _SPARE_DONORS = 8  # on each side, to stand in for those that are out of reach
@@ -27,10 +27,13 @@ class Donors:
     observed: Floats
 
     @classmethod
-    def of(cls, cells: Cells, column: int, rows: Indices) -> Donors:
-        """Keep those of the rows whose cell scores within the threshold."""
-        rows = rows[np.abs(cells.scores[column, rows]) <= cells.threshold]
-        rows = rows[cells.slip[column, rows] != PLACEHOLDER]
+    def of(
+        cls, cells: Cells, domain: Domain, rows: Indices, threshold: float, column: int
+    ) -> Donors:
+        """Keep those of the rows whose cell scores within the threshold, and is no placeholder."""
+        rows = rows[np.abs(cells.scores[column, rows]) <= threshold]
+        held = cells.values[column, rows], cells.standardized[column, rows]
+        rows = rows[~domain.is_placeholder(*held, column)]
         rows = rows[np.argsort(cells.predicted[column, rows], kind="stable")]
         return cls(cells.predicted[column, rows], cells.observed[column, rows])
 

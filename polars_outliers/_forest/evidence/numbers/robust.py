@@ -12,15 +12,17 @@ from polars_outliers._arrays import Floats, Indices, Mask
 from polars_outliers._forest.columns.domain import EXTREME
 from polars_outliers._forest.columns.matrix import UNSEEN, Matrix
 from polars_outliers._forest.evidence.numbers.blame import blame
-from polars_outliers._forest.evidence.numbers.diagnosis import Diagnosis, diagnose
 from polars_outliers._forest.evidence.numbers.scorer import Estimates, Scorer
 from polars_outliers._forest.evidence.series.errors import SeriesErrors
-from polars_outliers._forest.learners.error_model import Sample
-from polars_outliers._forest.learners.slips import NO_SLIP, SWAP
+from polars_outliers._forest.learners.error_model import Sample, student_t
 from polars_outliers._storage.records import record
 
 _MAX_OVERSHOOT = 1.5  # times as far as a column's data runs
-_WIDE = 100  # columns; every new row then leaves some range, so only a cell's predictors count
+_RELATED = 0.1  # a standardized slope
+_UNFAMILIAR_ROWS = 1e-3  # the share of rows that follow rules of their own, with no sign of it
+_UNFAMILIAR_CELLS = 0.25  # the share of such a row's cells that are unlike their prediction
+_LOOSE_DEGREES = 4  # of such cells' Student's t
+_JOLT = 2.5  # in residual_std: how far such a row strays between ordinary neighbours
 
 
 @record("robust_scorer", "transform models calibration series")
@@ -29,40 +31,38 @@ class RobustScorer(Scorer):
     """Scores by the error model, with the blame for a row on the cells that spoil it."""
 
     method: ClassVar[str] = "robust"
-    certainty: ClassVar[float] = 1.0
 
     series: SeriesErrors | None
 
-    def score(self, matrix: Matrix, n_threads: int) -> Estimates:
+    def score(self, matrix: Matrix, set_aside: Mask, n_threads: int) -> Estimates:
         """Predict without absurd values, and then without the cells that take the blame."""
-        return blame(self, matrix, self.estimate(matrix, self.absurd(matrix), n_threads), n_threads)
+        estimates = self.estimate(matrix, set_aside | self.unusable(matrix), n_threads)
+        return blame(self, matrix, estimates, n_threads)
 
-    def absurd(self, matrix: Matrix) -> Mask:
-        """Mark what nothing should be predicted from: placeholders and extreme values.
+    def unusable(self, matrix: Matrix) -> Mask:
+        """Mark the absurd values, from which nothing is predicted, unless they are part of a trend.
 
-        Where other cells of the row are out of range too, a trend may have gone on, and blame must
-        decide. Placeholders are no such company, nor are values of an impossible sign.
+        That takes one of the value's own predictors to have moved the same way, and about as far.
+        Wrong values seldom keep that proportion.
         """
-        domain, n_checked = self.domain, len(self.models)
-        placeholders = domain.is_placeholder(matrix.values, matrix.standardized)
-        extreme = domain.is_extreme(matrix.standardized)
+        placeholders = self.domain.is_placeholder(matrix.values, matrix.standardized)
+        extreme = self.domain.is_extreme(matrix.standardized)
         absurd: Mask = placeholders | extreme
         if self.series:  # the context is made of sound cells, however far out
             absurd[-self.series.n_features :] = False
-        rows = np.flatnonzero(absurd.any(axis=0))
-        company = domain.is_out_of_range(matrix.standardized[:, rows])
-        company &= ~placeholders[:, rows] & self._is_witness[:, None]
-        may_be_negative = self.calibration.negative[:, None] > 0.5
-        company[:n_checked] &= may_be_negative | (matrix.values[:n_checked, rows] >= 0)
-        is_vouched = (company.sum(axis=0) > company) & ~(placeholders & extreme)[:, rows]
-        absurd[:n_checked, rows] &= ~is_vouched[:n_checked]
+        doubtful = (placeholders ^ extreme)[: len(self.models)]
+        for column in np.flatnonzero(doubtful.any(axis=1)).tolist():
+            rows, model = np.flatnonzero(doubtful[column]), self.models[column]
+            features = model.predictors.numbers[np.abs(model.sensitivity.slopes) > _RELATED]
+            signs = np.sign(model.sensitivity.slopes[np.abs(model.sensitivity.slopes) > _RELATED])
+            cells, own = np.ix_(features, rows), matrix.standardized[column, rows]
+            others = matrix.standardized[cells]
+            ratios = signs[:, None] * others / self.domain.extreme[features]
+            ratios *= self.domain.extreme[column] / own
+            follows = self.domain.take(features).is_out_of_range(others) & ~placeholders[cells]
+            follows &= np.abs(np.log(ratios)) < np.log(EXTREME)
+            absurd[column, rows] = ~follows.any(axis=0)
         return absurd
-
-    @cached_property
-    def _is_witness(self) -> Mask:
-        """Mark the numbers that count as evidence on others. A converted copy predicts nothing."""
-        is_used: Mask = np.diff(self.users[0]) > 0
-        return is_used if is_used[: len(self.models)].any() else np.ones_like(is_used)
 
     def predict(
         self, matrix: Matrix, column: int, rows: Indices, masked: Mask, also: Indices | None = None
@@ -109,9 +109,7 @@ class RobustScorer(Scorer):
     @cached_property
     def _zeros(self) -> Floats:
         """Zero in the units of each column's model, or -inf where it has negative values."""
-        units = self.errors.units
-        zeros = units.standardized(np.zeros((len(self.models), 1)))
-        zeros = np.where(zeros <= units.low, zeros, -np.inf)[:, 0]
+        units, zeros = self.errors.units, self.errors.units.floor[:, 0]
         return np.where(np.isinf(zeros), zeros, units.transformed(zeros, np.arange(len(zeros))))
 
     @cached_property
@@ -134,36 +132,53 @@ class RobustScorer(Scorer):
             columns, values, np.where(np.isinf(values), values, standardized), mean, residual_std
         )
 
-    def diagnose(
-        self, matrix: Matrix, estimates: Estimates, columns: Indices, rows: Indices
-    ) -> Diagnosis:
-        """Return the probability and the slip of some finite cells, sorted by row."""
-        distinct, which = np.unique(rows, return_inverse=True)
-        outside = self.domain.is_out_of_range(matrix.standardized[:, distinct])
-        outside &= ~estimates.masked[:, distinct] & self._is_witness[:, None]
-        is_unfamiliar = outside.sum(axis=0)[which] > outside[columns, which]
-        for column in np.unique(columns).tolist() if len(self.models) > _WIDE else ():
-            own, features = columns == column, self.models[column].predictors.numbers
-            if len(features):
-                is_unfamiliar[own] = outside[np.ix_(features, which[own])].any(axis=0)
-        is_unfamiliar |= (matrix.codes[:, distinct] == UNSEEN).any(axis=0)[which]
+    def is_blamed(self, cells: Sample, is_masked: Mask) -> Mask:
+        """Mark the cells that spoil their row. A converted copy does not count again."""
+        return is_masked & (np.diff(self.users[0]) > 0)[cells.columns]
+
+    def true_density(
+        self,
+        matrix: Matrix,
+        masked: Mask,
+        cells: Sample,
+        rows: Indices,
+        wrong: Floats,
+        is_blamed: Mask,
+    ) -> Floats:
+        """Return the density of some cells of a matrix if they are true, given that if `wrong`.
+
+        The fitted relations may not apply to a row that is visibly unlike the reference data,
+        unless its neighbours in time show that they do.
+        """
         is_anchored = np.zeros(len(rows), bool)
         if self.series:
-            is_anchored = ~matrix.missing[columns - self.series.n_features, rows]
-        cells, share = estimates.sample(matrix, columns, rows), estimates.share[columns, rows]
-        found = diagnose(
-            self.errors,
-            cells,
-            rows,
-            estimates.masked[columns, rows] & self._is_witness[columns],
-            is_unfamiliar & ~is_anchored,
-            matrix.values[: len(self.models)],
-            self.event_density(matrix, cells, rows),
-            is_anchored,
-        )
-        probability = found.probability * np.where(found.slip == SWAP, 1, share)
-        slip = np.where(probability > 0.5, found.slip, NO_SLIP)
-        return Diagnosis(probability, slip, found.partner)
+            is_anchored = ~matrix.missing[cells.columns - self.series.n_features, rows]
+        is_unfamiliar: Mask = (matrix.codes[:, rows] == UNSEEN).any(axis=0)
+        outside = self.domain.is_out_of_range(matrix.standardized) & ~masked
+        for column in np.unique(cells.columns[outside.any(axis=0)[rows]]).tolist():
+            own, features = cells.columns == column, self.models[column].predictors.numbers
+            is_unfamiliar[own] |= outside[np.ix_(features, rows[own])].any(axis=0)
+        true = self.errors.true_density(cells) + self.event_density(matrix, cells, rows)
+        strange = true + _UNFAMILIAR_CELLS * (self._loose_density(cells, is_anchored) - true)
+
+        # Several surprises in a row are likelier one unfamiliar row than as many errors.
+        evidence = np.log((strange + wrong) / (true + wrong)) * is_blamed
+        odds = np.exp(np.minimum(np.bincount(rows, evidence)[rows] - evidence, 100))
+        odds *= np.where(is_unfamiliar & ~is_anchored, 1, _UNFAMILIAR_ROWS)
+        return (true + odds * strange) / (1 + odds)  # type: ignore[no-any-return]
+
+    def _loose_density(self, cells: Sample, is_anchored: Mask) -> Floats:
+        """Return the density of true values that are unlike their prediction."""
+        errors = self.errors
+        width = np.hypot(errors.marginals.spread[cells.columns], cells.residual_std)
+        predicted = errors.units.untransformed(cells.mean, cells.columns)
+        distance, stretch = errors.departures(cells, predicted)
+        loose = student_t(distance / width, _LOOSE_DEGREES) / (width * stretch)
+        if is_anchored.any():
+            residuals, unit = errors.residuals(cells)
+            jolted = np.exp(-((residuals / _JOLT) ** 2) / 2) / (np.sqrt(2 * np.pi) * _JOLT * unit)
+            loose = np.where(is_anchored, jolted, loose)
+        return loose * errors.rarity(cells.columns, cells.values)  # type: ignore[no-any-return]
 
     def for_own_table(self) -> Scorer:
         """Return itself, since all rows are scored alike."""

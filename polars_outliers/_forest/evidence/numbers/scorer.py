@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -12,8 +11,8 @@ import numpy as np
 
 from polars_outliers._arrays import Array, Floats, Indices, Mask, edges_of
 from polars_outliers._forest.columns.domain import Domain
+from polars_outliers._forest.columns.grid import to_grid
 from polars_outliers._forest.columns.matrix import Matrix
-from polars_outliers._forest.evidence.numbers.diagnosis import Diagnosis, diagnose
 from polars_outliers._forest.learners.calibration import Calibration, with_new_data_rates
 from polars_outliers._forest.learners.column_model import ColumnModel, Inputs
 from polars_outliers._forest.learners.error_model import SUSPECT, ErrorModel, Sample
@@ -28,8 +27,8 @@ class Estimates:
 
     `mean` and `residual_std` are in the units of the column's model; `predicted` and `scale`, the
     unit of the score, in standardized units. `share` is a cell's part of the blame that it and its
-    rivals bear. `masked`, of shape (n_numbers, n_rows), marks the cells that predictions did
-    without.
+    rivals bear, and `lost_to` the column of the one that took most of it, or -1. `masked`, of shape
+    (n_numbers, n_rows), marks the cells that predictions did without.
     """
 
     mean: Floats
@@ -37,6 +36,7 @@ class Estimates:
     predicted: Floats
     scale: Floats
     share: Floats
+    lost_to: Indices
     masked: Mask
 
     def abs_scores(self, matrix: Matrix, rows: Indices | slice = slice(None)) -> Floats:
@@ -57,7 +57,6 @@ class Scorer:
     """A model for each checked column. The classic method uses `calibration` to name slips."""
 
     method: ClassVar[str] = "classic"
-    certainty: ClassVar[float] = math.nan  # the probability that an infinite cell is wrong
 
     domain: Domain
     models: list[ColumnModel]
@@ -133,7 +132,8 @@ class Scorer:
                 column, matrix.values[column], matrix.standardized[column], *both
             )
         mean, residual_std, predicted, scale = parts
-        return Estimates(mean, residual_std, predicted, scale, np.ones(mean.shape), masked)
+        share, lost_to = np.ones(mean.shape, np.float32), np.full(mean.shape, -1, np.int16)
+        return Estimates(mean, residual_std, predicted, scale, share, lost_to, masked)
 
     def estimate(self, matrix: Matrix, masked: Mask, n_threads: int) -> Estimates:
         """Predict every checked cell from its row, less the masked cells."""
@@ -141,19 +141,33 @@ class Scorer:
         both = run_all(lambda c: self.predict(matrix, c, rows, masked), self.columns, n_threads)
         return self.estimates(matrix, both, masked)
 
-    def score(self, matrix: Matrix, n_threads: int) -> Estimates:
-        """Return the estimates for rows that no forest saw."""
-        return self.estimate(matrix, np.zeros_like(matrix.missing), n_threads)
+    def score(self, matrix: Matrix, set_aside: Mask, n_threads: int) -> Estimates:
+        """Return the estimates for some rows, without predicting from the cells `set_aside`."""
+        return self.estimate(matrix, set_aside, n_threads)
 
-    def diagnose(
-        self, matrix: Matrix, estimates: Estimates, columns: Indices, rows: Indices
-    ) -> Diagnosis:
-        """Name the slips of some finite cells, sorted by row. Their probabilities are NaN."""
-        cells = estimates.sample(matrix, columns, rows)
-        is_suspect = np.abs(cells.standardized - cells.mean) > SUSPECT * cells.residual_std
-        is_unfamiliar, values = np.zeros(len(rows), bool), matrix.values[: len(self.models)]
-        found = diagnose(self.errors, cells, rows, is_suspect, is_unfamiliar, values)
-        return found._replace(probability=np.full(len(rows), np.nan))
+    def is_blamed(self, cells: Sample, is_masked: Mask) -> Mask:
+        """Mark the cells that spoil their row."""
+        return np.abs(cells.standardized - cells.mean) > SUSPECT * cells.residual_std  # type: ignore[no-any-return]
+
+    def true_density(
+        self,
+        matrix: Matrix,
+        masked: Mask,
+        cells: Sample,
+        rows: Indices,
+        wrong: Floats,
+        is_blamed: Mask,
+    ) -> Floats:
+        """Return the density of some cells of a matrix if they are true, given that if `wrong`."""
+        return self.errors.true_density(cells)
+
+    def as_recorded(self, predicted: Floats, column: int) -> Floats:
+        """Give predictions the decimals of their column, and a sign that it has."""
+        if self.domain.floor[column, 0] > -np.inf:
+            lowest = max(self.calibration.quantiles[column, 0], 0)
+            predicted = np.where(predicted < 0, lowest, predicted)
+        step = 10 ** -self.errors.marginals.decimals[column]
+        return to_grid(predicted, step, step) if step > 0 else predicted
 
     def for_own_table(self) -> Scorer:
         """Return the scorer for the rows of the fitted table that were not sampled."""

@@ -1,100 +1,235 @@
-"""What the rest of a row says of each cell of a broken equation."""
+"""Broken rules as evidence: the value that each one demands, and a term in every likelihood."""
 
 from __future__ import annotations
 
-from typing import NamedTuple
+import math
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
 
 import numpy as np
 
-from polars_outliers._arrays import Floats, Indices, Mask
-from polars_outliers._forest.columns.matrix import Matrix
-from polars_outliers._forest.evidence.numbers.scorer import Scorer
-from polars_outliers._forest.evidence.rules.kinds import float_error
-from polars_outliers._forest.evidence.rules.rounding import as_decimals
-from polars_outliers._forest.evidence.rules.rulebook import Rule
-from polars_outliers._forest.learners.error_model import ANYTHING, KIND_OF_CAUSE, OTHER_ROW, Sample
-from polars_outliers._forest.learners.slips import FACTORS, NO_SLIP
+from polars_outliers._arrays import Floats, Indices
+from polars_outliers._forest.columns.grid import to_grid
+from polars_outliers._forest.columns.matrix import Rows
+from polars_outliers._forest.evidence.proposals import CLEARED, EXCUSED, Proposals
+from polars_outliers._forest.evidence.rules.kinds import Constant, Inequality, float_error
+from polars_outliers._forest.evidence.rules.rulebook import Breaks, Rule
+from polars_outliers._forest.learners.error_model import (
+    ANYTHING,
+    KIND_OF_CAUSE,
+    OTHER_ROW,
+    SHARE_OF_KIND,
+    ErrorModel,
+    Sample,
+)
+from polars_outliers._forest.learners.slips import FACTORS, NO_SLIP, PLACEHOLDER, SWAP
 
-# Besides the error model's kinds, a cell may be a little off. Each power of e is then as likely a
-# size, over this many of them, counting both signs.
-_ERROR_SIZES = 25
-_OFF_GRID = 0.03  # the share of true values with more decimals than their column
-_MIN_STEPS_KEPT = 100  # three digits; with fewer, many values round to the same slip
-_SLIP_KINDS = KIND_OF_CAUSE[-len(FACTORS) :]
-_SLIP_SHARES = 1 / np.bincount(KIND_OF_CAUSE)[_SLIP_KINDS]
-
-
-class Evidence(NamedTuple):
-    """Some cells of one column, judged without the other cells of a rule. All of shape (n_rows,).
-
-    `predicted` and `rmse` are in the column's units, and `odds` are those that the cell is wrong,
-    rule or no rule. `value` is the repair that the rule demands, and `fit` its density as a share
-    of the prediction's. `weight`, per unit of the column, goes with the probability that this is
-    the one wrong cell. `is_clear` marks a `slip` that matches too many digits to be chance.
-    """
-
-    predicted: Floats
-    rmse: Floats
-    odds: Floats
-    value: Floats
-    slip: Indices
-    is_clear: Mask
-    fit: Floats
-    weight: Floats
+_EXCEPTIONS = 2e-5  # the share of true rows that break a rule with no known exception
+_CHANGES = 0.01  # the share of later rows in which a constant has truly changed, as prices do
+_GAP_SIZES = 25  # a gap's sign and power of e is any of this many, each as likely
+_ORDERED = 20  # how much likelier a row is for keeping an ordering
+_SPOILT = 0.02  # the least factor for breaking another rule: an error may have been passed on
+_RARER = 0.03  # a wrong key beside a wrong value, and a true value off its column's grid
+_UNSUSPECTED = 0.2  # a bound's odds of being the wrong one, where no forest suspects it
+_LIKELY = 3  # odds of a cell that is wrong, rule or no rule
 
 
-def near_miss_density(scorer: Scorer, feature: int, errors: Floats) -> Floats:
-    """Return rate times density of errors whose size says nothing of their column."""
-    rates = scorer.calibration.rates[:, [OTHER_ROW, ANYTHING]].sum(axis=1)
-    rate = rates[feature] if feature < len(rates) else rates.mean()
-    return rate / (_ERROR_SIZES * np.abs(errors))  # type: ignore[no-any-return]
+@dataclass(frozen=True)
+class RuleEvidence:
+    """`sample` gives cells with what the rest of their row predicts, a broken equation aside."""
+
+    breaks: Breaks
+    table: Rows
+    errors: ErrorModel
+    sample: Callable[[Indices, Indices], Sample]
+    is_new: bool
+
+    @np.errstate(all="ignore")
+    def added_to(self, others: Proposals) -> Proposals:
+        """Weigh other sources' explanations by the rules, and add the rules' own."""
+        for rule in self.breaks.rulebook.rules:
+            if rule.is_conversion and max(rule.features) < self._n_checked:
+                others = self._with_copies(rule, others)
+        if not self.breaks.is_broken.any():
+            return others
+        has_value = (others.causes == PLACEHOLDER) | ~np.isnan(others.values)
+        lines = others.take(has_value & self.breaks.is_broken[others.rows])
+        gains = self._gains(lines, 0, others.explanations.max(initial=0) + 1)
+        log_odds = others.log_odds + gains[others.explanations]
+        tables = [others._replace(log_odds=log_odds)]
+        for index, rule in enumerate(self.breaks.rulebook.rules):
+            if len(rows := self.breaks.rows[index]):
+                explain = self._bounds if isinstance(rule.relation, Inequality) else self._terms
+                tables += (self._spanning(rule, part) for part in explain(index, rule, rows))
+        return Proposals.join(tables)
+
+    @property
+    def _n_checked(self) -> int:
+        return len(self.errors.calibration.rates)
+
+    def _with_copies(self, rule: Rule, lines: Proposals) -> Proposals:
+        """Extend what is said of a value to its converted copy, where the two agree."""
+        copies = lines.take(np.isin(lines.columns, rule.features) & (lines.causes >= NO_SLIP))
+        copies = copies.take(rule.check(self.table.cells(rule.features, copies.rows))[0])
+        columns = sum(rule.features) - copies.columns
+        is_alike = (copies.causes <= PLACEHOLDER) & (rule.relation.gap(np.zeros((2, 1)))[0] == 0)
+        ratios = (
+            self.table.numbers[columns, copies.rows]
+            / self.table.numbers[copies.columns, copies.rows]
+        )
+        values = np.where(is_alike, copies.values * ratios, np.nan)
+        copies = copies._replace(columns=columns, causes=copies.causes * is_alike, values=values)
+        return Proposals.stack([lines, copies])
+
+    def _spanning(self, rule: Rule, lines: Proposals) -> Proposals:
+        """Let explanations of a broken rule clear its other cells, and drop the unchecked ones."""
+        first = lines.take(np.unique(lines.explanations, return_index=True)[1])
+        rest = np.setdiff1d(rule.features, lines.columns)
+        cleared = Proposals.of(first.rows, 0, first.log_odds, np.minimum(first.causes, CLEARED))
+        cleared = cleared._replace(explanations=first.explanations)
+        parts = [lines, *(cleared._replace(columns=np.full(len(first.rows), f)) for f in rest)]
+        whole = Proposals.stack(parts)
+        return whole.take((whole.columns < self._n_checked) & (whole.log_odds > -np.inf))
+
+    def _gains(self, lines: Proposals, room: Floats | float, n_explanations: int) -> Floats:
+        """Return what each explanation adds to its row's log likelihood under its other rules.
+
+        A value from rounded cells may be off by `room`.
+        """
+        gains, room = np.zeros(n_explanations), np.broadcast_to(room, lines.rows.shape)
+        for index, rule in enumerate(self.breaks.rulebook.rules):
+            terms, own = np.nonzero(
+                (np.c_[rule.features] == lines.columns) & (lines.rules != index)
+            )
+            if not len(own):
+                continue
+            explanations, first, which = np.unique(lines.explanations[own], True, True)
+            before = self.table.cells(rule.features, lines.rows[own[first]])
+            after, moved = before.copy(), before.copy()
+            after[terms, which], moved[terms, which] = (
+                lines.values[own],
+                lines.values[own] + room[own],
+            )
+            slack = np.nan_to_num(np.abs(rule.relation.gap(moved)[0] - rule.relation.gap(after)[0]))
+            is_broken = np.subtract(*np.abs(rule.relation.gap(after))) > slack
+            spoilt = rule.check(before)[0] * math.log(_SPOILT)
+            gains[explanations] += np.where(is_broken, spoilt, _surprise(rule, before, slack))
+        return gains
+
+    def _terms(self, index: int, rule: Rule, rows: Indices) -> Iterator[Proposals]:
+        """Explain a broken equation or constant by each term: it is wrong, or truly departs."""
+        cells, relation = self.table.cells(rule.features, rows), rule.relation
+        is_kind, is_constant = rule.is_exception(self.table, rows), isinstance(relation, Constant)
+        # Where two cells are each wrong on their own showing, the equation demands nothing.
+        are_several = (self._own_odds(rule, rows) > _LIKELY).sum(axis=0) > 1
+        prior = np.where(are_several, 1, -1) * math.log(_EXCEPTIONS)
+        rates = self.errors.calibration.rates[:, [OTHER_ROW, ANYTHING]].sum(axis=1)
+        for term, feature in enumerate(rule.features[:1] if is_constant else rule.features):
+            value, room = relation.solve(cells, term)
+            # Each error, over a true departure of the same size. A cell may also be just off.
+            plain, log_odds = np.full(len(rows), rates.mean()), prior
+            by_slip, slips = np.zeros(len(rows)), np.full(len(rows), NO_SLIP)
+            exceptions = self._exceptions(feature, rows)
+            if feature < self._n_checked:
+                sample = self.sample(np.full(len(rows), feature), rows)
+                size = _GAP_SIZES * np.abs(cells[term] - value) * ~is_kind
+                other, by_slip, slips, value = self._causes(sample, value, room, rule.steps[term])
+                plain, by_slip = rates[feature] + other * size, by_slip * size
+                exceptions *= (
+                    1
+                    + size
+                    * self.errors.marginals.density(sample.standardized, sample.columns)
+                    / self.errors.units.spread[feature]
+                )
+                log_odds = prior + self._fit(rule, term, sample, value)
+            lines = Proposals.of(rows, feature, 0.0, slips, value, rules=index)
+            mended = log_odds + self._gains(lines, room, len(rows))
+            mended[np.isnan(cells[term] - value)] = -np.inf
+            yield lines._replace(log_odds=mended + np.log(plain + by_slip))
+            yield Proposals.of(rows, feature, mended + np.log(exceptions), EXCUSED)
+        if isinstance(relation, Constant):
+            # The key may be wrong instead, or the one other row that the value comes from.
+            keys = Proposals.of(rows, rule.features[1], 0.0, rules=index)
+            gains = self._gains(keys, 0, len(rows))
+            yield Proposals.of(rows, rule.features[1], log_odds + gains + np.log(_RARER * plain))
+            is_lone = relation.witnesses(cells) == 1
+            yield Proposals.of(rows, feature, prior + np.log((plain + by_slip) * is_lone), CLEARED)
+
+    def _exceptions(self, feature: int, rows: Indices) -> Floats:
+        """Return the share of true rows in which a feature departs from its rules as in these."""
+        shares = np.full(len(rows), _EXCEPTIONS)
+        for rule in self.breaks.rulebook.rules:
+            if feature in rule.features:
+                gap, tolerance = rule.relation.gap(self.table.cells(rule.features, rows))
+                share = rule.is_exception(self.table, rows) + rule.break_rate * rule.is_usual(gap)
+                share += _CHANGES * (self.is_new and isinstance(rule.relation, Constant))
+                shares += share * (np.abs(gap) > tolerance)
+        return shares
+
+    def _causes(
+        self, cells: Sample, demanded: Floats, room: Floats, step: float
+    ) -> tuple[Floats, Floats, Indices, Floats]:
+        """Return rate times density as any error and as a slip; that slip; and the true value."""
+        column, observed = cells.columns[0], cells.values
+        spread = self.errors.units.spread[column, 0]
+        # A slip explains the very digits of a value, and so outweighs an error of any size.
+        is_shrunk = np.abs(FACTORS[:, None] - 0.5) < 0.5
+        window = np.abs(FACTORS[:, None]) * room + step / 2 * is_shrunk + float_error(observed)
+        fits = (np.abs(observed - FACTORS[:, None] * demanded) <= window) & (observed != 0)
+        rates = (self.errors.calibration.rates[column, KIND_OF_CAUSE] * SHARE_OF_KIND)[
+            -len(FACTORS) :
+        ]
+        by_slip = fits * rates[:, None] / np.maximum(2 * window, max(step, 1e-6 * spread))
+        other = self.errors.wrong_densities(cells)[[OTHER_ROW, ANYTHING]].sum(axis=0) / spread
+        slips = np.where(by_slip.max(axis=0) > other, by_slip.argmax(axis=0) + 1, NO_SLIP)
+        undone = observed / FACTORS[slips - 1]
+        is_undone = (slips != NO_SLIP) & (np.abs(undone - demanded) <= room)
+        room = np.where(is_undone, float_error(observed) / np.abs(FACTORS[slips - 1]), room)
+        value = to_grid(np.where(is_undone, undone, demanded), step, room)
+        return other, by_slip.sum(axis=0), slips, value
+
+    def _fit(self, rule: Rule, term: int, cells: Sample, values: Floats) -> Floats:
+        """Return the log of how much better other values would suit the rest of their rows."""
+        density, step = self.errors.true_density, rule.steps[term]
+        values = np.where(np.isfinite(values), values, cells.values)
+        fit = np.log(density(self.errors.with_values(cells, values)) / density(cells))
+        is_off_grid = np.abs(values / step - np.rint(values / step)) > 1e-3  # such as 3.47 items
+        # The cells of a rule repeat each other's evidence: only n - 1 of them are free.
+        return np.nan_to_num(fit) * (1 - 1 / len(rule.features)) + is_off_grid * math.log(_RARER)  # type: ignore[no-any-return]
+
+    def _own_odds(self, rule: Rule, rows: Indices) -> Floats:
+        """Return the odds that each checked cell is wrong, of shape (n_checked_terms, n_rows)."""
+        columns = np.array([feature for feature in rule.features if feature < self._n_checked])
+        cells = self.sample(np.repeat(columns, len(rows)), np.tile(rows, len(columns)))
+        odds = self.errors.wrong_densities(cells).sum(axis=0) / self.errors.true_density(cells)
+        return np.nan_to_num(odds).reshape(len(columns), -1)  # type: ignore[no-any-return]
+
+    def _bounds(self, index: int, rule: Rule, rows: Indices) -> Iterator[Proposals]:
+        """Explain a broken ordering by either cell, and by a swap that mends other rules too."""
+        cells, columns = self.table.cells(rule.features, rows), np.c_[rule.features]
+        log_odds = np.log((self._own_odds(rule, rows) + _UNSUSPECTED) / _EXCEPTIONS)
+        either = np.logaddexp(*log_odds)
+        for term, toward in enumerate((np.minimum, np.maximum)):
+            sample = self.sample(np.full(len(rows), rule.features[term]), rows)
+            predicted = to_grid(self.errors.predicted(sample), rule.steps[term], rule.steps[term])
+            value = toward(predicted, cells[1 - term])
+            lines = Proposals.of(rows, columns[term], log_odds[term], values=value, rules=index)
+            yield lines._replace(log_odds=lines.log_odds + self._gains(lines, 0, len(rows)))
+        swaps = Proposals.of(rows, columns, 0.0, SWAP, cells[::-1], columns[::-1], index)
+        gains = self._gains(swaps, 0, len(rows))
+        is_telling = (gains > math.log(_ORDERED * 2))[swaps.explanations]
+        yield swaps._replace(log_odds=(either + gains)[swaps.explanations]).take(is_telling)
+        exceptions = np.log(rule.is_exception(self.table, rows) / _EXCEPTIONS)
+        yield Proposals.of(rows, columns, either + gains.clip(0) + exceptions, EXCUSED)
 
 
-def weigh(
-    scorer: Scorer,
-    matrix: Matrix,
-    rows: Indices,
-    masked: Mask,
-    rule: Rule,
-    term: int,
-    solved: tuple[Floats, Floats],
-) -> Evidence:
-    """Judge a term in some rows of `matrix`, less `masked`. `solved` is as from `Sum.solve`."""
-    errors, (demanded, tolerance) = scorer.errors, solved
-    column, step = rule.features[term], rule.steps[term]
-    observed, standardized = matrix.values[column, rows], matrix.standardized[column, rows]
-    both = scorer.predict(matrix, column, rows, masked)
-    cells = Sample(np.full(len(rows), column), observed, standardized, *both)
-    centre, spread = errors.units.centre[column, 0], errors.units.spread[column, 0]
-    predicted, rmse = scorer.scale(column, observed, standardized, *both)
-    predicted, rmse = centre + spread * predicted, spread * rmse
-
-    # A slip explains the very digits of a value, and so outweighs an error that could be anything.
-    window = (
-        np.abs(FACTORS[:, None]) * tolerance
-        + step / 2 * (FACTORS[:, None] < 1) * (FACTORS[:, None] > 0)
-        + float_error(observed)
+def _surprise(rule: Rule, cells: Floats, slack: Floats) -> Floats:
+    """Return the log odds against each row's gap, to within rounding. They are 0 if it has none."""
+    gap, tolerance = np.abs(rule.relation.gap(cells))
+    width = 2 * np.maximum(tolerance + slack, min(rule.steps) / 2) + 1e-6 * gap
+    odds = (
+        _ORDERED
+        if isinstance(rule.relation, Inequality)
+        else _GAP_SIZES * gap / width / _EXCEPTIONS
     )
-    fits = (np.abs(observed - FACTORS[:, None] * demanded) <= window) & (observed != 0)
-    rates = errors.calibration.rates[column, _SLIP_KINDS] * _SLIP_SHARES
-    slips = fits * rates[:, None] / np.maximum(2 * window, max(step, 1e-6 * spread))
-    causes = errors.wrong_densities(cells)
-    other = causes[:2].sum(axis=0) / spread + near_miss_density(scorer, column, observed - demanded)
-    slip = np.where(slips.max(axis=0) > other, slips.argmax(axis=0) + 1, NO_SLIP)
-    undone = observed / FACTORS[slip - 1]
-    is_undone = (slip != NO_SLIP) & (np.abs(undone - demanded) <= tolerance)
-    room = float_error(observed) / np.abs(FACTORS[slip - 1])
-    value = as_decimals(
-        np.where(is_undone, undone, demanded), step, np.where(is_undone, room, tolerance)
-    )
-
-    true = errors.true_density(cells)
-    repaired = errors.true_density(errors.with_values(cells, value))
-    fit = repaired / errors.smooth_density(errors.with_values(cells, predicted))
-    # The cells of an equation repeat each other's evidence: only n - 1 of them are free.
-    weight = (other + slips.sum(axis=0)) * (repaired / true) ** (1 - 1 / len(rule.features))
-    if step:  # such as 3.47 items
-        weight[np.abs(value - np.rint(value / step) * step) > 1e-3 * step] *= _OFF_GRID
-    is_clear = is_undone | ((slip != NO_SLIP) & (np.abs(observed) >= _MIN_STEPS_KEPT * step))
-    odds = causes.sum(axis=0) / true
-    return Evidence(predicted, rmse, odds, value, slip, is_clear, fit, np.nan_to_num(weight))
+    return np.where(gap > tolerance, np.log(odds), 0)

@@ -61,10 +61,6 @@ class Sum:
         rest, tolerance = self.gap(cells)
         return -rest / self.weights[term], tolerance / abs(self.weights[term])
 
-    def leverage(self, term: int, value: Floats) -> Floats:
-        """Return how far one cell must move from `value` to shift the equation by a set amount."""
-        return np.full(len(value), 1 / abs(self.weights[term]))
-
     def describe(self, names: Sequence[str]) -> str:
         """Write the rule as a formula."""
         total, *parts = (names[feature] for feature in self.features)
@@ -116,10 +112,6 @@ class Product:
             largest = largest ** (1 / abs(own))
         value[~np.isfinite(value)] = np.nan
         return value, largest - np.abs(value) + self.rounding[term] + np.abs(value) * self.noise
-
-    def leverage(self, term: int, value: Floats) -> Floats:
-        """Return how far one cell must move from `value` to shift the equation by a set amount."""
-        return np.abs(value / self.powers[term])  # type: ignore[no-any-return]
 
     def describe(self, names: Sequence[str]) -> str:
         """Write the rule as a formula."""

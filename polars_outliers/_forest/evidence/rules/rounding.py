@@ -1,4 +1,4 @@
-"""How finely numbers were written down, and the plainest number that data allows."""
+"""The error of floats, and the plainest number that data allows."""
 
 from __future__ import annotations
 
@@ -10,12 +10,10 @@ from polars_outliers._arrays import Floats, Mask
 
 DOUBLE_NOISE = 4e-15  # relative; a few operations in Float64, or 15 digits in a text file
 SINGLE_NOISE = 6e-7  # likewise in Float32, or 7 digits
-_MAX_DECIMALS = 9
 _LENGTHS = (2.54, 25.4, 0.0254, 0.3048, 1.609344)  # inches, feet and miles
 _WEIGHTS = (0.45359237, 28.349523125)  # pounds and ounces
 _OTHERS = (1.8, 1.852, 3.6, 3.785411784, 4.184)  # Fahrenheit, knots, km/h, gallons and calories
 _UNITS = [factor**power for factor in (*_LENGTHS, *_WEIGHTS, *_OTHERS) for power in (1, -1)]
-_MIN_SHARE_ON_GRID = 0.85  # wrong cells may have any number of decimals
 
 
 def is_single(values: Floats) -> Mask:
@@ -23,36 +21,6 @@ def is_single(values: Floats) -> Mask:
     fits: Mask = values.astype(np.float32) == values
     fits &= (values * 4 != np.rint(values * 4)) | (np.abs(values) > 2**24)
     return fits
-
-
-def grid_steps(values: Floats) -> Floats:
-    """Return the power of ten, 1 at most, that each feature is rounded to, or else 0.
-
-    `values` is of shape (n_features, n_rows).
-    """
-    steps, pending = np.zeros(len(values)), np.arange(len(values))
-    counts = np.count_nonzero(np.isfinite(values) & (values != 0), axis=1)
-    noise = np.where(is_single(values), 1.2e-7, DOUBLE_NOISE)
-    for decimals in range(_MAX_DECIMALS + 1):
-        scaled = np.abs(values[pending]) * 10.0**decimals
-        on_grid = np.abs(scaled - np.rint(scaled)) < scaled * noise[pending]
-        fits = np.count_nonzero(on_grid, axis=1) >= _MIN_SHARE_ON_GRID * counts[pending]
-        steps[pending[fits]] = 10.0**-decimals
-        if not len(pending := pending[~fits]):
-            break
-    return steps
-
-
-def as_decimals(values: Floats, step: float, tolerance: Floats) -> Floats:
-    """Round to a feature's grid, or as little more finely as stays within the tolerance."""
-    rounded, pending = values.copy(), np.arange(len(values))
-    for decimals in range(round(-math.log10(step or 1)), 23):
-        short = np.round(values[pending], decimals) + 0.0
-        fits = np.abs(short - values[pending]) <= tolerance[pending]
-        rounded[pending[fits]] = short[fits]
-        if not len(pending := pending[~fits]):
-            break
-    return rounded
 
 
 def shortest(value: float, room: float) -> tuple[int, float]:

@@ -2,35 +2,22 @@
 
 from __future__ import annotations
 
-from collections import defaultdict
 from dataclasses import dataclass
-from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
 
 from polars_outliers._arrays import Floats, Indices, Mask
-from polars_outliers._forest.evidence.rules.kinds import Constant, Relation, Sum
+from polars_outliers._forest.columns.grid import to_grid
+from polars_outliers._forest.columns.matrix import Rows
+from polars_outliers._forest.evidence.rules.kinds import (
+    Constant,
+    Equation,
+    Inequality,
+    Relation,
+    Sum,
+)
 from polars_outliers._storage.records import record
-
-
-class Rows(NamedTuple):
-    """Numbers and category codes, of shape (n_features, n_rows). Rules count on into the codes."""
-
-    numbers: Floats
-    codes: Indices
-
-    def cells(self, features: list[int], rows: Indices | slice = slice(None)) -> Floats:
-        """Return some features in some rows, with NaN for what is infinite."""
-        n = len(self.numbers)
-        parts = [self.numbers[f, rows] if f < n else self.codes[f - n, rows] for f in features]
-        cells = np.array(parts, float)
-        cells[np.isinf(cells)] = np.nan
-        return cells
-
-    def take(self, rows: Indices) -> Rows:
-        """Copy some rows."""
-        return Rows(self.numbers[:, rows], self.codes[:, rows])
 
 
 def is_within(values: Floats, low: float, high: float) -> Mask:
@@ -85,12 +72,6 @@ class Rule:
             marked |= is_within(table.cells([int(feature)], rows)[0], low, high)
         return marked
 
-    def is_excused(self, table: Rows, rows: Indices) -> Mask:
-        """Mark the rows that break the rule as true rows are known to."""
-        gap, tolerance = self.relation.gap(table.cells(self.features, rows))
-        is_true_to_life = self.is_usual(gap) | self.is_exception(table, rows)
-        return (np.abs(gap) > tolerance) & is_true_to_life
-
 
 @record("rulebook", "rules")
 @dataclass(frozen=True, eq=False)
@@ -99,14 +80,49 @@ class Rulebook:
 
     rules: list[Rule]
 
-    @cached_property
-    def by_feature(self) -> dict[int, list[Rule]]:
-        """The rules that each feature takes part in."""
-        rules = defaultdict(list)
-        for rule in self.rules:
-            for feature in rule.features:
-                rules[feature].append(rule)
-        return dict(rules)
+    @np.errstate(all="ignore")
+    def breaks(self, table: Rows) -> Breaks:
+        """Find the rows that break each rule."""
+        rows = [np.flatnonzero(rule.check(table.cells(rule.features))[1]) for rule in self.rules]
+        is_broken = np.zeros(table.numbers.shape[1], bool)
+        terms, unknowns = np.zeros((2, *table.numbers.shape), bool)
+        for rule, own in zip(self.rules, rows, strict=True):
+            cells = np.c_[[feature for feature in rule.features if feature < len(terms)]], own
+            is_broken[own] = terms[cells] = True
+            unknowns[cells] |= isinstance(rule.relation, Equation)
+        return Breaks(self, rows, is_broken, terms, unknowns)
+
+    def conformed(
+        self, table: Rows, columns: Indices, rows: Indices, values: Floats, may_move: Mask
+    ) -> Floats:
+        """Return new values for some cells, in which estimates keep to bounds and follow copies."""
+        rules = [r for r in self.rules if r.is_conversion or isinstance(r.relation, Inequality)]
+        if not (rules and len(rows)):
+            return values
+        before, after, own = _changed(table, columns, rows, values)
+        for rule in rules:
+            was_kept = rule.check(before.cells(rule.features))[0] | (not rule.is_conversion)
+            for term in np.argsort(rule.features)[::-1].tolist():  # a copy follows its source
+                cells = after.cells(rule.features)
+                move = may_move & (columns == rule.features[term])
+                move &= (was_kept & rule.check(cells)[1])[own]
+                if rule.is_conversion:
+                    move &= (cells != before.cells(rule.features))[1 - term, own]
+                value, tolerance = rule.relation.solve(cells[:, own[move]], term)
+                after.numbers[columns[move], own[move]] = to_grid(
+                    value, rule.steps[term], tolerance
+                )
+        return after.numbers[columns, own]
+
+    def spoilt(self, table: Rows, columns: Indices, rows: Indices, values: Floats) -> Mask:
+        """Mark the cells of each rule that their row keeps, and would break with these values."""
+        marked = np.zeros(len(rows), bool)
+        if self.rules:
+            before, after, own = _changed(table, columns, rows, values)
+            for rule in self.rules:
+                kept, broken = (rule.check(t.cells(rule.features)) for t in (before, after))
+                marked |= (kept[0] & broken[1])[own] & np.isin(columns, rule.features)
+        return marked
 
     def copies(self) -> list[list[int]]:
         """Return each set of features that hold one thing in different units, in order."""
@@ -116,6 +132,30 @@ class Rulebook:
                 joined = set().union(*(sets.get(feature, {feature}) for feature in rule.features))
                 sets.update(dict.fromkeys(joined, joined))
         return [sorted(own) for feature, own in sorted(sets.items()) if feature == min(own)]
+
+
+class Breaks(NamedTuple):
+    """`rows` has the rows that break each rule, and `is_broken` marks those that break any.
+
+    `terms` marks the cells of the broken rules, and `unknowns` those of the equations, from which
+    nothing should be predicted. Both are of shape (n_numbers, n_rows).
+    """
+
+    rulebook: Rulebook
+    rows: list[Indices]
+    is_broken: Mask
+    terms: Mask
+    unknowns: Mask
+
+
+def _changed(
+    table: Rows, columns: Indices, rows: Indices, values: Floats
+) -> tuple[Rows, Rows, Indices]:
+    """Return some cells' rows before and after a change, and each cell's place among them."""
+    distinct, own = np.unique(rows, return_inverse=True)
+    before, after = table.take(distinct), table.take(distinct)
+    after.numbers[columns, own] = values
+    return before, after, own
 
 
 def one_of_each(copies: list[list[int]], may_predict: Mask, numbers: Floats) -> Mask:

@@ -14,12 +14,11 @@ from polars_outliers._arrays import Floats, Indices
 from polars_outliers._forest.columns.domain import Domain
 from polars_outliers._forest.columns.matrix import Matrix
 from polars_outliers._forest.learners.column_model import ColumnModel
-from polars_outliers._forest.learners.error_model import ErrorModel, Sample
+from polars_outliers._forest.learners.error_model import ErrorModel, Sample, student_t
 from polars_outliers._forest.learners.linear import weighted_sum
-from polars_outliers._forest.learners.tails import student_t
 from polars_outliers._storage.records import record
 
-_DEGREES, _PEAK = 8, 0.387  # of Student's t, and its density at 0
+_DEGREES = 8  # of Student's t
 _EVENT = 5  # in usual spreads: neighbours this odd are as likely an event as not
 _EVENT_STEEPNESS = 8  # the power of oddness by which the odds of an event grow
 
@@ -82,7 +81,7 @@ class SeriesErrors:
         predicted = domain.transformed(errors.units.untransformed(cells.mean, columns), columns)
         oddness = np.hypot(level - predicted, spread)
         chance = 1 / (1 + (_EVENT * self.usual_spreads[columns] / oddness) ** _EVENT_STEEPNESS)
-        shape = _PEAK * student_t((matrix.transformed[columns, rows] - level) / spread, _DEGREES)
+        shape = student_t((matrix.transformed[columns, rows] - level) / spread, _DEGREES)
         width = spread * domain.stretch(cells.standardized, columns)
         # What comes to rest stops at exactly zero.
         step = errors.marginals.step[columns]

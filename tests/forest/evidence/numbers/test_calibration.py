@@ -3,8 +3,7 @@ import polars as pl
 import pytest
 
 import polars_outliers as po
-from polars_outliers._forest.learners.error_model import ONE_PLACE
-from polars_outliers._forest.learners.tails import DEGREES_OF_FREEDOM
+from polars_outliers._forest.learners.error_model import DEGREES_OF_FREEDOM, ONE_PLACE
 
 
 def table(noise, n=4000):

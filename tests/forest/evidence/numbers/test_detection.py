@@ -94,7 +94,7 @@ def test_a_value_does_not_pull_its_own_prediction(method):
         with_cells(frame, 0, a=frame[0, "a"] + 2).outliers.outforest(**options).predictions[0, "a"]
     )
     # The new value deals other folds, which moves it a little. A leak would move it by about 1.
-    assert after == pytest.approx(before, abs=0.3)
+    assert after == pytest.approx(before, abs=0.05 if method == "robust" else 0.3)
 
 
 @pytest.mark.parametrize(
@@ -155,6 +155,12 @@ def test_missing_predictors(method, impute):
     assert result.outliers.height < 2400 * share
     assert result.scores.null_count().row(0) == frame.drop("g").null_count().row(0)
     assert result.cleaned.null_count().equals(frame.null_count())
+
+
+def test_sampled_predictors_do_not_depend_on_the_order_of_the_rows():
+    frame = related().with_columns(pl.when(pl.col("d") < 4).then("b").alias("b"))
+    one, other = (po.outforest(f, impute="sample").scores for f in (frame, frame.reverse()))
+    assert_frame_equal(one, other.reverse(), check_exact=True)
 
 
 @both_methods

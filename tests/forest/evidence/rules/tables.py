@@ -3,8 +3,8 @@
 import numpy as np
 import polars as pl
 
+from polars_outliers._forest.columns.matrix import Rows
 from polars_outliers._forest.evidence.rules.discovery.search import find_rules
-from polars_outliers._forest.evidence.rules.rulebook import Rows
 
 
 def money(rng, n, mean=5.0, sigma=0.7):

@@ -18,25 +18,23 @@ from polars_outliers._forest.evidence.numbers.robust import RobustScorer
 from polars_outliers._forest.evidence.numbers.scorer import Estimates
 from polars_outliers._forest.learners.calibration import Calibration, with_new_data_rates
 from polars_outliers._forest.learners.error_model import (
+    DEGREES_OF_FREEDOM,
     KIND_OF_CAUSE,
     KINDS,
     SUSPECT,
+    TAIL_START,
     ErrorModel,
     Sample,
+    tail_densities,
+    tail_survival,
 )
 from polars_outliers._forest.learners.marginals import N_QUANTILES, quantiles_of
-from polars_outliers._forest.learners.tails import (
-    DEGREES_OF_FREEDOM,
-    TAIL_GRID,
-    TAIL_START,
-    TAIL_SURVIVAL,
-    tail_densities,
-)
 
 _ROUNDS = 15
 _MAX_TAIL_CELLS = 100
 _MAX_FAR_OUT = 1.7  # cells in a true tail past `SUSPECT`, for each in the last quarter before it
 _NEAR = np.linspace(TAIL_START, 2.5, 9)  # cells this near are taken to be true, and only counted
+_GRID = np.geomspace(TAIL_START, 1e5, 100)
 _NORMAL_TAIL_MASS, _PRIOR_ROWS = 0.07, 30
 _SHAPE_PRIOR = -2 * np.log(DEGREES_OF_FREEDOM / 5) ** 2  # log-normal, around 5 degrees
 _MAX_TAIL_MASS = 0.45  # so that the two tails leave some for the core
@@ -113,8 +111,9 @@ class _Tails:
         thinning = (on_the_way + 1) / (self.total(weights * is_past) + 1)
         credit = np.minimum((_MAX_FAR_OUT * thinning) ** 2, 1)
         mass, shape = self.fit(weights * np.where(is_past, credit[self.tails], 1))
-        left = mass[:, None] * np.einsum("td,gd->tg", shape, TAIL_SURVIVAL)
-        ends = [np.interp(-math.log(_FLAGGED), -np.log(own), TAIL_GRID) for own in left]
+        survival = tail_survival(_GRID)
+        left = mass[:, None] * np.einsum("td,gd->tg", shape, survival / survival[0])
+        ends = [np.interp(-math.log(_FLAGGED), -np.log(own), _GRID) for own in left]
         return np.array(ends) / SUSPECT
 
 

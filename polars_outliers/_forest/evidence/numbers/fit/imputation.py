@@ -6,7 +6,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from polars_outliers._arrays import Floats, Indices, Mask
+from polars_outliers._arrays import Floats, Indices, Mask, row_hashes, scramble
 from polars_outliers._forest.columns.matrix import UNSEEN, Matrix
 from polars_outliers._forest.evidence.numbers.fit.column import fit_forests
 from polars_outliers._forest.evidence.numbers.fit.training_data import FitPlan, TrainingData
@@ -27,12 +27,13 @@ def impute(
     numbers = np.flatnonzero(may_predict & missing.any(axis=1) & ~missing[:, sample].all(axis=1))
     categories = np.flatnonzero(unknown.any(axis=1))
     if plan.options.imputation == "sample":
-        rng = np.random.default_rng(plan.options.seed)
+        draws = row_hashes(np.vstack([standardized, codes]), plan.options.seed)
         parts = (standardized, missing, numbers), (codes, unknown, categories)
         for features, gaps, chosen in parts:
             for index in chosen:
                 known = features[index, sample[~gaps[index, sample]]]
-                features[index, gaps[index]] = rng.choice(known, gaps[index].sum())
+                draws = scramble(draws)
+                features[index, gaps[index]] = known[draws[gaps[index]] % len(known)]
         return standardized, codes
     for _ in range(_ROUNDS if len(numbers) + len(categories) else 0):
         chain = _Round(standardized, codes, may_predict, missing, unknown, sample, plan)

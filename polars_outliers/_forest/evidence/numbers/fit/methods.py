@@ -72,7 +72,7 @@ def fit_robust(matrix: Matrix, plan: FitPlan, advance: Advance) -> tuple[Scorer,
     scorer = calibrate(with_recurring(scorer, matrix, estimates), matrix, estimates)
     predictions = list(zip(estimates.mean, estimates.residual_std, strict=True))
     rescaled = scorer.estimates(matrix, predictions, estimates.masked)
-    return scorer, replace(rescaled, share=estimates.share)
+    return scorer, replace(rescaled, share=estimates.share, lost_to=estimates.lost_to)
 
 
 def _with_rmse(fit: Fit, observed: Floats) -> Fit:

@@ -32,7 +32,7 @@ def with_piles(scorer: RobustScorer, matrix: Matrix, mean: Floats) -> RobustScor
     floors, piles = np.zeros_like(calibration.floors), np.zeros_like(calibration.piles)
     codes = np.full_like(calibration.placeholder_rates, prior_rate(mean.size))
     placeholders = scorer.domain.is_placeholder(matrix.values, matrix.standardized)
-    absurd = placeholders | scorer.domain.is_extreme(matrix.standardized) | matrix.missing
+    absurd = scorer.domain.is_absurd(matrix.values, matrix.standardized) | matrix.missing
     for column in np.flatnonzero(~absurd[: len(steps)].all(axis=1)).tolist():
         standardized = matrix.standardized[column, ~absurd[column]]
         predicted = scorer.errors.units.untransformed(mean[column, ~absurd[column]], column)

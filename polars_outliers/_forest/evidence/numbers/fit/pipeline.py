@@ -9,7 +9,7 @@ import numpy as np
 from polars_outliers._arrays import Floats, Indices, Mask
 from polars_outliers._forest.columns.clusters import admit_clusters
 from polars_outliers._forest.columns.domain import fit_domain
-from polars_outliers._forest.columns.matrix import NO_FOLD, Matrix
+from polars_outliers._forest.columns.matrix import NO_FOLD, Matrix, Rows
 from polars_outliers._forest.evidence.numbers.cells import Cells, score_rows
 from polars_outliers._forest.evidence.numbers.fit.calibration import default_calibration
 from polars_outliers._forest.evidence.numbers.fit.imputation import impute
@@ -54,7 +54,7 @@ def _plan(features: Features, sample: Indices, options: FitParameters, n_threads
     standardized = domain.standardized(numbers)
     placeholders = domain.is_placeholder(numbers, standardized)
     domain, admitted = admit_clusters(standardized, placeholders, codes, may_predict, domain)
-    absurd = (placeholders & ~admitted) | domain.is_extreme(standardized)
+    absurd = domain.is_absurd(numbers, standardized) & ~admitted
     calibration = default_calibration(np.where(absurd, np.nan, numbers)[: features.n_checked])
     in_range = np.where(domain.is_out_of_range(standardized), np.nan, standardized)
     transformed = Matrix.of(numbers, in_range, codes, None, domain).transformed
@@ -89,7 +89,7 @@ def fit_cells(
     features: Features,
     sample: Indices,
     options: FitParameters,
-    threshold: float,
+    set_aside: Mask,
     n_threads: int,
     advance: Advance,
     *,
@@ -110,9 +110,7 @@ def fit_cells(
             standardized, codes = impute(standardized, codes, features.may_predict, learnt, plan)
         folds = np.full(standardized.shape[1], NO_FOLD, np.int8)
         folds[learnt] = shuffle.folds
-        cells = Cells.blank(
-            features.numbers, standardized, codes, folds, features.n_checked, threshold
-        )
+        cells = Cells.blank(Rows(features.numbers, codes), standardized, folds, features.n_checked)
         rest = np.delete(np.arange(len(folds)), sample) if scores_rest else sample[:0]
         share = 1 / (1 + _SCORING_COST * len(rest) / len(sample))
         matrix = cells.matrix(learnt, plan.domain)
@@ -120,9 +118,15 @@ def fit_cells(
             matrix, plan, lambda done: advance(done * share)
         )
     cells.record(learnt, matrix, estimates, scorer)
+    score_rows(cells, learnt[set_aside[:, learnt].any(axis=0)], set_aside, scorer, n_threads)
     copies = np.flatnonzero(shuffle.equals != np.arange(len(sample)))
     cells.copy_rows(sample[shuffle.equals[copies]], sample[copies])
     score_rows(
-        cells, rest, scorer.for_own_table(), n_threads, lambda done: advance(done * (1 - share))
+        cells,
+        rest,
+        set_aside,
+        scorer.for_own_table(),
+        n_threads,
+        lambda done: advance(done * (1 - share)),
     )
-    return scorer.for_new_data(), cells, learnt
+    return scorer, cells, learnt

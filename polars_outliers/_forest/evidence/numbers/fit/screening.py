@@ -52,7 +52,7 @@ def screen(matrix: Matrix, plan: FitPlan) -> tuple[Mask, list[bool], Floats]:
         [estimates.masked[: plan.n_checked] & is_wrong, out_of_range[plan.n_checked :]]
     )
     masked &= ~plan.admitted
-    masked |= scorer.absurd(matrix) | domain.is_extreme(matrix.standardized)
+    masked |= scorer.unusable(matrix) | domain.is_extreme(matrix.standardized)
     floor = MIN_RESIDUAL_STD * scorer.errors.marginals.spread[:, None]
     variance = estimates.residual_std**2 + floor**2
     weights = np.minimum(np.median(variance, axis=1, keepdims=True) / variance, _MAX_ROW_WEIGHT)
@@ -82,7 +82,7 @@ def out_of_fold(
 ) -> tuple[RobustScorer, Estimates]:
     """Join the columns' models, and score the cells that they did without like new data."""
     scorer = RobustScorer(plan.domain, [fit.model for fit in fits], plan.calibration, plan.series)
-    absurd = scorer.absurd(matrix)
+    absurd = scorer.unusable(matrix)
     changed, everything = masked != absurd, np.arange(len(matrix))
 
     def restore(column: int) -> tuple[Floats, Floats]:

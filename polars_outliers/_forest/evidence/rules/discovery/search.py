@@ -7,6 +7,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from polars_outliers._arrays import Floats, Indices, slices
+from polars_outliers._forest.columns.matrix import Rows
 from polars_outliers._forest.evidence.rules.discovery.coefficients import longest_constant
 from polars_outliers._forest.evidence.rules.discovery.constants import find_constants
 from polars_outliers._forest.evidence.rules.discovery.equations import establish
@@ -23,7 +24,7 @@ from polars_outliers._forest.evidence.rules.kinds import (
     Sum,
     is_identity,
 )
-from polars_outliers._forest.evidence.rules.rulebook import Rows, Rule, Rulebook
+from polars_outliers._forest.evidence.rules.rulebook import Rule, Rulebook
 
 _BLOCK = 2_048  # features that can share an equation; more would take time in their square
 _MAX_EXCEPTION_SHARE = 0.1  # of the rows

@@ -6,8 +6,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from polars_outliers._arrays import Floats, Indices, Mask, quantiles, scramble, slices
-from polars_outliers._forest.evidence.rules.rounding import grid_steps
+from polars_outliers._arrays import Floats, Indices, Mask, quantiles, row_hashes, slices
+from polars_outliers._forest.columns.grid import grid_steps
 
 MIN_ROWS = 20
 SMALL = 0.2  # of a spread
@@ -35,7 +35,7 @@ class Table:
         """Order and measure the rows. This overwrites `values`."""
         values += 0.0  # no -0.0
         values[~np.isfinite(values)] = np.nan
-        values = values.take(np.unique(_row_hashes(values), return_index=True)[1], axis=1)
+        values = values.take(np.unique(row_hashes(values), return_index=True)[1], axis=1)
         fullest = np.argsort(np.isnan(values).sum(axis=0), kind="stable")
         probes = values.take(fullest[:_MAX_PROBES], axis=1)
         some = values[:, : 2 * _MAX_PROBES]
@@ -43,13 +43,6 @@ class Table:
             (grid_steps(some[b]), *centres_and_spreads(some[b])) for b in slices(len(some), 256)
         ]
         return cls(values, probes, *map(np.concatenate, zip(*blocks, strict=True)))
-
-
-def _row_hashes(values: Floats) -> Indices:
-    hashes = np.zeros(values.shape[1], np.uint64)
-    for bits in values.view(np.uint64):
-        hashes = scramble(hashes + bits)
-    return hashes
 
 
 def centres_and_spreads(values: Floats) -> tuple[Floats, Floats]:

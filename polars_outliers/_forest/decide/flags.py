@@ -1,0 +1,102 @@
+"""A frame, the evidence on it, and the cells that the posterior flags."""
+
+from __future__ import annotations
+
+from collections.abc import Collection
+from dataclasses import dataclass
+from decimal import Decimal
+from functools import cached_property
+
+import numpy as np
+import polars as pl
+
+from polars_outliers._arrays import Floats, Indices, Mask
+from polars_outliers._forest.columns.decimals import as_decimals
+from polars_outliers._forest.decide.posterior import Posterior, flag, rescored, weigh
+from polars_outliers._forest.evidence.numbers.cells import Cells
+from polars_outliers._forest.evidence.numbers.donors import Donors
+from polars_outliers._forest.evidence.numbers.scorer import Scorer
+from polars_outliers._forest.evidence.proposals import Proposals
+from polars_outliers._forest.evidence.rules.rulebook import Breaks
+from polars_outliers._forest.parameters import FlagParameters
+from polars_outliers._frames import series_of
+
+
+@np.errstate(all="ignore")
+def decide(proposals: Proposals, cells: Cells, scorer: Scorer) -> Posterior:
+    """Weigh the proposals. Under the robust method, enter the scores that follow in `cells`."""
+    posterior = weigh(proposals)
+    if scorer.method == "robust":
+        where, values = (posterior.columns, posterior.rows), posterior.chosen.values
+        is_ruled = posterior.breaks_rule & np.isfinite(values)
+        predicted = np.where(is_ruled, values, cells.predicted[where])
+        cells.revise(*where, predicted, rescored(posterior, cells.scores[where]))
+    return posterior
+
+
+@dataclass(frozen=True)
+class Flags:
+    """`names` has the checked columns. The arrays of its properties are of shape (n_flagged,).
+
+    `captions` names the columns that could mark a row of totals.
+    """
+
+    frame: pl.DataFrame
+    names: list[str]
+    captions: list[str]
+    cells: Cells
+    breaks: Breaks
+    posterior: Posterior
+    scorer: Scorer
+    donors: list[Donors]
+    options: FlagParameters
+
+    @cached_property
+    def flagged(self) -> tuple[Indices, Indices]:
+        """The columns and rows of the flagged cells, worst first."""
+        return flag(self.cells.scores, self.posterior, self.options)
+
+    @cached_property
+    def belief(self) -> Posterior:
+        """The posterior of the flagged cells."""
+        return self.posterior.at(*self.flagged)
+
+    @cached_property
+    def probability(self) -> Floats:
+        """That each is wrong. The classic method has none."""
+        return self.belief.probability * (1 if self.scorer.method == "robust" else np.nan)
+
+    @cached_property
+    def observed(self) -> Floats:
+        return self.cells.observed[self.flagged]
+
+    @cached_property
+    def by_column(self) -> dict[int, Indices]:
+        """Each column's places in `flagged`, by row."""
+        columns, rows = self.flagged
+        order = np.lexsort((rows, columns))
+        parts = np.split(order, np.flatnonzero(np.diff(columns[order])) + 1)
+        return {int(columns[own[0]]): own for own in parts if len(own)}
+
+    @cached_property
+    def _modes(self) -> dict[str, Mask]:
+        modes = {column: self.options.mode_of(self.names[column]) for column in self.by_column}
+        return {
+            mode: np.isin(self.flagged[0], [c for c in modes if modes[c] == mode])
+            for mode in set(modes.values())
+        }
+
+    def has_mode(self, modes: Collection[str]) -> Mask:
+        """Mark the cells whose column is cleaned under one of these modes of `replace`."""
+        marked = np.zeros(len(self.flagged[0]), bool)
+        for mode in self._modes.keys() & modes:
+            marked |= self._modes[mode]
+        return marked
+
+    def series(self, column: int) -> pl.Series:
+        """Return a checked column as it came."""
+        return series_of(self.frame, self.names[column])
+
+    def written(self, column: int, rows: Indices) -> list[Decimal]:
+        """Return some cells of a column of numbers as the decimals that they stand for."""
+        return as_decimals(self.series(column).gather(rows)) if len(rows) else []
