@@ -155,7 +155,7 @@ class RobustScorer(Scorer):
             is_anchored = ~matrix.missing[cells.columns - self.series.n_features, rows]
         is_unfamiliar: Mask = (matrix.codes[:, rows] == UNSEEN).any(axis=0)
         outside = self.domain.is_out_of_range(matrix.standardized) & ~masked
-        for column in np.unique(cells.columns[outside.any(axis=0)[rows]]).tolist():
+        for column in np.unique(cells.columns[outside[:, rows].any(axis=0)]).tolist():
             own, features = cells.columns == column, self.models[column].predictors.numbers
             is_unfamiliar[own] |= outside[np.ix_(features, rows[own])].any(axis=0)
         true = self.errors.true_density(cells) + self.event_density(matrix, cells, rows)
