@@ -35,6 +35,11 @@ _TICKS_PER_SECOND = (1, 10**3, 10**6, 10**9)
 _UNIX_SECONDS = (1e8, 4.2e9)  # from 1973 to 2103
 _RECENT_SECONDS, _DECADE = (1.2e9, 2e9), 3.2e8  # from 2008 to 2033
 _MIN_LONG_LABEL = 1e5
+_ENDS = (0.025, 0.975)  # the quantiles that bound a column's range
+_LATE = 0.55  # of a cycle; a quarter of its cells lie later
+# The middle half takes 53% of the range if values are even, and 34% under a bell curve.
+_MIN_FLAT_MIDDLE, _MIN_FLAT_VALUES = 0.42, 20
+_MIN_MISSING_REPEATS, _CHANCE_PER_REPEAT = 10, 20
 
 
 @record("meaning", "kind form")
@@ -88,12 +93,12 @@ def digit_fields(values: Floats, n_digits: int) -> tuple[list[Floats], Mask]:
 def _as_date(name: Name, cells: Distribution, is_whole: bool) -> Meaning | None:
     if name.is_measure:
         return None
-    low, median, high = cells.quantiles(0.025, 0.5, 0.975)
+    low, high, median = cells.quantiles(*_ENDS, 0.5)
     is_named = name.may_be_time or name.calendar_part is not None
     if is_whole and (n_digits := len(f"{median:.0f}")) in (6, 8, 10, 12, 14):
         is_valid = digit_fields(cells.values, n_digits)[1]
         # A measurement that hardly varies could pass by chance, but not across a gap in the dates.
-        is_telling = is_named or n_digits > 6 or (high - low > 100 and is_valid.sum() >= 8)
+        is_telling = is_named or n_digits > 6 or high - low > 100
         if is_telling and cells.share(is_valid) >= _NEARLY_ALL:
             return Meaning("digits", n_digits)
     for ticks in _TICKS_PER_SECOND if median > _UNIX_SECONDS[0] else ():
@@ -130,39 +135,30 @@ def _as_part(name: Name, cells: Distribution, is_whole: bool) -> Meaning | None:
     if name.is_bare and name.words[0] not in ("hr", "mo", "hh", "second"):
         is_part = _lies_in(cells, 0, high)
     else:  # "start_hour" runs through its cycle, where "cigarettes_day" piles up and tails off
-        first, upper, last = cells.quantiles(0.025, 0.75, 0.975)
-        is_spread = last - first >= (high - low) / 3 and upper > 0.55 * high
-        is_part = _lies_in(cells, low, high) and is_spread
+        is_part = _lies_in(cells, low, high) and cells.quantiles(0.75)[0] > _LATE * high
     return Meaning("part", part) if is_part else None
 
 
 def _looks_like_labels(cells: Distribution, counts: Indices) -> bool:
     """Tell numbers that were handed out from amounts, which crowd around their usual size."""
-    low, high = cells.quantiles(0.025, 0.975)
-    is_long = low >= _MIN_LONG_LABEL and high < 100 * low
+    [low] = cells.quantiles(_ENDS[0])
     is_balanced = counts.min() == counts.max() > 1
     are_round = cells.share(cells.values % 100 == 0) > 0.5
-    return low >= 0 and not are_round and (is_long or is_balanced or _is_flat(cells))
+    return low >= 0 and not are_round and (low >= _MIN_LONG_LABEL or is_balanced or _is_flat(cells))
 
 
 def _is_flat(cells: Distribution) -> bool:
     """Tell whether many values spread evenly over their range."""
-    low, lower, median, upper, high = cells.quantiles(0.025, 0.25, 0.5, 0.75, 0.975)
-    # The middle half takes 53% of this range if it is even, and 34% under a bell curve.
-    is_even = (
-        upper - lower > 0.42 * (high - low) and abs(2 * median - low - high) < (high - low) / 2
-    )
-    return len(cells.values) >= 20 and is_even
+    low, high, lower, upper = cells.quantiles(*_ENDS, 0.25, 0.75)
+    return len(cells.values) >= _MIN_FLAT_VALUES and upper - lower > _MIN_FLAT_MIDDLE * (high - low)
 
 
 def _counts_rows(profile: Profile) -> bool:
     """Spot a row counter, even a filtered one: it fills its range too well for so few repeats."""
     n_seen, n_repeated = len(profile.values), np.count_nonzero(profile.counts > 1)
-    if n_seen < 3 or 20 * n_repeated > n_seen:
-        return False
-    if profile.is_complete and not n_repeated and np.ptp(np.diff(np.sort(profile.values))) == 0:
+    steps = np.diff(np.sort(profile.values))
+    if profile.is_complete and len(steps) > 1 and not n_repeated and np.ptp(steps) == 0:
         return True
     lower, upper = profile.distribution().quantiles(0.25, 0.75)
-    density = min(profile.n_values / (2 * (upper - lower) + 1), 1)
-    by_chance = n_seen * density / 2
-    return bool(density > 0.1 and by_chance > 10 + 20 * n_repeated)
+    by_chance = n_seen * min(profile.n_values / (2 * (upper - lower) + 1), 1) / 2
+    return bool(by_chance > _MIN_MISSING_REPEATS + _CHANCE_PER_REPEAT * n_repeated)

@@ -6,8 +6,9 @@ from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
+import polars as pl
 
-from polars_outliers._arrays import Floats, Indices, Mask, edges_of, thinned
+from polars_outliers._arrays import Floats, Indices, Mask, thinned
 
 REACH = 4  # how many points a window may see on each side
 _STRETCH = 1024  # points
@@ -47,15 +48,9 @@ class Timeline:
         """Return the median of each point's rows, given a value or NaN for each of `rows`."""
         if len(values) == len(self.times):
             return values
-        sizes = np.bincount(self.points)
-        shared = np.flatnonzero(sizes[self.points] > 1)
-        values = values.copy()
-        values[shared] = values[shared[np.lexsort((values[shared], self.points[shared]))]]
-        starts = edges_of(sizes)[:-1]
-        counts = np.add.reduceat(~np.isnan(values), starts, dtype=np.intp)
-        lower, upper = starts + np.maximum(counts - 1, 0) // 2, starts + counts // 2
-        medians: Floats = (values[lower] + values[upper]) / 2
-        return medians
+        rows = pl.DataFrame({"point": self.points, "value": values}, nan_to_null=True)
+        medians = rows.set_sorted("point").group_by("point", maintain_order=True).median()
+        return medians["value"].to_numpy(writable=True)
 
 
 @dataclass(frozen=True)

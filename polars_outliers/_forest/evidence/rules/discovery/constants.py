@@ -49,7 +49,7 @@ def find_constants(
             break
     rules: dict[int, Constant] = {}
     for feature, choices in sorted(options.items(), key=lambda item: min(item[1])):
-        for is_count, _, key in sorted(choices)[:3]:
+        for is_count, _, key in sorted(choices):
             # A count that is itself decided by a key only stands in for that key.
             if key not in rules and (rule := _constant(table, feature, key, is_count)):
                 rules[feature] = rule

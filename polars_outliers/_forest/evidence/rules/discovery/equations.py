@@ -15,7 +15,6 @@ from polars_outliers._forest.evidence.rules.discovery.coefficients import (
     solved_for_total,
 )
 from polars_outliers._forest.evidence.rules.discovery.guesses import Proposal
-from polars_outliers._forest.evidence.rules.discovery.pruning import MIN_VALUES
 from polars_outliers._forest.evidence.rules.discovery.table import (
     MIN_ROWS,
     SMALL,
@@ -30,6 +29,7 @@ from polars_outliers._forest.evidence.rules.discovery.tolerances import (
 from polars_outliers._forest.evidence.rules.kinds import Equation, Product, Sum, is_kept
 
 _MAX_BREAKS_READ = 512
+_MIN_VALUES = 6  # distinct results; answers on a shorter scale can agree without having to
 # A spread over the tolerance. The freer its constants, the more an equation must explain.
 _MIN_SHARPNESS = {"plain": 4, "short": 15, "long": 300}
 
@@ -123,16 +123,11 @@ def _holds(table: Table, rule: Equation) -> bool:
     # A loose fit spills just over its tolerance, whereas wrong cells land anywhere.
     if count(broken & (np.abs(gap) <= 2 * tolerance)) > 0.002 * len(gap) + 0.15 * count(broken):
         return False
-    # Where the result rests at its one usual value, such as 0, the rule holds by luck.
-    active = cells[0] != table.centres[rule.features[0]]
-    if count(active & ~broken) < max(MIN_ROWS // 2, count(active & broken)):
-        return False
-    # Answers on a short scale can nearly always agree without having to.
-    if broken.any() and len(np.unique(cells[0, ~broken][:MAX_ROWS])) < MIN_VALUES:
+    if broken.any() and len(np.unique(cells[0, ~broken][:MAX_ROWS])) < _MIN_VALUES:
         return False
     longest = longest_constant(rule)
     freedom = "plain" if longest <= 1 else "short" if longest <= 3 or n_terms == 2 else "long"
-    kept = cells[:, active & ~broken][:, :MAX_ROWS]
+    kept = cells[:, ~broken][:, :MAX_ROWS]
     is_small, sharpness = np.ones(count(broken), bool), []
     for term, spread in enumerate(table.spreads[rule.features].tolist()):
         sharpness.append(spread / np.sort(rule.solve(kept, term)[1])[kept.shape[1] // 2])

@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 import re
-from collections import defaultdict
 from collections.abc import Sequence
 
 import numpy as np
 
-from polars_outliers._arrays import Floats, Indices, slices
+from polars_outliers._arrays import Indices, quantiles, slices
+from polars_outliers._forest.columns.names import Name
 from polars_outliers._forest.evidence.rules.discovery.table import Table, count, max_breaks
 from polars_outliers._forest.evidence.rules.kinds import Inequality
 
@@ -16,29 +16,32 @@ _REACH = 30  # columns to either side
 _N_PROBES = 96
 _MAX_PAIRS_PER_FEATURE = 4
 _MIN_ROWS = 30
+_WRONG_TERMS = 1.5  # of the two, since a wrong cell may leave the order as it is
 _NEAR = 0.5  # spreads
-_WORD = re.compile(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])")
+_MAX_SPILL, _MAX_NAMED_SPILL = 0.004, 0.025  # of the rows, just past the bound
+_OFTEN_EQUAL = 0.1  # of the rows
+# The share of shuffled rows that must break an ordering: with telling names, with gaps that pile
+# up at the bound, and in many rows with neither.
+_IF_NAMED, _IF_AT_BOUND, _IF_MANY_ROWS, _MANY_ROWS = 0.04, 0.18, 0.3, 500
+_PROOF_PER_BREAK = 7  # more shuffled rows
+_AT_BOUND, _MIN_AT_BOUND, _MIN_SHARE_AT_BOUND = 0.15, 12, 0.02  # the first is of a usual gap
 _LOW = re.compile(r"\b(lo|low(er|est)?|t?min(imum)?|t?start|begin|first)\b")
 _HIGH = re.compile(r"\b(hi|high(er|est)?|upper|t?max(imum)?|end|t?stop|last)\b")
 
 
 def find_orderings(table: Table, features: Indices, names: Sequence[str]) -> list[Inequality]:
-    """Return the orderings among some features, less those that a long chain implies."""
-    above = defaultdict(set)
-    for low, high in _candidates(table, features):
-        if _holds(table, low, high, _are_bounds(names[low], names[high])):
-            above[low].add(high)
-    rules = []
-    for low in sorted(above):
-        third = {c for a in above[low] for b in above.get(a, ()) for c in above.get(b, ())}
-        rules += [Inequality([low, high]) for high in sorted(above[low] - third)]
-    return rules
+    """Return the orderings among some features."""
+    return [
+        Inequality([low, high])
+        for low, high in sorted(_candidates(table, features))
+        if _holds(table, low, high, _are_bounds(names[low], names[high]))
+    ]
 
 
 def _candidates(table: Table, features: Indices) -> list[list[int]]:
     """Return the pairs that look ordered in a few rows, those least likely by chance first."""
     probes = table.probes[features, :_N_PROBES]
-    others, most = np.roll(probes, 1, axis=1), max_breaks(1.5, probes.shape[1])
+    others, most = np.roll(probes, 1, axis=1), max_breaks(_WRONG_TERMS, probes.shape[1])
     offsets = np.arange(-(reach := min(_REACH, len(features))), reach + 1)
     found = [np.empty((0, 3), np.intp)]
     for block in slices(len(features), 64):
@@ -57,7 +60,7 @@ def _candidates(table: Table, features: Indices) -> list[list[int]]:
 
 def _are_bounds(low: str, high: str) -> bool:
     """Tell whether two names are those of bounds of one thing, or of a thing and its bound."""
-    low, high = (" ".join(_WORD.findall(name)).lower() for name in (low, high))
+    low, high = (" ".join(Name.of(name).words) for name in (low, high))
     if _HIGH.search(low) or _LOW.search(high) or not (_LOW.search(low) or _HIGH.search(high)):
         return False
     left, right = set(_LOW.sub("", low).split()), set(_HIGH.sub("", high).split())
@@ -66,35 +69,29 @@ def _are_bounds(low: str, high: str) -> bool:
 
 def _holds(table: Table, low: int, high: int, are_bounds: bool) -> bool:
     """Tell gaps that stop at 0 from gaps that thin out near it. Telling names need less proof."""
-    lows, highs = table.values[low], table.values[high]
-    used = (lows == lows) & (highs == highs) & ((lows != 0) | (highs != 0))
-    lows, highs = lows[used], highs[used]
+    cells = table.values[[low, high]]
+    lows, highs = cells[
+        :, ~np.isnan(cells).any(axis=0) & cells.any(axis=0)
+    ]  # two zeros say nothing
     n_rows, gaps = len(lows), highs - lows
-    breaks = -gaps[gaps < 0]
-    if count(gaps > 0) < _MIN_ROWS or len(breaks) > max_breaks(1.5, n_rows):
+    n_breaks = count(gaps < 0)
+    # Between equal features, wrong cells open as many gaps as they break.
+    if count(gaps > 0) < _MIN_ROWS + 2 * n_breaks or n_breaks > max_breaks(_WRONG_TERMS, n_rows):
         return False
     # Wrong cells land anywhere within a few spreads, so only some land near the bound.
-    n_near = count(breaks < _NEAR * table.spreads[[low, high]].min())
-    excess = max(n_near - (len(breaks) - n_near) / 3, 0) / count(gaps != 0)
-    # Counts that are often equal come near each other by nature, and cross now and then.
-    is_often_equal = count(gaps == 0) > 0.1 * n_rows and n_near > 1
-    if excess > (0.025 if are_bounds else 0 if is_often_equal else 0.004):
-        return False
-    if_shuffled = np.searchsorted(np.sort(highs), np.sort(lows)).mean()  # so many would break
-    by_chance = if_shuffled / n_rows - len(breaks) / n_rows
+    n_near = count(gaps[gaps < 0] > -_NEAR * table.spreads[[low, high]].min())
+    spill = max(n_near - (n_breaks - n_near) / 3, 0) / count(gaps != 0)
+    by_chance = (np.searchsorted(np.sort(highs), np.sort(lows)).mean() - n_breaks) / n_rows
     if are_bounds:
-        return bool(by_chance >= 0.04 + 10 * excess)
-    if by_chance >= 0.3 and n_rows >= 500 and not excess:
+        return bool(spill <= _MAX_NAMED_SPILL and by_chance >= _IF_NAMED)
+    if not spill and by_chance >= _IF_MANY_ROWS and n_rows >= _MANY_ROWS:
         return True
-    if by_chance < 0.18 + 7 * len(breaks) / n_rows:
-        return False
-    return _count_at_bound(lows, highs) >= max(12, (0.02 + 30 * excess) * n_rows)
-
-
-def _count_at_bound(lows: Floats, highs: Floats) -> int:
-    """Count the rows whose gap is 0 or very small. Among sizes, a gap is a ratio."""
-    gaps = highs - lows
-    if count(lows < 0) < 0.1 * len(lows):
-        gaps = gaps / (np.abs(lows) + np.abs(highs))
-    positive = np.sort(gaps[gaps > 0])
-    return count((gaps >= 0) & (gaps <= 0.15 * positive[len(positive) // 2]))
+    # Counts that are often equal come near each other by nature, and cross now and then.
+    is_often_equal = count(gaps == 0) > _OFTEN_EQUAL * n_rows and n_near > 1
+    ratios = gaps / (np.abs(lows) + np.abs(highs))
+    n_at_bound = count(ratios[gaps >= 0] <= _AT_BOUND * quantiles(ratios[gaps > 0], 0.5))
+    return bool(
+        spill <= (0 if is_often_equal else _MAX_SPILL)
+        and by_chance >= _IF_AT_BOUND + _PROOF_PER_BREAK * n_breaks / n_rows
+        and n_at_bound >= max(_MIN_AT_BOUND, _MIN_SHARE_AT_BOUND * n_rows)
+    )

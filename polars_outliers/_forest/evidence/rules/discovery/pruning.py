@@ -6,16 +6,10 @@ from dataclasses import replace
 
 import numpy as np
 
-from polars_outliers._arrays import Floats, quantiles
+from polars_outliers._arrays import Floats
 from polars_outliers._forest.evidence.rules.discovery.guesses import Proposal
-from polars_outliers._forest.evidence.rules.discovery.table import MIN_ROWS, Table, count
-from polars_outliers._forest.evidence.rules.rounding import (
-    SINGLE_NOISE,
-)
-
-MIN_VALUES = 6  # distinct results; answers on a shorter scale can agree without having to
-
-_MIN_ACTIVE = 8
+from polars_outliers._forest.evidence.rules.discovery.table import MIN_ROWS, Table
+from polars_outliers._forest.evidence.rules.rounding import SINGLE_NOISE
 
 
 def prune(table: Table, proposal: Proposal) -> tuple[Proposal, Floats] | None:
@@ -23,10 +17,6 @@ def prune(table: Table, proposal: Proposal) -> tuple[Proposal, Floats] | None:
     cells = table.probes[proposal.features][:, proposal.rows]
     cells = np.log(np.abs(cells)) if proposal.is_product else cells
     cells = cells[:, np.isfinite(cells).all(axis=0)]
-    if cells.shape[1]:
-        # A term that seldom leaves its usual value would fit wrong cells. `establish` seeks those.
-        active = cells != quantiles(cells, 0.5)[:, None]
-        cells = cells[:, ~active[active.sum(axis=1) < _MIN_ACTIVE].any(axis=0)]
     if cells.shape[1] < MIN_ROWS // 2 + len(cells):
         return None
     cells = cells - cells[:, :1]  # which leaves a constant term exactly 0
@@ -54,14 +44,10 @@ def prune(table: Table, proposal: Proposal) -> tuple[Proposal, Floats] | None:
     ):
         return prune(table, Proposal(proposal.features[kept], False, proposal.rows))  # a conversion
     features, weights = proposal.features[kept], weights / sizes[kept]
-    if not proposal.is_product:
-        probes = table.probes[features]
-        rounding = np.linalg.norm(weights * table.steps[features]) / 12**0.5
-        largest = np.abs(np.nan_to_num(probes[:, proposal.rows])).max(axis=1)
-        noise = SINGLE_NOISE * np.abs(weights) @ largest
-        fits_some = cells.shape[1] < 0.8 * count(np.isfinite(probes.sum(axis=0)))
-        is_coarse = fits_some and len(np.unique(cells[0])) < MIN_VALUES
-        if is_coarse or (error / cells.shape[1]) ** 0.5 > 1.8 * rounding + noise:
-            return None  # a quick test; `establish` would fail
+    if not proposal.is_product:  # a quick test, which saves most of the time of smooth, wide tables
+        rounding = np.linalg.norm(weights * table.steps[features]) / 2
+        largest = np.abs(np.nan_to_num(table.probes[features][:, proposal.rows])).max(axis=1)
+        if np.sqrt(error / cells.shape[1]) > rounding + SINGLE_NOISE * np.abs(weights) @ largest:
+            return None
     order = np.argsort(features)
     return replace(proposal, features=features[order]), weights[order]

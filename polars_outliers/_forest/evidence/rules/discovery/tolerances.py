@@ -8,56 +8,36 @@ import numpy as np
 
 from polars_outliers._arrays import Floats
 from polars_outliers._forest.evidence.rules.discovery.coefficients import MAX_ROWS, longest_constant
-from polars_outliers._forest.evidence.rules.discovery.table import (
-    Table,
-    count,
-)
+from polars_outliers._forest.evidence.rules.discovery.table import Table, count
 from polars_outliers._forest.evidence.rules.kinds import Equation, Sum, is_kept
-from polars_outliers._forest.evidence.rules.rounding import (
-    DOUBLE_NOISE,
-    shortest,
-)
+from polars_outliers._forest.evidence.rules.rounding import DOUBLE_NOISE, shortest
 
 _MAX_NEAR_MISSES = 0.04  # of the rows; had whole numbers been rounded, far more would miss
+_MAX_NEAR_MISSES_OF_PARTS = 0.008  # parts that are often 1 off their total only tend to agree
+# Some wrong cells land within the wider tolerance: so many for each that lands outside it.
+_NEAR_PER_FAR, _NEAR_PER_FAR_AND_SHARE = 0.02, 10
 
 
 def tightened(table: Table, rule: Equation) -> Equation:
     """Allow only for the rounding that took place: a count is exact, and so is a sum of cents."""
     cells = table.values[rule.features]
-    terms = np.arange(len(cells))
-    alone, share = [terms == term for term in terms.tolist()], _MAX_NEAR_MISSES
-    if isinstance(rule, Sum) and (np.abs(rule.weights) == 1).all():
-        # Such terms are rounded all or none. If they are often 1 off, they only tend to agree.
-        alone, share = [], share / 5
-    if (is_whole := rule.rounding == 0.5).any():
-        choices = [~is_whole, *(~is_whole | own for own in alone if is_whole[own].any())]
-        rule = _tightest(rule, cells, [rule.rounding * own for own in choices], share)
-    if (full := rule.rounding).any():
-        rule = _tightest(
-            rule, cells, [0 * full, *(full * own for own in alone), np.minimum(full, full[0])], 0
-        )
+    is_plain = isinstance(rule, Sum) and (np.abs(rule.weights) == 1).all()
+    share = _MAX_NEAR_MISSES_OF_PARTS if is_plain else _MAX_NEAR_MISSES
+    rule = _if_it_fits(rule, cells, rule.rounding * (table.steps[rule.features] < 1), share)
+    rule = _if_it_fits(rule, cells, 0 * rule.rounding, 0)
     precise = replace(rule, noise=DOUBLE_NOISE)
     return precise if count(is_kept(precise, cells)) >= count(is_kept(rule, cells)) else rule
 
 
-def _tightest(rule: Equation, cells: Floats, roundings: list[Floats], share: float) -> Equation:
-    """Take the first rounding that narrows the tolerance, and loses at most this share of rows."""
-    gap, tolerance = rule.gap(cells)
-    kept = np.abs(gap) <= tolerance
-    if not kept.any():
+def _if_it_fits(rule: Equation, cells: Floats, rounding: Floats, share: float) -> Equation:
+    """Take a finer rounding, if that loses at most this share of the rows."""
+    if (rounding == rule.rounding).all():
         return rule
-    # Some wrong cells land within the wider tolerance.
-    most = share * count(kept) + (0.02 + 10 * share) * count(np.abs(gap) > tolerance)
-    cells, width = cells[:, kept], tolerance[kept][:MAX_ROWS].clip(max=1e300).mean()
-    for rounding in roundings:
-        gap, tolerance = (tight := replace(rule, rounding=rounding)).gap(cells[:, :MAX_ROWS])
-        if (
-            count(np.abs(gap) > tolerance) <= most
-            and tolerance.mean() < 0.7 * width
-            and count(~is_kept(tight, cells)) <= most
-        ):
-            return tight
-    return rule
+    gap, tolerance = rule.gap(cells)
+    kept, tight = np.abs(gap) <= tolerance, replace(rule, rounding=rounding)
+    by_errors = (_NEAR_PER_FAR + _NEAR_PER_FAR_AND_SHARE * share) * count(np.abs(gap) > tolerance)
+    n_lost = count(kept & ~is_kept(tight, cells))
+    return tight if n_lost <= share * count(kept) + by_errors else rule
 
 
 def with_room_for_constants(table: Table, rule: Equation) -> Equation:
