@@ -81,9 +81,11 @@ def thinned(array: Array, most: int) -> Array:
 
 def scramble(bits: Indices) -> Indices:
     """Scramble 64-bit integers, with the constants of SplitMix64."""
-    bits = (bits ^ (bits >> 30)) * np.uint64(0xBF58476D1CE4E5B9)
-    bits = (bits ^ (bits >> 27)) * np.uint64(0x94D049BB133111EB)
-    mixed: Indices = bits ^ (bits >> 31)
+    mixed: Indices = bits ^ (bits >> 30)
+    mixed *= np.uint64(0xBF58476D1CE4E5B9)
+    mixed ^= mixed >> 27
+    mixed *= np.uint64(0x94D049BB133111EB)
+    mixed ^= mixed >> 31
     return mixed
 
 

@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 import polars as pl
 
-from polars_outliers._arrays import Array, Floats, Indices, Mask, quantiles, scramble, thinned
+from polars_outliers._arrays import Array, Floats, Indices, Mask, quantiles, scramble
 from polars_outliers._frames import Frame, series_of
 from polars_outliers._types import to_floats
 
@@ -64,29 +64,28 @@ class Profile:
         else:
             floats = to_floats(series)
             values = floats[np.isfinite(floats)] + 0.0  # which turns -0.0 into 0.0
-            hashes = scramble(~values.view(np.uint64))  # inverted, or 0 would always be lowest
+            hashes = scramble(values.view(np.uint64))
         self.n_values += len(hashes)
         rows = self._contenders(hashes)
         seen, counts = np.unique(hashes[rows], return_counts=True)
-        is_kept = _is_notable(counts)
-        joined, first, which = np.unique(np.append(self._hashes, seen[is_kept]), True, True)
-        counts = np.bincount(which, np.append(self._counts, counts[is_kept])).astype(np.int64)
-        is_kept = _is_notable(counts)
-        is_new = first >= len(self._hashes)
-        found = np.empty(len(joined), self._values.dtype)
-        found[~is_new] = self._values
-        if (is_new := is_new & is_kept).any():
-            rows = rows[hashes[rows] <= joined[is_new][-1]]
-            rows = rows[np.argsort(hashes[rows])]
-            found[is_new] = values[rows[hashes[rows].searchsorted(joined[is_new])]]
-        self._values, self._counts, self._hashes = found[is_kept], counts[is_kept], joined[is_kept]
+        seen, counts = seen[is_notable := _is_notable(counts)], counts[is_notable]
+        is_new = ~np.isin(seen, self._hashes, assume_unique=True)
+        self._counts[self._hashes.searchsorted(seen[~is_new])] += counts[~is_new]
+        if not len(new := seen[is_new]):
+            return
+        rows = rows[hashes[rows] <= new[-1]]
+        rows = rows[np.argsort(hashes[rows])]
+        found = np.append(self._values, np.asarray(values[rows[hashes[rows].searchsorted(new)]]))
+        joined, counts = np.append(self._hashes, new), np.append(self._counts, counts[is_new])
+        kept = (order := np.argsort(joined))[_is_notable(counts[order])]
+        self._values, self._counts, self._hashes = found[kept], counts[kept], joined[kept]
 
     def _contenders(self, hashes: Array) -> Indices:
         """Return the rows that may be among the lowest or the commonest. Sorting all is slow."""
         if self.is_complete:
             return np.arange(len(hashes))
         is_contender = hashes <= self._hashes[_MAX_VALUES - 1]
-        probed = np.sort(thinned(hashes, _N_PROBES))
+        probed = np.sort(hashes[:: len(hashes) // _N_PROBES + 1])
         common = np.append(self._hashes[_MAX_VALUES:], probed[2:][probed[2:] == probed[:-2]])
         if len(common):
             is_watched = np.zeros(2**16, bool)

@@ -51,7 +51,7 @@ class Sampler:
         parts = ((frame[part], hashes[part]) for part in slices(frame.height, MAX_BATCH_ROWS))
         drawn = self._draw(parts, census, profiles)
         rows = np.flatnonzero(pl.Series(hashes).is_in(pl.Series(drawn.hashes).implode()).to_numpy())
-        rows = rows[np.argsort(hashes[rows], kind="stable")]
+        rows = rows[pl.Series(hashes[rows]).arg_sort().to_numpy()]
         starts, copies = hashes[rows].searchsorted(drawn.hashes), drawn.counts
         n_twins = np.diff(starts, append=len(rows)) - copies
         sources, twins = np.repeat(rows[starts], n_twins), rows[ranges(starts + copies, n_twins)]
@@ -103,11 +103,10 @@ class Sampler:
         def ranks(hashes: Array) -> Floats:
             return hashes.astype(np.uint32) / census.take(_prefixes(hashes))
 
-        def lowest() -> tuple[_Pool, float]:
-            pool = _Pool.merged(pools)
+        def lowest(pool: _Pool) -> tuple[_Pool, float]:
             own = ranks(pool.hashes)
-            bound = np.partition(own, n_kept)[n_kept] if len(own) > n_kept else limit
-            return pool.take((own <= bound) | pool.is_example), min(bound, limit)
+            last = np.partition(own, n_kept)[n_kept] if len(own) > n_kept else np.inf
+            return pool.take((own <= last) | pool.is_example), last
 
         for rows, hashes in parts:
             is_example = np.zeros(len(hashes), bool)
@@ -115,10 +114,10 @@ class Sampler:
                 is_example |= cells.examples(rows, hashes)
             batch = _Pool(rows, hashes, np.ones(len(hashes), np.intp), is_example)
             pools.append(batch.take((ranks(hashes) <= limit) | is_example))
-            if sum(len(pool.hashes) for pool in pools[1:]) > n_kept:
-                pool, limit = lowest()
+            if sum(len(pool.hashes) for pool in pools) > 2 * n_kept:
+                pool, limit = lowest(_Pool.merged(pools))
                 pools = [pool]
-        pool, limit = lowest()
+        pool, limit = lowest(_Pool.merged(pools))
         chances = np.minimum(limit * census[_prefixes(pool.hashes)] / 2**32, 1)
         offset = np.random.default_rng(self.fit.seed).random()
         return pool.sample(size, (ranks(pool.hashes) <= limit) / chances, offset)

@@ -38,12 +38,10 @@ def shuffle_rows(
     for _, inverse, counts in run_all(rank, features, threads_for(n_rows, n_threads)):
         keys = scramble(keys + np.cumsum(counts, dtype=np.uint64)[inverse])
         chance *= counts[inverse] / n_rows
-    infinities = np.zeros(n_rows, np.uint64)  # they count as missing, but are not scored so
-    for feature in numbers[np.isinf(numbers).any(axis=1)]:
-        signs = (feature == np.inf) + np.uint64(2) * (feature == -np.inf)
-        infinities = scramble(infinities + signs)
-    order = np.lexsort((infinities, keys)) if infinities.any() else np.argsort(keys)
-    is_first = np.append(True, (np.diff(keys[order]) | np.diff(infinities[order])) != 0)
+    some = numbers[np.isinf(numbers).any(axis=1)]  # these count as missing, but are not scored so
+    signs = np.sign(np.where(np.isinf(some), some, 0))
+    order = np.lexsort((*signs, keys))
+    is_first = np.append(True, (np.diff(keys[order]) != 0) | np.diff(signs[:, order]).any(axis=0))
     group = np.cumsum(is_first) - 1
     firsts = np.flatnonzero(is_first)
     copy = np.arange(n_rows) - firsts[group]

@@ -68,6 +68,13 @@ def test_repeated_rows_get_their_share():
     assert draw(TABLES["each ten times"])["x"].n_unique() > 1900
 
 
+@pytest.mark.parametrize("n_rows", [21_000, 1_000_000])
+def test_a_large_sample_of_a_counter_is_full_and_even(n_rows):
+    sample = draw(pl.select(x=pl.int_range(n_rows)), 20_000)["x"]
+    assert len(sample) == sample.n_unique() == 20_000
+    assert kstest(sample / n_rows, "uniform").pvalue > 0.001
+
+
 def test_a_frame_that_fits_the_sample_is_read_once_and_kept_whole():
     table = related(500)
     lazy, reads = counting(table)
@@ -93,6 +100,12 @@ def test_the_few_values_of_a_sparse_column_are_learnt(engine, rest):
     sample = draw(engine.frame(table), 500)
     assert (sample.height, (sample["refund"] > 0).sum()) == (500, 30)
     assert "refund" in po.fit_outforest(engine.frame(table), max_train_rows=500).columns
+
+
+def test_a_usual_value_is_known_among_thousands_of_scarce_ones():
+    row = pl.int_range(N)
+    sample = draw(pl.select(row=row, fee=pl.when(row % 100 == 0).then(row + 0.5).otherwise(7)), 200)
+    assert 15 < (sample["fee"] != 7).sum() <= 55  # 2 by chance
 
 
 def test_equal_rows_get_one_result_whether_or_not_they_were_drawn():

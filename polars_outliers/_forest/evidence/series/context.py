@@ -21,7 +21,7 @@ from polars_outliers._threads import run_all
 
 _MAX_POINTS = 20_000  # to measure on
 _MAX_RELATIVES = 2
-_MIN_RELATION = 0.2  # as a standardized slope
+_MIN_RELATION = 0.2  # a correlation
 _AGREES = 3  # in spreads
 _MIN_WRAPS, _WRAPS_PER_LESSER = 3, 1.5
 # Pairs of equal bands, in turns, by their middles. The odd digits keep round angles off the edges.
@@ -31,7 +31,6 @@ _END_BANDS = (0.4501, 0.5502)  # just inside the circle's ends, and just past th
 _HALF_TURN = 0.501
 _MIN_ON_CIRCLE, _INSIDE_PER_PAST = 0.9, 10
 _TURN = 12**0.5  # in standard deviations of angles that point every way
-_RIDGE = 0.1  # on the correlations, so that near copies share a slope
 
 
 @record("context", "transform smoothers")
@@ -163,10 +162,8 @@ def choose_context(
 
 
 def _relatives(moves: Floats, column: int, candidates: Indices) -> Indices:
-    """Return the candidates whose departures from their levels best predict the column's."""
-    correlation = moments(moves[np.append(candidates, column)]).correlation
-    ridged = correlation[:-1, :-1] + _RIDGE * np.eye(len(candidates))
-    slopes = np.abs(np.linalg.lstsq(ridged, correlation[:-1, -1])[0])
-    best = np.argsort(-slopes, kind="stable")[:_MAX_RELATIVES]
-    relatives: Indices = candidates[np.sort(best[slopes[best] > _MIN_RELATION])]
+    """Return the candidates whose departures from their levels are most like the column's."""
+    strengths = np.abs(moments(moves[np.append(candidates, column)]).correlation[:-1, -1])
+    best = np.argsort(-strengths, kind="stable")[:_MAX_RELATIVES]
+    relatives: Indices = candidates[np.sort(best[strengths[best] > _MIN_RELATION])]
     return relatives

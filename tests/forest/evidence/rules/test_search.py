@@ -68,6 +68,12 @@ def test_a_part_that_is_nearly_always_zero():
     assert texts(frame) == ["total = net + tax + fee"]
 
 
+def test_a_factor_that_is_zero_or_one():
+    frame = ledger().select("net", is_paid=pl.int_range(600) % 4 == 0)
+    frame = frame.with_columns(paid=pl.col("net") * pl.col("is_paid"))
+    assert texts(frame) == ["paid = net * is_paid"]
+
+
 def test_a_null_part_counts_as_zero_where_the_rows_say_so():
     is_given = pl.int_range(600) % 3 == 0
     frame = ledger().with_columns(tip=pl.when(is_given).then(pl.col("zone").round(1)))

@@ -80,15 +80,6 @@ class _Design:
             errors[:, ::2] + errors[:, 1::2],
         )
 
-    def related(self, signals: Floats, targets: Indices) -> Floats:
-        """Return each signal's correlation with the features of its target's half, roughly."""
-        n_features = len(self.telling) // 2
-        strength = np.empty((len(targets), n_features), np.float32)
-        for half, features in enumerate(np.split(self.directions, 2)):
-            own = targets // n_features == half
-            strength[own] = np.abs(signals[own].astype(np.float32) @ features.T)
-        return strength
-
     @cached_property
     def directions(self) -> Floats:
         clipped = self.values[:-1].clip(-1.5, 1.5).astype(np.float32)
@@ -118,7 +109,10 @@ def _choose(
 ) -> Indices:
     """Return predictors: the favoured, those most like the signals, and last the intercept."""
     n_features, each = len(design.telling) // 2, np.arange(len(targets))[:, None]
-    strength = design.related(signals, targets)
+    strength = np.empty((len(targets), n_features), np.float32)
+    for half, features in enumerate(np.split(design.directions, 2)):  # logarithms stay together
+        own = targets // n_features == half
+        strength[own] = np.abs(signals[own].astype(np.float32) @ features.T)
     strength[each, favoured % n_features] = np.inf
     strength[each, targets[:, None] % n_features] = -1
     best = np.sort(np.argpartition(-strength, n_predictors - 1, axis=1)[:, :n_predictors], axis=1)
