@@ -11,7 +11,7 @@ from polars_outliers._arrays import Floats, Indices, Mask, bisect
 from polars_outliers._forest.columns.domain import Domain
 
 _MIN_ROWS, _MIN_LEVEL_ROWS = 5, 3
-MIN_SHARE = 0.7  # of the rows like them in the other column
+_MIN_SHARE = 0.7  # of the rows like them in the other column
 _BULK, _PAST_BULK = 0.9, 1.5  # a cluster ends at this multiple of this quantile
 _FENCE = 3  # in interquartile ranges: Tukey's outer fence
 
@@ -64,7 +64,7 @@ def _by_level(codes: Indices, rows: Indices) -> Mask:
     for levels in codes:
         counts = np.bincount(levels)
         own = np.bincount(levels[rows], minlength=len(counts))
-        explained |= ((own >= _MIN_LEVEL_ROWS) & (own >= MIN_SHARE * counts))[levels[rows]]
+        explained |= ((own >= _MIN_LEVEL_ROWS) & (own >= _MIN_SHARE * counts))[levels[rows]]
     return explained
 
 
@@ -76,7 +76,7 @@ def _by_range(witnesses: Floats, ordered: Floats, features: Indices) -> Mask:
     starts, stops = features * ordered.shape[1], (features + 1) * ordered.shape[1]
     n_alike = bisect(starts, stops, lambda i: ordered.take(i, mode="clip") <= high)
     n_alike -= bisect(starts, stops, lambda i: ordered.take(i, mode="clip") < low)
-    telling = inside >= np.maximum(_MIN_ROWS - 1, MIN_SHARE * n_alike)
+    telling = inside >= np.maximum(_MIN_ROWS - 1, _MIN_SHARE * n_alike)
     values, low, high = witnesses[telling].T, low[telling], high[telling]
     near = (values >= low - _FENCE * (high - low)) & (values <= high + _FENCE * (high - low))
     return np.asarray(near.any(axis=1))

@@ -14,12 +14,11 @@ import numpy as np
 
 from polars_outliers._arrays import Array, Floats, Indices, Mask
 from polars_outliers._forest.evidence.proposals import CLEARED, EXCUSED, Proposals
-from polars_outliers._forest.learners.error_model import ODD, SUSPECT
+from polars_outliers._forest.learners.error_model import ODD, SUSPECT, TOSS_UP
 from polars_outliers._forest.learners.slips import NO_SLIP
 from polars_outliers._forest.parameters import FlagParameters
 
 _MAX_WEIGHT = 3  # on the score of a cell that is surely wrong
-_CANDIDATE = 0.02  # the blame, beside its row's worst, for which a cell of a broken rule is flagged
 _TINY = 1e-300
 
 
@@ -50,10 +49,10 @@ class Posterior:
 
     @cached_property
     def breaks_rule(self) -> Mask:
-        """Which cells may be the reason why their row breaks a rule."""
+        """Which cells are serious candidates for the reason why their row breaks a rule."""
         marked: Mask = self.chosen.rules >= 0
         rows, share = np.unique(self.rows[marked], return_inverse=True)[1], self.share[marked]
-        marked[marked] = share >= _CANDIDATE * _largest(rows, share)
+        marked[marked] = share >= (1 - TOSS_UP) * _largest(rows, share)
         return marked
 
     def at(self, columns: Indices, rows: Indices) -> Posterior:
@@ -114,7 +113,7 @@ def rescored(posterior: Posterior, surprises: Floats) -> Floats:
     """
     sizes = np.abs(surprises) * np.sqrt(posterior.share)
     sizes *= np.where(sizes > ODD, score_weight(posterior.probability), 1)
-    least = SUSPECT * np.nextafter(1 + _MAX_WEIGHT * posterior.probability, np.inf)
+    least = SUSPECT * np.nextafter(1 + _MAX_WEIGHT * posterior.probability**2, np.inf)
     return np.copysign(np.maximum(sizes, least * posterior.breaks_rule), surprises)  # type: ignore[no-any-return]
 
 

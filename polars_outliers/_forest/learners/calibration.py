@@ -34,9 +34,8 @@ class Calibration:
     negative : of shape (n_checked,)
         How often true values are below zero, as a share of how often the tails would put them
         there.
-    piles : of shape (n_checked, 3, 2)
-        For the commonest value, zero and a recurring surprise: the value, and the density that it
-        has in any row.
+    piles : of shape (n_checked, n_piles, 2)
+        For the commonest value and for zero: the value, and the density that it has in any row.
     rates : of shape (n_checked, len(KINDS))
         The share of cells that are wrong in each way.
     placeholder_rates : of shape (n_checked, 2)

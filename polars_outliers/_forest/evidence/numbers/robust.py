@@ -43,24 +43,21 @@ class RobustScorer(Scorer):
         """Mark the absurd values, from which nothing is predicted, unless they are part of a trend.
 
         That takes one of the value's own predictors to have moved the same way, and about as far.
-        Wrong values seldom keep that proportion.
+        Wrong values seldom keep that proportion, but for placeholders beside each other.
         """
-        placeholders = self.domain.is_placeholder(matrix.values, matrix.standardized)
-        extreme = self.domain.is_extreme(matrix.standardized)
-        absurd: Mask = placeholders | extreme
+        absurd = self.domain.is_absurd(matrix.values, matrix.standardized)
         if self.series:  # the context is made of sound cells, however far out
             absurd[-self.series.n_features :] = False
-        doubtful = (placeholders ^ extreme)[: len(self.models)]
-        for column in np.flatnonzero(doubtful.any(axis=1)).tolist():
-            rows, model = np.flatnonzero(doubtful[column]), self.models[column]
-            features = model.predictors.numbers[np.abs(model.sensitivity.slopes) > _RELATED]
-            signs = np.sign(model.sensitivity.slopes[np.abs(model.sensitivity.slopes) > _RELATED])
-            cells, own = np.ix_(features, rows), matrix.standardized[column, rows]
-            others = matrix.standardized[cells]
-            ratios = signs[:, None] * others / self.domain.extreme[features]
-            ratios *= self.domain.extreme[column] / own
-            follows = self.domain.take(features).is_out_of_range(others) & ~placeholders[cells]
-            follows &= np.abs(np.log(ratios)) < np.log(EXTREME)
+        for column in np.flatnonzero(absurd[: len(self.models)].any(axis=1)).tolist():
+            rows, model = np.flatnonzero(absurd[column]), self.models[column]
+            is_related = np.abs(model.sensitivity.slopes) > _RELATED
+            features = np.append(model.predictors.numbers[is_related], column)
+            domain, cells = self.domain.take(features), np.ix_(features, rows)
+            reach = matrix.standardized[cells] / domain.extreme
+            ratios = np.sign(model.sensitivity.slopes[is_related, None]) * reach[:-1] / reach[-1]
+            is_code = domain.is_placeholder(matrix.values[cells], matrix.standardized[cells])
+            follows = domain.is_out_of_range(matrix.standardized[cells]) & ~(is_code & is_code[-1])
+            follows = follows[:-1] & (np.abs(np.log(ratios)) < np.log(EXTREME))
             absurd[column, rows] = ~follows.any(axis=0)
         return absurd
 

@@ -30,7 +30,7 @@ _GAP_SIZES = 25  # a gap's sign and power of e is any of this many, each as like
 _ORDERED = 20  # how much likelier a row is for keeping an ordering
 _SPOILT = 0.02  # the least factor for breaking another rule: an error may have been passed on
 _RARER = 0.03  # a wrong key beside a wrong value, and a true value off its column's grid
-_UNSUSPECTED = 0.2  # a bound's odds of being the wrong one, where no forest suspects it
+_UNSUSPECTED = 0.2  # a cell's odds of having broken a rule, where no forest suspects it
 _LIKELY = 3  # odds of a cell that is wrong, rule or no rule
 
 
@@ -121,7 +121,8 @@ class RuleEvidence:
         cells, relation = self.table.cells(rule.features, rows), rule.relation
         is_kind, is_constant = rule.is_exception(self.table, rows), isinstance(relation, Constant)
         # Where two cells are each wrong on their own showing, the equation demands nothing.
-        are_several = (self._own_odds(rule, rows) > _LIKELY).sum(axis=0) > 1
+        own_odds = self._own_odds(rule, rows)
+        are_several = (own_odds > _LIKELY).sum(axis=0) > 1
         prior = np.where(are_several, 1, -1) * math.log(_EXCEPTIONS)
         rates = self.errors.calibration.rates[:, [OTHER_ROW, ANYTHING]].sum(axis=1)
         for term, feature in enumerate(rule.features[:1] if is_constant else rule.features):
@@ -151,7 +152,9 @@ class RuleEvidence:
             # The key may be wrong instead, or the one other row that the value comes from.
             keys = Proposals.of(rows, rule.features[1], 0.0, rules=index)
             gains = self._gains(keys, 0, len(rows))
-            yield Proposals.of(rows, rule.features[1], log_odds + gains + np.log(_RARER * plain))
+            is_checked, suspicions = len(own_odds) > 1, own_odds + _UNSUSPECTED
+            odds = plain * (suspicions[1] / suspicions[0] if is_checked else _RARER)
+            yield keys._replace(log_odds=log_odds + gains + np.log(odds))
             is_lone = relation.witnesses(cells) == 1
             yield Proposals.of(rows, feature, prior + np.log((plain + by_slip) * is_lone), CLEARED)
 

@@ -13,7 +13,6 @@ from polars_outliers._forest.columns.matrix import Matrix
 from polars_outliers._forest.evidence.numbers.blame import blame
 from polars_outliers._forest.evidence.numbers.fit.calibration import calibrate
 from polars_outliers._forest.evidence.numbers.fit.column import Fit, fit_boosted, fit_forests
-from polars_outliers._forest.evidence.numbers.fit.piles import with_recurring
 from polars_outliers._forest.evidence.numbers.fit.scale import MIN_RMSE
 from polars_outliers._forest.evidence.numbers.fit.screening import out_of_fold, screen
 from polars_outliers._forest.evidence.numbers.fit.training_data import FitPlan, TrainingData
@@ -69,7 +68,7 @@ def fit_robust(matrix: Matrix, plan: FitPlan, advance: Advance) -> tuple[Scorer,
     fits = run_all(fit, range(plan.n_checked), plan.n_threads)
     scorer, estimates = out_of_fold(fits, matrix, masked, plan)
     estimates = blame(scorer, matrix, estimates, plan.n_threads)
-    scorer = calibrate(with_recurring(scorer, matrix, estimates), matrix, estimates)
+    scorer = calibrate(scorer, matrix, estimates)
     predictions = list(zip(estimates.mean, estimates.residual_std, strict=True))
     rescaled = scorer.estimates(matrix, predictions, estimates.masked)
     return scorer, replace(rescaled, share=estimates.share, lost_to=estimates.lost_to)

@@ -7,15 +7,12 @@ from dataclasses import replace
 import numpy as np
 
 from polars_outliers._arrays import Floats
-from polars_outliers._forest.columns.clusters import MIN_SHARE
 from polars_outliers._forest.columns.matrix import Matrix
 from polars_outliers._forest.evidence.numbers.fit.calibration import prior_rate
 from polars_outliers._forest.evidence.numbers.robust import RobustScorer
-from polars_outliers._forest.evidence.numbers.scorer import Estimates
-from polars_outliers._forest.learners.error_model import SUSPECT
 
 _STEP_ROWS = 4096  # rows come in random order, and these show the common values
-_MIN_REPEATS, _MIN_RECURRENCES = 5, 3
+_MIN_REPEATS = 5
 _FLOOR = 0.28  # of a departure that should just go unflagged
 _PILE_DENSITY = 0.1  # more than wrong values have anywhere
 _COMMON, _DISCRETE = 0.02, 0.85  # the shares of rows that a common value holds, and all such
@@ -66,28 +63,3 @@ def _step_floor(standardized: Floats) -> float:
     common = counts >= max(_COMMON * len(standardized), _MIN_REPEATS)
     is_discrete = common.sum() > 1 and counts[common].sum() > _DISCRETE * len(standardized)
     return float(np.diff(distinct[common]).min()) * _FLOOR if is_discrete else 0.0
-
-
-def with_recurring(scorer: RobustScorer, matrix: Matrix, estimates: Estimates) -> RobustScorer:
-    """Make a pile of each column's commonest surprise, if a value of another column calls for it.
-
-    Errors strike a few rows of a kind. A value that nearly all rows of a kind hold is a pattern
-    that was too small for the forests.
-    """
-    piles, is_suspect = scorer.calibration.piles.copy(), estimates.abs_scores(matrix) > SUSPECT
-    is_suspect &= ~scorer.domain.is_placeholder(matrix.values, matrix.standardized)[: len(piles)]
-    for column in np.flatnonzero(is_suspect.sum(axis=1) >= _MIN_RECURRENCES).tolist():
-        distinct, counts = np.unique(matrix.values[column, is_suspect[column]], return_counts=True)
-        if counts.max() < _MIN_RECURRENCES:
-            continue
-        holds = matrix.values[column] == (value := distinct[counts.argmax()])
-        rows = np.flatnonzero(holds & is_suspect[column])
-        predictors = scorer.models[column].predictors
-        numbers = (matrix.values[i] for i in predictors.numbers)
-        for witness in (*numbers, *matrix.codes[predictors.categories]):
-            alike = witness == np.sort(witness[rows])[len(rows) // 2]
-            if alike[rows].sum() >= _MIN_RECURRENCES and holds[alike].mean() >= MIN_SHARE:
-                density = len(rows) / len(matrix) / scorer.errors.marginals.step[column]
-                piles[column, -1] = value, density
-                break
-    return scorer.calibrated(replace(scorer.calibration, piles=piles))
