@@ -12,7 +12,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from polars_outliers._arrays import Floats, Indices, Mask
+from polars_outliers._arrays import Floats, Indices, Mask, thinned
 from polars_outliers._forest.columns.matrix import Matrix
 from polars_outliers._forest.evidence.numbers.robust import RobustScorer
 from polars_outliers._forest.evidence.numbers.scorer import Estimates
@@ -23,11 +23,12 @@ from polars_outliers._forest.learners.error_model import (
     KINDS,
     SUSPECT,
     TAIL_START,
+    ErrorModel,
     Sample,
     tail_densities,
     tail_survival,
 )
-from polars_outliers._forest.learners.marginals import quantiles_of
+from polars_outliers._forest.learners.marginals import N_QUANTILES, quantiles_of
 
 _ROUNDS = 15
 _MAX_TAIL_CELLS = 100
@@ -41,7 +42,6 @@ _POOLED = 0.9  # the weight of the table's rates beside a column's own
 _PRIOR_ERRORS, _PRIOR_CELLS = 0.1, 5000
 _FLAGGED = 0.0045  # the share of true values past a score of `SUSPECT`, on one side
 _FIRST_NEGATIVE = 0.1  # where `Calibration.negative` starts, if negative values are scarce
-_FEW_NEGATIVE = 0.01  # of a column: about what its tails would put below zero
 _PRIOR_NEGATIVES = 0.5  # cells, so that no sign is impossible
 
 
@@ -117,6 +117,14 @@ class _Tails:
         return np.array(ends) / SUSPECT
 
 
+def _expected_negative(errors: ErrorModel, cells: Sample) -> Floats:
+    """Return roughly what share of each column the tails would put below zero."""
+    few = Sample(cells.columns, *(thinned(part, N_QUANTILES) for part in cells[1:]))
+    distance = -errors.residuals(errors.with_values(few, np.zeros(few.mean.shape)))[0]
+    # A quarter of Student's t with two degrees of freedom: a cautious count, in closed form.
+    return (1 - distance / np.sqrt(2 + distance**2)).mean(axis=1) / 8  # type: ignore[no-any-return]
+
+
 def calibrate(scorer: RobustScorer, matrix: Matrix, estimates: Estimates) -> RobustScorer:
     """Fit the tails of true values, the rarity of negative ones, and the rates of wrong ones."""
     errors, n_checked = scorer.errors, len(scorer.models)
@@ -131,7 +139,7 @@ def calibrate(scorer: RobustScorer, matrix: Matrix, estimates: Estimates) -> Rob
     )
     residuals, units = errors.residuals(everything)
     sizes, is_negative = np.where(known, np.abs(residuals), 0), known & (everything.values < 0)
-    expected_negative = _FEW_NEGATIVE * n_known
+    expected_negative = n_known * _expected_negative(errors, everything)
     seldom_negative = is_negative.sum(axis=1) < expected_negative
     is_far = (sizes > _NEAR[-1]) | (is_negative & seldom_negative[:, None])
     tails = _Tails(2 * everything.columns + (residuals >= 0), sizes, is_far, n_known)
