@@ -68,6 +68,13 @@ def test_a_part_that_is_nearly_always_zero():
     assert texts(frame) == ["total = net + tax + fee"]
 
 
+def test_counts_are_exact_though_their_weighted_sum_is_rounded():
+    a, b = np.random.default_rng(0).poisson(20, (2, N))
+    frame = pl.DataFrame({"a": a, "b": b, "index": (12.5 * a + 30 * b).round()})
+    (rule,) = search(frame).rules
+    assert rule.relation.rounding.tolist() == [0.5, 0, 0]
+
+
 def test_a_factor_that_is_zero_or_one():
     frame = ledger().select("net", is_paid=pl.int_range(600) % 4 == 0)
     frame = frame.with_columns(paid=pl.col("net") * pl.col("is_paid"))

@@ -6,10 +6,12 @@ from dataclasses import replace
 
 import numpy as np
 
-from polars_outliers._arrays import Floats
+from polars_outliers._arrays import Floats, quantiles
 from polars_outliers._forest.evidence.rules.discovery.guesses import Proposal
 from polars_outliers._forest.evidence.rules.discovery.table import MIN_ROWS, Table
 from polars_outliers._forest.evidence.rules.rounding import SINGLE_NOISE
+
+_MIN_ACTIVE = 8  # rows
 
 
 def prune(table: Table, proposal: Proposal) -> tuple[Proposal, Floats] | None:
@@ -17,6 +19,9 @@ def prune(table: Table, proposal: Proposal) -> tuple[Proposal, Floats] | None:
     cells = table.probes[proposal.features][:, proposal.rows]
     cells = np.log(np.abs(cells)) if proposal.is_product else cells
     cells = cells[:, np.isfinite(cells).all(axis=0)]
+    # A term that seldom leaves its usual value would fit wrong cells. `establish` seeks those.
+    active = cells != quantiles(cells, 0.5)[:, None]
+    cells = cells[:, ~active[active.sum(axis=1) < _MIN_ACTIVE].any(axis=0)]
     if cells.shape[1] < MIN_ROWS // 2 + len(cells):
         return None
     cells = cells - cells[:, :1]  # which leaves a constant term exactly 0

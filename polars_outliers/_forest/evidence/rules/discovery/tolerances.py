@@ -23,7 +23,9 @@ def tightened(table: Table, rule: Equation) -> Equation:
     cells = table.values[rule.features]
     is_plain = isinstance(rule, Sum) and (np.abs(rule.weights) == 1).all()
     share = _MAX_NEAR_MISSES_OF_PARTS if is_plain else _MAX_NEAR_MISSES
-    rule = _if_it_fits(rule, cells, rule.rounding * (table.steps[rule.features] < 1), share)
+    has_decimals, is_result = table.steps[rule.features] < 1, np.arange(len(cells)) == 0
+    for is_rounded in [has_decimals] if is_plain else [has_decimals | is_result, has_decimals]:
+        rule = _if_it_fits(rule, cells, rule.rounding * is_rounded, share)
     rule = _if_it_fits(rule, cells, 0 * rule.rounding, 0)
     precise = replace(rule, noise=DOUBLE_NOISE)
     return precise if count(is_kept(precise, cells)) >= count(is_kept(rule, cells)) else rule
