@@ -65,9 +65,11 @@ def quantiles(values: Floats, share: float) -> Floats:
     """
     if not values.shape[-1]:
         return np.full(values.shape[:-1], np.nan)
-    counts = (values == values).sum(axis=-1, keepdims=True)
+    lines = np.sort(values).reshape(-1, values.shape[-1])
+    counts = (lines == lines).sum(axis=1)
     places = np.minimum((share * counts).astype(np.intp), counts - 1)
-    return np.take_along_axis(np.sort(values), places, -1)[..., 0]
+    picked: Floats = lines[np.arange(len(lines)), places].reshape(values.shape[:-1])
+    return picked
 
 
 def thinned(array: Array, most: int) -> Array:

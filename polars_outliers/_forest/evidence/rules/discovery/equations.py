@@ -15,6 +15,7 @@ from polars_outliers._forest.evidence.rules.discovery.coefficients import (
     solved_for_total,
 )
 from polars_outliers._forest.evidence.rules.discovery.guesses import Proposal
+from polars_outliers._forest.evidence.rules.discovery.pruning import MIN_VALUES
 from polars_outliers._forest.evidence.rules.discovery.table import (
     MIN_ROWS,
     SMALL,
@@ -29,7 +30,6 @@ from polars_outliers._forest.evidence.rules.discovery.tolerances import (
 from polars_outliers._forest.evidence.rules.kinds import Equation, Product, Sum, is_kept
 
 _MAX_BREAKS_READ = 512
-_MIN_VALUES = 6  # distinct results; answers on a shorter scale can agree without having to
 # A spread over the tolerance. The freer its constants, the more an equation must explain.
 _MIN_SHARPNESS = {"plain": 4, "short": 15, "long": 300}
 
@@ -123,7 +123,7 @@ def _holds(table: Table, rule: Equation) -> bool:
     # A loose fit spills just over its tolerance, whereas wrong cells land anywhere.
     if count(broken & (np.abs(gap) <= 2 * tolerance)) > 0.002 * len(gap) + 0.15 * count(broken):
         return False
-    if broken.any() and len(np.unique(cells[0, ~broken][:MAX_ROWS])) < _MIN_VALUES:
+    if broken.any() and len(np.unique(cells[0, ~broken][:MAX_ROWS])) < MIN_VALUES:
         return False
     longest = longest_constant(rule)
     freedom = "plain" if longest <= 1 else "short" if longest <= 3 or n_terms == 2 else "long"

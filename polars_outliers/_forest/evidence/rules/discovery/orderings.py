@@ -69,10 +69,9 @@ def _are_bounds(low: str, high: str) -> bool:
 
 def _holds(table: Table, low: int, high: int, are_bounds: bool) -> bool:
     """Tell gaps that stop at 0 from gaps that thin out near it. Telling names need less proof."""
-    cells = table.values[[low, high]]
-    lows, highs = cells[
-        :, ~np.isnan(cells).any(axis=0) & cells.any(axis=0)
-    ]  # two zeros say nothing
+    lows, highs = table.values[low], table.values[high]
+    used = np.abs(lows) + np.abs(highs) > 0  # nulls say nothing, and nor do two zeros
+    lows, highs = lows[used], highs[used]
     n_rows, gaps = len(lows), highs - lows
     n_breaks = count(gaps < 0)
     # Between equal features, wrong cells open as many gaps as they break.
@@ -81,17 +80,17 @@ def _holds(table: Table, low: int, high: int, are_bounds: bool) -> bool:
     # Wrong cells land anywhere within a few spreads, so only some land near the bound.
     n_near = count(gaps[gaps < 0] > -_NEAR * table.spreads[[low, high]].min())
     spill = max(n_near - (n_breaks - n_near) / 3, 0) / count(gaps != 0)
-    by_chance = (np.searchsorted(np.sort(highs), np.sort(lows)).mean() - n_breaks) / n_rows
-    if are_bounds:
-        return bool(spill <= _MAX_NAMED_SPILL and by_chance >= _IF_NAMED)
-    if not spill and by_chance >= _IF_MANY_ROWS and n_rows >= _MANY_ROWS:
-        return True
     # Counts that are often equal come near each other by nature, and cross now and then.
     is_often_equal = count(gaps == 0) > _OFTEN_EQUAL * n_rows and n_near > 1
+    if spill > (_MAX_NAMED_SPILL if are_bounds else 0 if is_often_equal else _MAX_SPILL):
+        return False
+    by_chance = (np.searchsorted(np.sort(highs), np.sort(lows)).mean() - n_breaks) / n_rows
+    if are_bounds:
+        return bool(by_chance >= _IF_NAMED)
+    if not spill and by_chance >= _IF_MANY_ROWS and n_rows >= _MANY_ROWS:
+        return True
+    if by_chance < _IF_AT_BOUND + _PROOF_PER_BREAK * n_breaks / n_rows:
+        return False
     ratios = gaps / (np.abs(lows) + np.abs(highs))
     n_at_bound = count(ratios[gaps >= 0] <= _AT_BOUND * quantiles(ratios[gaps > 0], 0.5))
-    return bool(
-        spill <= (0 if is_often_equal else _MAX_SPILL)
-        and by_chance >= _IF_AT_BOUND + _PROOF_PER_BREAK * n_breaks / n_rows
-        and n_at_bound >= max(_MIN_AT_BOUND, _MIN_SHARE_AT_BOUND * n_rows)
-    )
+    return n_at_bound >= max(_MIN_AT_BOUND, _MIN_SHARE_AT_BOUND * n_rows)

@@ -8,10 +8,12 @@ import numpy as np
 
 from polars_outliers._arrays import Floats, quantiles
 from polars_outliers._forest.evidence.rules.discovery.guesses import Proposal
-from polars_outliers._forest.evidence.rules.discovery.table import MIN_ROWS, Table
+from polars_outliers._forest.evidence.rules.discovery.table import MIN_ROWS, Table, count
 from polars_outliers._forest.evidence.rules.rounding import SINGLE_NOISE
 
-_MIN_ACTIVE = 8  # rows
+MIN_VALUES = 6  # distinct results; answers on a shorter scale can agree without having to
+
+_MIN_ACTIVE, _MOST_ROWS = 8, 0.8  # a number of rows, and a share
 
 
 def prune(table: Table, proposal: Proposal) -> tuple[Proposal, Floats] | None:
@@ -49,10 +51,14 @@ def prune(table: Table, proposal: Proposal) -> tuple[Proposal, Floats] | None:
     ):
         return prune(table, Proposal(proposal.features[kept], False, proposal.rows))  # a conversion
     features, weights = proposal.features[kept], weights / sizes[kept]
-    if not proposal.is_product:  # a quick test, which saves most of the time of smooth, wide tables
+    if not proposal.is_product:  # quick tests, which spare `establish` much of its work
+        probes = table.probes[features]
         rounding = np.linalg.norm(weights * table.steps[features]) / 2
-        largest = np.abs(np.nan_to_num(table.probes[features][:, proposal.rows])).max(axis=1)
-        if np.sqrt(error / cells.shape[1]) > rounding + SINGLE_NOISE * np.abs(weights) @ largest:
+        largest = np.abs(np.nan_to_num(probes[:, proposal.rows])).max(axis=1)
+        noise = SINGLE_NOISE * np.abs(weights) @ largest
+        fits_some = cells.shape[1] < _MOST_ROWS * count(np.isfinite(probes.sum(axis=0)))
+        is_coarse = fits_some and len(np.unique(cells[0])) < MIN_VALUES
+        if is_coarse or np.sqrt(error / cells.shape[1]) > rounding + noise:
             return None
     order = np.argsort(features)
     return replace(proposal, features=features[order]), weights[order]
