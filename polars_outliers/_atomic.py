@@ -48,18 +48,24 @@ def draft_in(folder: Path) -> Iterator[BinaryIO]:
     """Yield a new private file, which is removed unless it is published."""
     path = _draft_name(folder)
     try:
-        with open(path, "xb", opener=partial(os.open, mode=0o600)) as draft:
+        with open(path, "x+b", opener=partial(os.open, mode=0o600)) as draft:
             yield draft
     finally:
         path.unlink(missing_ok=True)
+
+
+def settle(draft: BinaryIO) -> os.stat_result:
+    """Put all of a draft on the disk, and return its status."""
+    draft.flush()
+    os.fsync(draft.fileno())
+    return os.fstat(draft.fileno())
 
 
 def publish(draft: BinaryIO, target: Path, access: Access, *, overwrite: bool) -> None:
     """Put a draft at `target` in one step. Unless `overwrite`, a file there raises."""
     path, mode = Path(draft.name), access.mode
     with draft:
-        draft.flush()
-        os.fsync(draft.fileno())
+        settle(draft)
     if sys.platform != "win32":
         with suppress(OSError):  # only root may give a file away
             os.chown(path, access.owner, -1)

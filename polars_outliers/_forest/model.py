@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 import dataclasses
+import hashlib
 from collections.abc import Collection, Iterable
 from concurrent.futures import Executor
 from dataclasses import dataclass
-from functools import partial
+from functools import cached_property, partial
+from importlib.metadata import distributions
 
 import polars as pl
 
@@ -17,6 +19,7 @@ from polars_outliers._forest.check.run import check_batch, check_limits
 from polars_outliers._forest.check.verdict import Verdict
 from polars_outliers._forest.detector import Detector
 from polars_outliers._forest.files.clean import clean_files
+from polars_outliers._forest.files.orphans import Orphans
 from polars_outliers._forest.fitting import Outcome
 from polars_outliers._forest.output.findings import index_names
 from polars_outliers._forest.output.lazy import defer
@@ -129,6 +132,7 @@ class OutForestModel:
         *,
         check: bool = False,
         limits: LimitsArgument | None = None,
+        orphans: Orphans | None = None,
         executor: Executor | None = None,
         index: Columns | None = None,
         threshold: float | None = None,
@@ -156,13 +160,17 @@ class OutForestModel:
         check, limits
             Whether to run `check` on each file first, and with what `limits`. A file that fails
             gets no new output, and the status "rejected".
+        orphans
+            Whether to "keep" or "delete" the outputs whose input has gone from a folder or pattern
+            in `paths`. With None, any such output is an error.
         executor
             Any `concurrent.futures.Executor` whose workers see the same paths. Without one,
             files are cleaned here, one after another.
 
         Returns
         -------
-        A row per file: `path`, output `name`, `rows`, `outliers` and `status`.
+        A row per file: `path`, output `name`, `rows`, `outliers`, `status`, the `reason` if that
+        is not "ok", and `reused`: whether its input, the model and the options were unchanged.
 
         Raises
         ------
@@ -182,21 +190,35 @@ class OutForestModel:
         check_limits(self._detector, self._reference, limits)
         limits = dict(limits or {})  # a worker may have to unpickle it
         index = None if index is None else one_or_several(index)  # each file reads it again
+        keys = index and [
+            key.meta.serialize() if isinstance(key, pl.Expr) else key for key in index
+        ]
         return clean_files(
             paths,
             output_dir,
             find=partial(_outliers, self, index, options, n_threads),
             check=partial(_verdict, self, limits, n_threads) if check else None,
+            settings=repr((self._fingerprint, options, check, limits, keys)),
             text_columns=[feature.name for feature in self._detector.encoding.texts],
+            orphans=orphans,
             executor=executor,
             progress=progress,
         )
 
     def save(self, path: PathLike) -> None:
         """Write the model to one file, which `polars_outliers.load` reads."""
+        container.write(self._stored(), path)
+
+    def _stored(self) -> OutForestModel:
         scorer = self._detector.scorer.without_spare_folds()
         detector = dataclasses.replace(self._detector, scorer=scorer)
-        container.write(OutForestModel(detector, self._reference), path)
+        return OutForestModel(detector, self._reference)
+
+    @cached_property
+    def _fingerprint(self) -> str:
+        """What differs if the model does, or the release that applies it."""
+        releases = [found.version for found in distributions(name="polars-outliers")]
+        return f"{releases[:1]} {hashlib.sha256(container.to_bytes(self._stored())).hexdigest()}"
 
     def __repr__(self) -> str:
         return f"<OutForestModel, {self.method}, checking {listed(self.columns)}>"

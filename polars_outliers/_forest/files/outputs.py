@@ -29,31 +29,44 @@ MARK_KEY = "polars_outliers.source"
 _LOCK = f"{STAGING}.lock"
 
 
+def digest(path: Path) -> str:
+    """Return a short stand-in for a path, which does not give the path away."""
+    return hashlib.sha256(os.fsencode(path)).hexdigest()[:16]
+
+
 def mark_for(source: Source) -> str:
-    """Return a short stand-in for an input's path, which does not give the path away."""
-    return hashlib.sha256(os.fsencode(source.real)).hexdigest()[:16]
+    """Return what tells an input's outputs from all other files."""
+    return digest(source.real)
 
 
-def _mark_in(output: Path) -> str | None:
+def notes_in(output: Path) -> dict[str, str]:
+    """Return this package's part of a file's metadata, or nothing if it cannot be read."""
     try:
         status = output.stat()
-        return _read_mark(output, status.st_ino, status.st_size, status.st_ctime_ns)
-    except (OSError, pl.exceptions.PolarsError):
-        return None
+        return _read_notes(output, status.st_ino, status.st_size, status.st_ctime_ns)
+    except (OSError, ValueError):
+        return {}
 
 
 @lru_cache(maxsize=2**16)
-def _read_mark(output: Path, *_version: int) -> str | None:
-    """Read a mark once, so that a loop of calls does not open every earlier output each time."""
+def _read_notes(output: Path, *_version: int) -> dict[str, str]:
+    """Read them once, so that a loop of calls does not open every earlier output each time."""
     with output.open("rb") as file:
-        return pl.read_parquet_metadata(file).get(MARK_KEY)
+        try:
+            metadata = pl.read_parquet_metadata(file)
+        except pl.exceptions.PolarsError:  # a type that only PyArrow knows
+            import pyarrow.parquet as pq
+
+            pairs = (pq.read_metadata(file).metadata or {}).items()
+            metadata = {os.fsdecode(key): os.fsdecode(value) for key, value in pairs}
+    return {key: value for key, value in metadata.items() if key.startswith("polars_outliers.")}
 
 
 def require_own(output: Path, source: Source) -> bool:
     """Tell whether there is an output to replace, and raise if the file there is another's."""
     if not os.path.lexists(output):
         return False
-    mark = _mark_in(output)
+    mark = notes_in(output).get(MARK_KEY)
     if mark is None:
         raise FileExistsError(
             f"{str(output)!r} was not written by clean_files; move it, or choose another "
@@ -67,18 +80,24 @@ def require_own(output: Path, source: Source) -> bool:
     return True
 
 
-def place(sources: Sequence[Source], output_dir: Path) -> list[Source]:
+def earlier_outputs(output_dir: Path) -> dict[str, list[Path]]:
+    """Return the names of the cleaned files, by their marks."""
+    cleaned, earlier = output_dir / FOLDERS[-1], defaultdict(list)
+    for folder, _, files in os.walk(cleaned, followlinks=True):
+        for output in (Path(folder, file) for file in sorted(files)):
+            if mark := notes_in(output).get(MARK_KEY):
+                earlier[mark].append(output.relative_to(cleaned))
+    return earlier
+
+
+def place(
+    sources: Sequence[Source], earlier: dict[str, list[Path]], output_dir: Path
+) -> list[Source]:
     """Give each input the name of its earlier output, if it has one, so that no row repeats.
 
     An earlier output moves to the input's own name if it lacks folders that the files need, to
     be told apart or to keep their partitions.
     """
-    cleaned = output_dir / FOLDERS[-1]
-    earlier = defaultdict(list)
-    for folder, _, files in os.walk(cleaned, followlinks=True):
-        below = Path(folder).relative_to(cleaned)
-        for name in (below / file for file in sorted(files)):
-            earlier[_mark_in(cleaned / name)].append(name)
     in_place = {source.name for source in sources if source.name in earlier[mark_for(source)]}
     needed = relative_paths([source.path for source in sources], output_dir)
     placed, taken = [], set(in_place)
@@ -98,7 +117,7 @@ def _move(old: Path, source: Source, output_dir: Path) -> bool:
         for _, target in moves:
             require_own(target, source)
         for origin, target in moves:
-            if _mark_in(origin) == mark_for(source):
+            if notes_in(origin).get(MARK_KEY) == mark_for(source):
                 target.parent.mkdir(parents=True, exist_ok=True)
                 origin.replace(target)
     except FileExistsError:

@@ -5,7 +5,9 @@ PyArrow makes it, because Polars would turn the other columns into its own types
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping
+import json
+from collections.abc import Collection, Iterator, Mapping
+from contextlib import suppress
 from pathlib import Path
 from typing import Any, BinaryIO
 
@@ -14,13 +16,15 @@ import polars as pl
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from polars_outliers._forest.columns.decimals import as_typed
+from polars_outliers._forest.files.footer import copy_annotations, foreign_columns
 from polars_outliers._frames import map_frame, series_of, unused_name, with_series
 
-Repairs = Mapping[str, pl.DataFrame]  # by column: `row`, ascending, and `replacement`
+Repairs = Mapping[str, pl.DataFrame]  # by column: `row`, ascending, and `value`, in its type
 
 _ARROW_SCHEMA = "ARROW:schema"
 _PACKINGS = {"DELTA_BINARY_PACKED", "BYTE_STREAM_SPLIT"}
+# PyArrow reads the LZ4 of Hadoop, which it calls unknown, but does not write it.
+_CODECS = {"UNCOMPRESSED": "NONE", "UNKNOWN": "SNAPPY"}
 _BATCH_BYTES = 2**25
 _MAX_BATCH_ROWS = 2**18
 _READ_BUFFER_BYTES = 2**18
@@ -36,7 +40,7 @@ def rewrite(source: Path, target: BinaryIO, repairs: Repairs, extra: Mapping[str
             return
         schema, metadata = file.schema_arrow, dict(file.metadata.metadata or {})
         for name, cells in repairs.items():
-            if cells["replacement"].has_nulls():
+            if cells["value"].has_nulls():
                 schema = schema.set(
                     schema.names.index(name), schema.field(name).with_nullable(True)
                 )
@@ -48,19 +52,65 @@ def rewrite(source: Path, target: BinaryIO, repairs: Repairs, extra: Mapping[str
                 columns = batch.columns
                 for name, cells in repairs.items():
                     index = schema.get_field_index(name)
-                    series = _repaired(pl.Series(columns[index]), cells, start)
-                    columns[index] = series.to_arrow().cast(columns[index].type)
+                    columns[index] = _repaired(columns[index], cells, start)
                 writer.write_batch(pa.record_batch(columns, schema=schema))
                 start += len(batch)
             writer.add_key_value_metadata(metadata | {k.encode(): v for k, v in extra.items()})
+    copy_annotations(source, target)
 
 
-def _repaired(series: pl.Series, cells: pl.DataFrame, start: int) -> pl.Series:
-    """Apply the repairs that fall in a stretch of a column, which begins at row `start`."""
-    first, last = np.searchsorted(cells["row"].to_numpy(), [start, start + len(series)])
-    own = cells[int(first) : int(last)]
-    values = as_typed(own["replacement"].to_numpy(), series.dtype)
-    return series.scatter(own["row"] - start, values)
+def _within(cells: pl.DataFrame, start: int, length: int) -> slice:
+    """Find the repairs that fall in some rows."""
+    return slice(*np.searchsorted(cells["row"].to_numpy(), [start, start + length]).tolist())
+
+
+def _repaired(column: pa.Array, cells: pl.DataFrame, start: int) -> pa.Array:
+    """Apply the repairs that fall in a part of a column, which begins at row `start`."""
+    own, picks = _within(cells, start, len(column)), np.arange(len(column))
+    picks[cells["row"][own].to_numpy() - start] = len(column) + np.arange(own.start, own.stop)
+    # PyArrow cannot pick from a view. All repairs are appended, so each part gains the same labels.
+    kind = pa.large_string() if pa.types.is_string_view(column.type) else column.type
+    both = pa.concat_arrays([column.cast(kind), cells["value"].to_arrow().cast(kind)])
+    return both.take(picks).cast(column.type)
+
+
+def unreadable_columns(source: Path) -> set[str]:
+    """Name the columns for which Polars would refuse the whole file."""
+    names = foreign_columns(source)
+    with suppress(pa.ArrowNotImplementedError):  # a file of Polars' own
+        for field in (field for field in pq.read_schema(source) if "tz=" in str(field.type)):
+            try:
+                pl.Series(pa.nulls(0, field.type))
+            except pl.exceptions.PolarsError:  # a zone such as +05:30
+                names.add(field.name)
+    return names
+
+
+def copy_without(source: Path, target: BinaryIO, names: Collection[str]) -> None:
+    """Copy the other columns of a file."""
+    with pa.OSFile(str(source)) as handle:
+        file = _open(handle)
+        schema = pa.schema(field for field in file.schema_arrow if field.name not in names)
+        with pq.ParquetWriter(target, schema, store_schema=False) as writer:
+            for batch in _batches(file):
+                writer.write_batch(batch.select(schema.names))
+    copy_annotations(source, target)
+    target.flush()
+
+
+def has_rows(source: Path) -> bool:
+    """Tell whether a file is seen to have rows."""
+    with suppress(OSError, pa.ArrowException):
+        return bool(pq.read_metadata(source).num_rows)
+    return False
+
+
+def _categoricals(metadata: Any) -> list[str]:
+    """Name the columns that pandas is told to read as categories."""
+    columns = json.loads((metadata.metadata or {}).get(b"pandas", "{}")).get("columns", [])
+    return [
+        str(c.get("field_name", c["name"])) for c in columns if c["pandas_type"] == "categorical"
+    ]
 
 
 def _leaves(file: pq.ParquetFile) -> list[Any]:
@@ -84,26 +134,28 @@ def _storage(file: pq.ParquetFile) -> dict[str, Any]:
         "use_deprecated_int96_timestamps": any(physical == "INT96" for _, physical in types)
         and ("TIMESTAMP", "INT64") not in types,
         "store_decimal_as_integer": bool(types & {("DECIMAL", "INT32"), ("DECIMAL", "INT64")}),
-        "write_time_adjusted_to_utc": any(
-            leaf.logical_type.type == "TIME" and "isAdjustedToUTC=true" in str(leaf.logical_type)
-            for leaf in leaves
-        ),
+        "write_page_checksum": True,
         "data_page_version": "1.0",  # which every reader knows
     }
     if file.num_row_groups and leaves:
         chunks = [file.metadata.row_group(0).column(i) for i in range(len(leaves))]
         codec = max(chunks, key=lambda chunk: chunk.total_compressed_size).compression
-        options["compression"] = "NONE" if codec == "UNCOMPRESSED" else codec
+        options["compression"] = _CODECS.get(codec, codec)
         options["column_encoding"] = {
             chunk.path_in_schema: encoding
             for chunk in chunks
             for encoding in _PACKINGS.intersection(chunk.encodings)
         }
-        # A dictionary of numbers that all differ costs time and saves nothing.
+        # A dictionary of numbers that all differ costs time and saves nothing. And PyArrow builds
+        # a new one for each row group, where fastparquet takes the last for all of a category.
+        plain = {*options["column_encoding"]}
+        plain |= {c.path_in_schema for c in chunks if c.physical_type != "BYTE_ARRAY"}.intersection(
+            _categoricals(file.metadata)
+        )
         options["use_dictionary"] = [
             chunk.path_in_schema
             for chunk in chunks
-            if chunk.path_in_schema not in options["column_encoding"]
+            if chunk.path_in_schema not in plain
             and (chunk.physical_type == "BYTE_ARRAY" or "DICTIONARY" in "".join(chunk.encodings))
         ]
     return options
@@ -111,10 +163,16 @@ def _storage(file: pq.ParquetFile) -> dict[str, Any]:
 
 def _open(handle: pa.NativeFile) -> pq.ParquetFile:
     """Open a file in the unit that fits its INT96 times: none has both their range and digits."""
+    metadata = pq.read_metadata(handle)
+    labelled = {metadata.schema.column(i).path for i in range(metadata.num_columns)}
+    labelled &= {*_categoricals(metadata)}
 
     def in_unit(unit: str) -> pq.ParquetFile:
         return pq.ParquetFile(
             handle,
+            metadata=metadata,
+            read_dictionary=labelled,
+            page_checksum_verification=True,
             coerce_int96_timestamp_unit=unit,
             pre_buffer=False,
             buffer_size=_READ_BUFFER_BYTES,
@@ -147,8 +205,10 @@ def _rewrite_with_polars(
     row = unused_name("row", schema)
 
     def repair(batch: pl.DataFrame) -> pl.DataFrame:
-        start = batch.drop_in_place(row).head(1).sum()
-        changed = {n: _repaired(series_of(batch, n), c, int(start)) for n, c in repairs.items()}
+        start, changed = int(batch.drop_in_place(row).head(1).sum()), {}
+        for name, cells in repairs.items():
+            own = cells[_within(cells, start, batch.height)]
+            changed[name] = series_of(batch, name).scatter(own["row"] - start, own["value"])
         return with_series(batch, changed)
 
     with source.open("rb") as file:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import glob
 import os
 import re
 from collections.abc import Collection, Iterable, Iterator, Sequence
@@ -24,6 +25,11 @@ USE_A_SINK = (
 )
 
 _WILDCARD = re.compile(r"[*?[]")
+_TABLES = {
+    "_delta_log": ("a Delta", "`pl.scan_delta`"),
+    "metadata/*.metadata.json*": ("an Iceberg", "`pl.scan_iceberg`"),
+    ".hoodie": ("a Hudi", "Hudi's own reader, as Polars has no scan for it"),
+}
 _HIVE_FOLDER = re.compile(r"([^=]+)=([^=]*)")
 _HIVE_NULLS = ("__HIVE_DEFAULT_PARTITION__", "")
 
@@ -34,24 +40,49 @@ class Source(NamedTuple):
     path: Path
     real: Path
     name: Path
+    is_named: bool  # by its own path, and not found in a folder or by a pattern
+
+
+class Pattern(NamedTuple):
+    """A folder, and what the paths below it must match."""
+
+    root: Path
+    parts: tuple[str, ...]
+
+    def covers(self, below: Sequence[str]) -> bool:
+        """Tell whether a file with this path below the root would match."""
+        if not (below and self.parts):
+            return not (below or self.parts)
+        first, rest = self.parts[0], self._replace(parts=self.parts[1:])
+        if first == "**":
+            return not rest.parts or rest.covers(below) or self.covers(below[1:])
+        return fnmatchcase(below[0], first) and rest.covers(below[1:])
 
 
 def find_sources(
     paths: PathLike | Iterable[PathLike], output_dir: Path, reserved: Collection[Path]
-) -> list[Source]:
+) -> tuple[list[Source], list[Pattern]]:
     """Expand folders and patterns, leaving out what lies in the `reserved` folders."""
     roots: list[Path] = []
     found: dict[Path, Path] = {}
     seen: set[Path] = set()
+    named: set[Path] = set()
+    patterns: list[Pattern] = []
     for given in one_or_several(paths):
-        root, inputs = _expand(as_path("paths", given, USE_A_SINK), reserved)
+        path = as_path("paths", given, USE_A_SINK)
+        if pattern := _pattern_of(path):
+            patterns.append(pattern)
+        else:
+            named.add(_absolute(path))
+        root, inputs = _expand(path, pattern, reserved)
         # A file named twice counts once. Two links in one folder count twice, as in Polars.
         if fresh := {path: target for path, target in inputs.items() if target not in seen}:
             roots.append(_absolute(root / "_").parent)
             found |= fresh
             seen.update(fresh.values())
     names = relative_paths(list(found), output_dir, roots)
-    return [Source(*pair, name) for pair, name in zip(found.items(), names, strict=True)]
+    pairs = zip(found.items(), names, strict=True)
+    return [Source(path, real, name, path in named) for (path, real), name in pairs], patterns
 
 
 def relative_paths(
@@ -78,22 +109,28 @@ def _absolute(file: Path) -> Path:
     return file.parent.resolve() / file.name if ".." in file.parts else file.absolute()
 
 
-def _expand(path: Path, reserved: Collection[Path]) -> tuple[Path, dict[Path, Path]]:
-    """Return the folder that was named, and the files meant, each with its real path."""
+def _pattern_of(path: Path) -> Pattern | None:
     first = next((i for i, part in enumerate(path.parts) if _WILDCARD.search(part)), None)
     if path.is_dir():
-        root, files = path, list(_matches(path, ["**"]))
-    elif first is None or path.exists():
-        root, files = path.parent, [path]
-    else:
-        root = Path(*path.parts[:first])
-        files = list(_matches(root, path.parts[first:]))
+        return Pattern(_absolute(path / "_").parent, ("**",))
+    if first is None or path.exists():
+        return None
+    return Pattern(_absolute(Path(*path.parts[:first], "_")).parent, path.parts[first:])
+
+
+def _expand(
+    path: Path, pattern: Pattern | None, reserved: Collection[Path]
+) -> tuple[Path, dict[Path, Path]]:
+    """Return the folder that was named, and the files meant, each with its real path."""
+    root, files = (pattern.root, list(_matches(*pattern))) if pattern else (path.parent, [path])
     real = {file: file.resolve() for file in sorted(files, key=str)}
     inputs = [file for file in real if not any(map(real[file].is_relative_to, reserved))]
     if files and not inputs:
         raise ValueError(
             f"`output_dir` would overwrite the input {str(files[0])!r}; choose another"
         )
+    if pattern:
+        _refuse_tables({folder for file in inputs for folder in (file.parent, real[file].parent)})
     if path.is_dir():
         inputs = _parquet_among(inputs)
     if not inputs:  # the path stays, to be reported as a file that failed
@@ -101,13 +138,24 @@ def _expand(path: Path, reserved: Collection[Path]) -> tuple[Path, dict[Path, Pa
     return root, {_absolute(file): real[file] for file in inputs}
 
 
+def _refuse_tables(folders: Iterable[Path]) -> None:
+    for folder in sorted({above for own in folders for above in (own, *own.parents)}):
+        for sign, (kind, reader) in _TABLES.items():
+            if glob.glob(sign, root_dir=folder):  # noqa: PTH207, as it needs no right to list
+                raise ValueError(
+                    f"{str(folder)!r} is {kind} table, whose files hold its deleted and superseded "
+                    f"rows too; read it with {reader}, and sink `model.predict(...).cleaned`"
+                )
+
+
 def _matches(path: Path, pattern: Sequence[str]) -> Iterator[Path]:
-    """Match as Polars does: through links and hidden names, and without files of no bytes.
+    """Match as Polars does: through links and hidden names. Spark's unfinished work is left out.
 
     `glob` would pass over a folder that it may not read, and go round a loop of links.
     """
     if not pattern:
-        if not path.exists() or (path.is_file() and path.stat().st_size):
+        is_flag = path.is_file() and _is_side_file(path) and not path.stat().st_size  # `_SUCCESS`
+        if not path.exists() or (path.is_file() and not is_flag):
             yield path
     elif not _WILDCARD.search(pattern[0]):
         if os.path.lexists(path / pattern[0]):
@@ -115,7 +163,7 @@ def _matches(path: Path, pattern: Sequence[str]) -> Iterator[Path]:
     elif path.is_dir():
         if pattern[0] == "**":
             yield from _matches(path, pattern[1:] or ["*"])
-        for entry in list(os.scandir(path)):
+        for entry in [entry for entry in os.scandir(path) if entry.name != "_temporary"]:
             if pattern[0] == "**" and entry.is_dir():
                 yield from _matches(path / entry.name, pattern)
             elif pattern[0] != "**" and fnmatchcase(entry.name, pattern[0]):
@@ -128,10 +176,15 @@ def is_parquet(path: Path) -> bool:
         return file.read(4) == b"PAR1"
 
 
+def _is_side_file(file: Path) -> bool:
+    """Tell what writers put beside their data, such as `_metadata` and `.crc` files."""
+    return file.suffix != ".parquet" and file.name.startswith((".", "_"))
+
+
 def _parquet_among(files: list[Path]) -> list[Path]:
-    """Leave out what writers put beside their data, such as `_metadata` and `.crc` files."""
-    files = [f for f in files if f.suffix == ".parquet" or not f.name.startswith((".", "_"))]
-    strays = {f for f in files if f.suffix != ".parquet" and f.exists() and not is_parquet(f)}
+    files = [file for file in files if not _is_side_file(file)]
+    others = (f for f in files if f.suffix != ".parquet" and f.exists() and f.stat().st_size)
+    strays = {file for file in others if not is_parquet(file)}
     if 0 < len(strays) < len(files):
         warn(f"left out, as they are not Parquet: {listed(sorted(map(str, strays)))}; {USE_A_SINK}")
         return [file for file in files if file not in strays]

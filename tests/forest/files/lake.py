@@ -26,7 +26,7 @@ def files_in(folder):
 
 def assert_complete(model, report, output, **options):
     """Both outputs of each file are what `predict` gives, and there is no other file."""
-    for path, name, rows, n_outliers, status in report.rows():
+    for path, name, rows, n_outliers, status, *_ in report.rows():
         outliers, cleaned = model.predict(read(path), **options)
         assert (rows, n_outliers, status) == (cleaned.height, outliers.height, "ok")
         assert_frame_equal(read(output / "cleaned" / name), cleaned, check_exact=True)

@@ -36,10 +36,10 @@ def test_a_file_that_fails_its_check_is_rejected(model, tmp_path, out):
         pytest.raises(po.CleanFilesError, match=r"2\.parquet: rejected: .*'b'.*null") as caught,
     ):
         model.clean_files(tmp_path / "in", out, check=True, executor=pool)
-    assert caught.value.report["status"].to_list() == ["ok", "rejected", "rejected"]
+    assert caught.value.report["status"].to_list() == ["ok", "rejected", "ok"]
     assert (out / "cleaned/2.parquet").read_bytes() == before
     assert read(out / "cleaned/1.parquet").equals(model.predict(read(good)).cleaned)
-    assert len(files_in(out)) == 4
+    assert len(files_in(out)) == 6
     relaxed = model.clean_files(bad, out, check=True, limits={("b", "nulls"): None})
     assert relaxed["status"].item() == "ok"
 
@@ -63,7 +63,7 @@ def test_a_file_without_rows_gives_empty_outputs(model, tmp_path, out):
 
 
 def test_no_files_give_an_empty_report(model, out):
-    assert model.clean_files([], out).shape == (0, 5)
+    assert model.clean_files([], out).shape == (0, 7)
 
 
 @pytest.mark.parametrize("replace", ["auto", "pmm", "predictions", "null", "no"])

@@ -34,7 +34,7 @@ def test_paths_mean_what_they_mean_to_polars(model, out, given):
     expected = [Path(file).relative_to("in").as_posix() for file in scanned]
     for _ in range(2):
         report = model.clean_files(given, out, replace="no")
-        assert report["name"].to_list() == expected
+        assert report.filter(status="ok")["name"].to_list() == expected
         assert_frame_equal(pl.read_parquet(out / "cleaned"), pl.read_parquet(given))
 
 
