@@ -10,6 +10,7 @@ from polars_outliers._load import load
 from polars_outliers._lof.frame import lof1d
 from polars_outliers._lof.model import Lof1dModel, fit_lof1d
 from polars_outliers._repairs import apply_repairs
+from polars_outliers._review import apply_review
 
 __all__ = [
     "BatchError",
@@ -19,6 +20,7 @@ __all__ = [
     "OutForestResult",
     "Verdict",
     "apply_repairs",
+    "apply_review",
     "fit_lof1d",
     "fit_outforest",
     "generate_outliers",

@@ -12,6 +12,8 @@ from functools import partial
 from pathlib import Path
 from typing import BinaryIO, NamedTuple
 
+from polars_outliers._arguments import refusal
+
 DRAFT_SUFFIX = ".tmp"
 
 
@@ -52,6 +54,22 @@ def draft_in(folder: Path) -> Iterator[BinaryIO]:
             yield draft
     finally:
         path.unlink(missing_ok=True)
+
+
+@contextmanager
+def replacing(path: Path) -> Iterator[BinaryIO]:
+    """Yield a draft, which then replaces any file at `path` and takes its permissions."""
+    target = path.resolve()
+    if target.is_dir():
+        raise IsADirectoryError(refusal("path", "a file, not a folder", str(path)))
+    if not target.parent.is_dir():
+        raise FileNotFoundError(
+            f"`path` is in a folder that does not exist: {str(target.parent)!r}"
+        )
+    access = Access.of(target) if target.exists() else Access.default(target.parent)
+    with draft_in(target.parent) as draft:
+        yield draft
+        publish(draft, target, access, overwrite=True)
 
 
 def settle(draft: BinaryIO) -> os.stat_result:

@@ -7,11 +7,15 @@ from collections.abc import Mapping, Sequence
 import polars as pl
 
 from polars_outliers._frames import listed, numbered
-from polars_outliers._types import TEXT, from_texts, kind_of, nanoseconds
+from polars_outliers._types import DATES, TEXT, from_texts, kind_of, nanoseconds
 
 Keys = Mapping[str, pl.Series]
 
-_AS_TEXT = "read the keys as text, with `schema_overrides` or `infer_schema=False`"
+_DAYS = ("%Y-%m-%d", "%d-%m-%Y", "%m-%d-%Y", "%d-%m-%y", "%m-%d-%y", "%d-%b-%Y", "%d-%b-%y")
+_ADVICE = (
+    "if a reader changed them, read the keys as text, with `infer_schema=False`; if a spreadsheet "
+    "did, use `write_review`"
+)
 
 
 def label(keys: Keys, row: int) -> str:
@@ -35,7 +39,7 @@ def find_rows(own: Keys, wanted: Keys) -> pl.Series:
         for n, s in own.items()
         if s.dtype != wanted[n].dtype
     ]
-    hint = f" ({'; '.join(retyped)}: if a reader changed them, {_AS_TEXT})" if retyped else ""
+    hint = f" ({'; '.join(retyped)}: {_ADVICE})" if retyped else ""
     if (ambiguous := found["asked"].is_duplicated()).any():
         place = label(wanted, found["asked"].filter(ambiguous)[0])
         raise ValueError(f"a repair's {place} fits several rows of the frame{hint}")
@@ -63,6 +67,22 @@ def _comparable(name: str, own: pl.Series, wanted: pl.Series) -> tuple[pl.Series
         return own.cast(pl.String), wanted.cast(pl.String)
     if own.dtype.is_temporal() and wanted.dtype.is_temporal():
         return nanoseconds(own), nanoseconds(wanted)
+    if kinds[0] in DATES:
+        return own, _dates(name, own, wanted.cast(pl.String))
     if kinds[0] == TEXT or (wanted.dtype.is_float() and not own.dtype.is_float()):
         return from_texts(own.cast(pl.String), wanted.dtype), wanted
     return own, from_texts(wanted.cast(pl.String), own.dtype)
+
+
+def _dates(name: str, own: pl.Series, texts: pl.Series) -> pl.Series:
+    """Read dates in the one spelling, of those that spreadsheets use, that finds most keys."""
+    readings = [from_texts(texts, own.dtype, day) for day in _DAYS]
+    counts = [reading.is_in(own.implode()).sum() for reading in readings]
+    best, *rivals = (r for r, count in zip(readings, counts, strict=True) if count == max(counts))
+    for rival in rivals if max(counts) else ():
+        for at in (rival != best).arg_true():
+            raise ValueError(
+                f"the date {texts[at]!r} in {name!r} may be {best[at]} or {rival[at]}; have the "
+                "spreadsheet write dates as 2024-12-31, or parse them with `str.to_date`"
+            )
+    return best

@@ -14,6 +14,7 @@ from polars_outliers._generate import generate_outliers
 from polars_outliers._lof.columns import Duplicates, LofOptions, score_expression, score_series
 from polars_outliers._lof.frame import lof1d
 from polars_outliers._repairs import apply_repairs
+from polars_outliers._review import apply_review
 
 
 def _method(function: Callable[..., Any]) -> Callable[..., Any]:
@@ -38,6 +39,7 @@ class FrameNamespace:
     lof1d = _method(lof1d)
     outforest = _method(outforest)
     apply_repairs = _method(apply_repairs)
+    apply_review = _method(apply_review)
     generate = _method(generate_outliers)
 
 

@@ -2,11 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+import re
 
 import numpy as np
 import polars as pl
+import polars.selectors as cs
 
+from polars_outliers._arrays import Floats
+from polars_outliers._edits import as_texts, faults, sides
 from polars_outliers._frames import (
     Columns,
     Frame,
@@ -20,10 +23,16 @@ from polars_outliers._frames import (
     with_series,
 )
 from polars_outliers._keys import find_rows, label
-from polars_outliers._types import FLOAT_DIGITS, FLOAT_INTEGERS, from_texts, to_floats, unit_of
-
-_AS_TEXT = "give it as text, as `pl.read_csv(..., infer_schema=False)` does"
-_LAST_BITS = 2.0**-51  # by which Polars may miss the float that is nearest to a Decimal
+from polars_outliers._types import (
+    DATES,
+    NUMBERS,
+    TEXT,
+    from_texts,
+    kind_of,
+    nullable,
+    to_floats,
+    unit_of,
+)
 
 
 def apply_repairs(frame: FrameT, repairs: Frame, *, index: Columns | None = None) -> FrameT:
@@ -37,16 +46,18 @@ def apply_repairs(frame: FrameT, repairs: Frame, *, index: Columns | None = None
     frame
         The data that was checked. With `index`, its rows may be in any order.
     repairs
-        A result's `outliers`, filtered or edited, perhaps read back from CSV. It needs `col`,
-        `observed`, `suggested`, and the keys or `row`. A null in `suggested` writes null.
+        A result's `outliers` or `explain()`, filtered or edited, perhaps read back from CSV. It
+        needs `col`, `observed`, `suggested`, and the keys or `row`. A null in `suggested` writes
+        null. For text, Booleans and dates, `observed_text` and `suggested_text` are read instead.
     index
         The key columns that tell the rows apart. Without them, rows are found by `row`.
 
     Raises
     ------
     ValueError
-        If keys are not unique, a cell is absent, repaired twice or no longer holds `observed`, or
-        a value would have to be rounded.
+        If keys are not unique, a cell is absent, repaired twice or no longer holds `observed`, a
+        value would have to be rounded, a swap is half there, or `replacement` or `repaired` was
+        edited.
 
     Examples
     --------
@@ -58,22 +69,40 @@ def apply_repairs(frame: FrameT, repairs: Frame, *, index: Columns | None = None
     """
     schema = schema_of(frame)
     keys: list[str] = [] if index is None else selected_names("index", index, schema)
-    needed = [*(keys or ["row"]), "col", "observed", "suggested"]
-    require_columns(schema_of(repairs, "repairs"), needed, "`repairs`")
-    table = repairs.collect() if isinstance(repairs, pl.LazyFrame) else repairs
+    wanted: list[str] = keys or ["row"]
+    columns: pl.Schema = schema_of(repairs, "repairs")
+    if len(columns) == 1 and re.search("[;\t|]", first := columns.names()[0]):
+        raise ValueError(f"`repairs` has only the column {first!r}; read it with its `separator`")
+    require_columns(columns, [*wanted, "col"], "`repairs`")
+    table: pl.DataFrame = repairs.lazy().collect()
     table = with_series(table, {"col": series_of(table, "col").cast(pl.String)})
-    names = table.get_column("col").unique(maintain_order=True).to_list()
+    is_blank = (as_texts(series_of(table, name)).is_null() for name in [*wanted, "col"])
+    table = table.filter(~pl.all_horizontal(is_blank))  # a spreadsheet keeps a cleared line
+    if (
+        "decision" in {*columns} - {*keys}
+        and "keep" in as_texts(table["decision"]).str.to_lowercase()
+    ):
+        raise ValueError("`repairs` has a `decision`, which only `apply_review` would follow")
+    names: list[str] = table["col"].unique(maintain_order=True).to_list()
     require_columns(schema, names, "a repair")
     for name in names:
         if name in keys:
             raise ValueError(f"{name!r} is in `index`, so it cannot be repaired")
-        if not schema[name].is_numeric():
-            raise TypeError(f"only numbers can be repaired, but {name!r} is {schema[name]}")
+        if kind_of(schema[name]) not in (NUMBERS, TEXT, *DATES):
+            raise TypeError(f"{name!r} is {schema[name]}, which cannot be repaired")
+        require_columns(columns, sides(schema[name]), "`repairs`")
     if not names:
         return frame.clone()
     if isinstance(frame, pl.DataFrame):
         return _apply(frame, table, keys)[0]
-    return _apply_lazily(frame, table, keys, names)
+    partners = {*_partners(table)} - {*names, *keys}
+    return _apply_lazily(frame, table, keys, names + [n for n in schema if n in partners])
+
+
+def _partners(repairs: pl.DataFrame) -> pl.Series:
+    """Name the other column of each swap."""
+    slips = repairs.get_column("slip", default=pl.Series([None] * repairs.height))
+    return slips.cast(pl.String).str.extract("(?s)^swapped with (.*)")
 
 
 def _apply(
@@ -83,23 +112,43 @@ def _apply(
     wanted = {key: series_of(repairs, key) for key in keys or ["row"]}
     own = {key: series_of(frame, key) for key in keys}
     rows = find_rows(own or {"row": pl.Series(np.arange(frame.height))}, wanted)
-    cells = pl.DataFrame(
-        [rows.alias("row"), *map(repairs.get_column, ("col", "observed", "suggested"))]
-    )
-    changed = {}
-    for (name,), part in cells.with_row_index().partition_by("col", as_dict=True).items():
-        series = series_of(frame, name)
-        held = series.gather(part["row"])
-        observed, suggested = map(_texts, part["observed", "suggested"])
-        values = from_texts(suggested, held.dtype)
-        for is_faulty, problem in _faults(held, part, values):
+    names, partners = repairs["col"], _partners(repairs)
+    lines = repairs.drop(cs.by_name(keys)).with_columns(row=rows)
+    other_cells, changed = _cells(frame, partners, rows), {}
+    for name in names.unique(maintain_order=True):
+        which, series = (names == name).arg_true(), series_of(frame, name)
+        part, held = lines[which], series.gather(rows[which])
+        observed, suggested = (as_texts(side, held.dtype) for side in part[sides(held.dtype)])
+        for is_faulty, problem in faults(held, part, nullable(other_cells[which])):
             for at in is_faulty.arg_true():
-                now = "null" if held[at] is None else held[at]
-                problem = problem.format(now=now, old=observed[at] or "null", new=suggested[at])
-                place = label(wanted, part[at, "index"])
-                raise ValueError(f"cannot repair {name!r} at {place}: {problem}")
-        changed[name] = series.scatter(part["row"], values)
-    return with_series(frame, changed), rows
+                now, old = ("null" if side[at] is None else side[at] for side in (held, observed))
+                problem = problem.format(now=now, old=old, new=suggested[at])
+                raise ValueError(f"cannot repair {name!r} at {label(wanted, which[at])}: {problem}")
+        changed[name] = series.scatter(part["row"], from_texts(suggested, held.dtype))
+    repaired = with_series(frame, changed)
+    for at in np.flatnonzero(_cells(repaired, partners, rows) == other_cells).tolist():
+        dtype, new = (
+            frame.schema[names[at]],
+            _cells(repaired, names[at : at + 1], rows[at : at + 1]),
+        )
+        # The value may have been rounded to this column's type.
+        step = 0 if dtype.is_float() else float(unit_of(dtype))
+        if np.isclose(new, other_cells[at], rtol=np.finfo(np.float32).eps, atol=step / 2):
+            raise ValueError(
+                f"cannot repair {names[at]!r} at {label(wanted, at)}: it is swapped with "
+                f"{partners[at]!r}, and half a swap would lose a value; accept both or neither"
+            )
+    return repaired, rows
+
+
+def _cells(frame: pl.DataFrame, names: pl.Series, rows: pl.Series) -> Floats:
+    """Return some cells as floats, with NaN where they are not in a column of numbers or times."""
+    values = np.full(len(names), np.nan)
+    for name in names.unique():
+        if name in frame.schema and kind_of(frame.schema[name]) in (NUMBERS, *DATES):
+            which = (names == name).arg_true()
+            values[which] = to_floats(series_of(frame, name).gather(rows[which]))
+    return values
 
 
 def _apply_lazily(
@@ -130,34 +179,3 @@ def _apply_lazily(
     )
     new = {n: pl.when("edited").then(f"{numbers[n]} new").otherwise(numbers[n]) for n in names}
     return joined.select(new.get(name, pl.col(numbers[name])).alias(name) for name in schema)
-
-
-def _texts(given: pl.Series) -> pl.Series:
-    """Return numbers as text, as a reader leaves a column if any cell is, or all are empty."""
-    return given.cast(pl.String).str.strip_chars().replace("", None)
-
-
-def _faults(
-    held: pl.Series, repairs: pl.DataFrame, values: pl.Series
-) -> Iterator[tuple[pl.Series, str]]:
-    """Yield what may be wrong with one column's repairs: with which of them, and a message."""
-    dtype, observed, suggested = held.dtype, *map(_texts, repairs["observed", "suggested"])
-    yield repairs["row"].is_duplicated(), "`repairs` has it more than once"
-    for texts, field in ((observed, "{old!r}"), (suggested, "{new!r}")):
-        is_unread = texts.is_not_null() & texts.cast(float, strict=False).is_null()
-        yield is_unread, f"{field} is not a number"
-    is_same = from_texts(observed, dtype).eq_missing(held) & (observed.is_null() == held.is_null())
-    as_float = _texts(held).cast(float)
-    is_near = as_float.is_close(observed.cast(float), rel_tol=_LAST_BITS).fill_null(False)
-    yield ~is_same & ~is_near, "it has changed, and holds {now} where {old} was observed"
-    yield values.is_null() & suggested.is_not_null(), f"{dtype} cannot hold {{new}}"
-    if dtype.is_float():
-        return
-    is_rounded = ~is_same & from_texts(_texts(as_float), dtype).ne_missing(held)
-    yield is_rounded, f"it holds {{now}}, which a Float64 cannot; in `observed`, {_AS_TEXT}"
-    if repairs["suggested"].dtype.is_float():
-        size = np.abs(to_floats(repairs["suggested"]))
-        digits = suggested.str.replace_all(r"e.*|\D", "").str.strip_chars("0").str.len_chars()
-        is_long = (digits > FLOAT_DIGITS) | pl.Series(size >= FLOAT_INTEGERS)
-        is_coarse = pl.Series(np.spacing(size) > float(unit_of(dtype)))
-        yield is_long & is_coarse, f"as a Float64, {{new}} may have been rounded; {_AS_TEXT}"

@@ -25,6 +25,7 @@ FLOAT_DIGITS, FLOAT_INTEGERS = 15, 2**53
 _PEEKED_ROWS = 100
 _NANOSECONDS = {"ns": 1, "us": 10**3, "ms": 10**6}
 _TRUTHS = {"true": True, "false": False, "1": True, "0": False}
+_CLOCKS = [" %H:%M:%S%.f", " %H:%M", " %I:%M:%S %p", " %I:%M %p", ""]
 _NUMBER_END = r"(?:\.(\d*?)0*)?(?:[eE]([+-]?\d+))?$"  # the decimals that count, and the exponent
 _KINDS = {
     pl.Boolean: NUMBERS,
@@ -121,17 +122,27 @@ def from_floats(values: Floats, dtype: pl.DataType) -> pl.Series:
     return pl.Series(values, nan_to_null=True).cast(dtype)
 
 
-def from_texts(texts: pl.Series, dtype: pl.DataType) -> pl.Series:
-    """Read text as this type, with null where that fails or would round. Floats may round."""
+def from_texts(texts: pl.Series, dtype: pl.DataType, day: str = "%Y-%m-%d") -> pl.Series:
+    """Read text as this type, with null where that fails or would round. Floats may round.
+
+    `day` is the order of a date's parts. Slashes or points may stand for its hyphens.
+    """
     if dtype == pl.Boolean:
-        return texts.str.to_lowercase().replace_strict(_TRUTHS, default=None)
-    if isinstance(dtype, pl.Datetime):
-        pattern = "%Y-%m-%dT%H:%M:%S%.f" + "%#z" * bool(dtype.time_zone)
-        return texts.str.replace(" ", "T").str.to_datetime(
-            pattern, time_unit=dtype.time_unit, time_zone=dtype.time_zone, strict=False
-        )
+        return texts.str.to_lowercase().replace_strict(_TRUTHS, default=None, return_dtype=dtype)
     if dtype == pl.Date:
-        return texts.str.to_date("%Y-%m-%d", strict=False)
+        times = from_texts(texts, pl.Datetime("us"), day)
+        return times.dt.date().scatter((times != times.dt.truncate("1d")).arg_true(), None)
+    if isinstance(dtype, pl.Datetime):
+        texts = texts.str.replace(r"^(\d+)[./](\w+)[./]", "$1-$2-").str.replace(r"(\d)T", "$1 ")
+        if day.startswith("%Y"):  # which would take 05/01/24 for the year 5
+            texts = texts.str.extract(r"^([+-]?\d{4}.*)")
+        clocks = [f"{clock}%#z" for clock in _CLOCKS[:2]] if dtype.time_zone else _CLOCKS
+        unit, zone = dtype.time_unit, dtype.time_zone
+        readings = (
+            texts.str.to_datetime(day + c, time_unit=unit, time_zone=zone, strict=False)
+            for c in clocks
+        )
+        return pl.select(pl.coalesce(readings)).to_series()
     if dtype == pl.Time:
         return texts.str.to_time("%H:%M:%S%.f", strict=False)
     if not (dtype.is_integer() or dtype.is_decimal()):

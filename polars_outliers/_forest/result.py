@@ -14,8 +14,10 @@ from polars_outliers._forest.output import display
 from polars_outliers._forest.output.explanation import explain
 from polars_outliers._forest.output.findings import Findings
 from polars_outliers._forest.output.lazy import LazyFindings
+from polars_outliers._forest.output.review import Explanation, write_review
 from polars_outliers._forest.output.summary import summarise
-from polars_outliers._frames import FrameT
+from polars_outliers._frames import Columns, FrameT
+from polars_outliers._storage.container import PathLike
 
 if TYPE_CHECKING:
     import altair as alt
@@ -90,7 +92,21 @@ class Result(Generic[FrameT]):
         """Return the worst `n` flags, or all, with the range expected, its drivers and a slip."""
         n = None if n is None else check_integer("n", n, 0)
         outcome = self._run()
-        return explain(outcome.findings, outcome.detector.encoding, n)
+        return Explanation(explain(outcome.findings, outcome.detector.encoding, n))
+
+    def write_review(self, path: PathLike, context: Columns | None = None) -> None:
+        """Write a workbook in which a colleague decides on each flag. Needs the `excel` extra.
+
+        Every decision starts as "keep". `polars_outliers.apply_review` applies them.
+
+        Parameters
+        ----------
+        path
+            The .xlsx file. A file that is there is replaced.
+        context
+            Names or selectors of the columns to show beside each cell; by default the drivers.
+        """
+        write_review(self._run().findings.frame, self.explain(None), path, context)
 
     def plot(self, what: Plot = "counts") -> alt.TopLevelMixin:
         """Return an Altair chart. Needs the `plot` extra.

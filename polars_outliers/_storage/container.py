@@ -14,7 +14,7 @@ from pathlib import Path
 from typing import Any
 
 from polars_outliers._arguments import refusal
-from polars_outliers._atomic import Access, draft_in, publish
+from polars_outliers._atomic import replacing
 from polars_outliers._storage.migrations import migrate
 from polars_outliers._storage.records import build, decode, encode
 
@@ -91,17 +91,8 @@ def as_path(
 
 def write(model: object, path: PathLike) -> None:
     """Save a model, replacing any file at `path` in one step and keeping its permissions."""
-    target = as_path("path", path).resolve()
-    if target.is_dir():
-        raise IsADirectoryError(refusal("path", "a file, not a folder", str(path)))
-    if not target.parent.is_dir():
-        raise FileNotFoundError(
-            f"`path` is in a folder that does not exist: {str(target.parent)!r}"
-        )
-    access = Access.of(target) if target.exists() else Access.default(target.parent)
-    with draft_in(target.parent) as draft:
-        draft.write(to_bytes(model))
-        publish(draft, target, access, overwrite=True)
+    with replacing(as_path("path", path)) as file:
+        file.write(to_bytes(model))
 
 
 def read(path: PathLike) -> Any:

@@ -35,6 +35,7 @@ _SCHEMA = {
     "sentence": pl.String(),
     **dict.fromkeys(["score", "probability", "replacement"], pl.Float64()),
     "kept_because": pl.String(),
+    "suggested": pl.Float64(),
 }
 _THIRD_DRIVER = 0.2  # named only if it moves the prediction this much of what the first does
 _ANY_DRIVER = 0.01

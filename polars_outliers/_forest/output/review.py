@@ -1,0 +1,141 @@
+"""Flags for a colleague to judge: as a workbook, and as a frame that can be written to CSV."""
+
+from __future__ import annotations
+
+import math
+from collections import Counter
+from typing import Any
+
+import polars as pl
+
+from polars_outliers._arguments import warn
+from polars_outliers._atomic import replacing
+from polars_outliers._edits import may_be_rounded
+from polars_outliers._frames import Columns, listed, numbered, selected_names, series_of
+from polars_outliers._review import DECISIONS, ORIGINAL, SHEET, excel_module
+from polars_outliers._storage.container import PathLike, as_path
+from polars_outliers._types import FLOAT_DIGITS, from_texts
+
+Cell = int | float | str | None
+Table = list[tuple[str, list[Cell]]]  # each column's title and cells
+
+_MAX_LINES, _MAX_COLUMNS = 2**20 - 1, 2**14  # of a sheet
+_MAX_DRIVERS = 30  # more do not help a reader, and each sentence quotes its own
+_MAX_WIDTH, _SENTENCE_WIDTH = 30, 70
+_HELP = (
+    "keep: the value stays.\nreplace: it becomes the suggested one, which you may edit.\n"
+    "null: it becomes empty."
+)
+
+
+class Explanation(pl.DataFrame):
+    """The frame of `explain()`. CSV has no lists, so there its `drivers` are joined."""
+
+    def write_csv(self, *args: Any, **kwargs: Any) -> Any:
+        """See `polars.DataFrame.write_csv`."""
+        joined = pl.col(pl.List(pl.String)).list.join(", ")
+        return self.lazy().with_columns(joined).collect().write_csv(*args, **kwargs)
+
+    def filter(self, *args: Any, **kwargs: Any) -> Explanation:
+        """See `polars.DataFrame.filter`."""
+        return Explanation(super().filter(*args, **kwargs))
+
+
+def write_review(
+    frame: pl.DataFrame, flags: pl.DataFrame, path: PathLike, context: Columns | None
+) -> None:
+    """Write the workbook, given the data that was checked and all of its `explain()`."""
+    keys = flags.columns[: flags.get_column_index("row")]
+    flags = flags.sort("probability", descending=True, nulls_last=True, maintain_order=True)
+    if context is None:
+        drivers = Counter(name for names in flags["drivers"].to_list() for name in names)
+        shown = [n for n, _ in drivers.most_common(_MAX_DRIVERS) if n in frame.schema]
+    else:
+        shown = selected_names("context", context, frame.schema)
+    if flags.height > _MAX_LINES or len(keys) + len(shown) + 6 > _MAX_COLUMNS:
+        raise ValueError("a sheet cannot hold this; set `max_n_outliers`, or give less `context`")
+    if keys and numbered(map(frame.get_column, keys)).is_duplicated().any():
+        warn(f"the keys {listed(keys)} are not unique, so `apply_review` will refuse this frame")
+    named = [(n, _cells(series_of(flags, n), exact=True)) for n in keys or ["row"]]
+    named.append(("col", flags["col"].to_list()))
+    lines: Table = [
+        *named,
+        *_values(frame, flags, exact=False),
+        ("decision", ["keep"] * flags.height),
+    ]
+    lines.append(("sentence", flags["sentence"].to_list()))
+    taken = {name for name, _ in lines}
+    for name in (name for name in shown if name not in keys):
+        cells = _cells(series_of(frame, name).gather(flags["row"]), exact=False)
+        lines.append((f"{name} (context)" if name in taken else name, cells))
+    original: Table = [
+        *named,
+        *_values(frame, flags, exact=True),
+        ("slip", flags["slip"].to_list()),
+    ]
+    workbook = excel_module("xlsxwriter").Workbook
+    # In memory, or the data would pass through the system's folder of temporary files.
+    with replacing(as_path("path", path)) as file, workbook(file, {"in_memory": True}) as book:
+        decision = len(named) + 2
+        sheet = _add_sheet(book, SHEET, lines, decision)
+        sheet.freeze_panes(1, len(named))
+        sheet.autofilter(0, 0, flags.height, len(lines) - 1)
+        choices = {"validate": "list", "source": list(DECISIONS), "error_type": "warning"}
+        texts = {"input_message": _HELP, "error_message": _HELP}
+        sheet.data_validation(1, decision, max(flags.height, 1), decision, choices | texts)
+        _add_sheet(book, ORIGINAL, original, decision).hide()
+
+
+def _values(frame: pl.DataFrame, flags: pl.DataFrame, *, exact: bool) -> Table:
+    """Return `observed` and `suggested`, each cell in the type of its own column."""
+    observed: dict[int, Cell] = {}
+    suggested: dict[int, Cell] = {}
+    names = [name for name in ("col", "row", "suggested", "suggested_text") if name in flags]
+    for (name,), part in flags[names].with_row_index().partition_by("col", as_dict=True).items():
+        held = series_of(frame, name).gather(part["row"])
+        given = part["suggested" if held.dtype.is_numeric() else "suggested_text"]
+        new = _cells(from_texts(given.cast(pl.String), held.dtype), exact=exact)
+        for at in may_be_rounded(given, held.dtype).arg_true() if held.dtype.is_numeric() else ():
+            new[at] = f"about {given[at]}"
+        observed.update(zip(part["index"], _cells(held, exact=exact), strict=True))
+        suggested.update(zip(part["index"], new, strict=True))
+    sides = {"observed": observed, "suggested": suggested}
+    return [(side, [cells[i] for i in range(flags.height)]) for side, cells in sides.items()]
+
+
+def _cells(series: pl.Series, *, exact: bool) -> list[Cell]:
+    """Return numbers as such if a sheet keeps their digits, or they need not be `exact` floats."""
+    dtype = series.dtype
+    if dtype.is_nested() or dtype in (pl.Object, pl.Binary, pl.Duration):
+        return [None if value is None else str(value) for value in series.to_list()]
+    if isinstance(dtype, pl.Datetime):
+        series = series.dt.to_string("%Y-%m-%d %H:%M:%S%.f" + "%:z" * bool(dtype.time_zone))
+
+    def number(text: str) -> Cell:
+        is_short = len(text.replace(".", "").lstrip("-0")) <= FLOAT_DIGITS
+        if not (math.isfinite(float(text)) and (is_short or (dtype.is_float() and not exact))):
+            return text
+        return int(text) if dtype.is_integer() else float(text)
+
+    return [number(t) if t and dtype.is_numeric() else t for t in series.cast(pl.String)]
+
+
+def _add_sheet(book: Any, name: str, columns: Table, decision: int) -> Any:
+    """Write a table. Text is formatted as such, so that an edit of it stays text too."""
+    sheet = book.add_worksheet(name)
+    heading = book.add_format({"bold": True, "bg_color": "#DDE5EE", "num_format": "@"})
+    for index, (title, cells) in enumerate(columns):
+        is_sentence = index == decision + 1
+        look = {"valign": "top", "text_wrap": is_sentence}
+        look |= {"bg_color": "#FFF8DC"} if index in (decision - 1, decision) else {}
+        codes = {str: "@", int: "0", float: "General"}
+        formats = {kind: book.add_format(look | {"num_format": c}) for kind, c in codes.items()}
+        longest = max(len(str(cell)) for cell in [f"{title}__", *cells])  # room for the filter
+        sheet.set_column(
+            index, index, _SENTENCE_WIDTH if is_sentence else min(longest + 2, _MAX_WIDTH)
+        )
+        sheet.write_string(0, index, title, heading)
+        for row, cell in enumerate(cells, start=1):
+            write = sheet.write_string if isinstance(cell, str) else sheet.write
+            write(row, index, cell, formats.get(type(cell), formats[str]))
+    return sheet
