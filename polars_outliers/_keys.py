@@ -61,7 +61,8 @@ def _comparable(name: str, own: pl.Series, wanted: pl.Series) -> tuple[pl.Series
         return own, wanted.cast(own.dtype)
     if kinds[0] is None or (kinds[0] != kinds[1] and TEXT not in kinds):
         raise TypeError(
-            f"the key {name!r} is {own.dtype} in the frame, but {wanted.dtype} in `repairs`"
+            f"the key {name!r} is {own.dtype} in the frame, but {wanted.dtype} in `repairs`; "
+            + _ADVICE
         )
     if kinds == (TEXT, TEXT):
         return own.cast(pl.String), wanted.cast(pl.String)

@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import re
-
 import numpy as np
 import polars as pl
 import polars.selectors as cs
@@ -71,8 +69,8 @@ def apply_repairs(frame: FrameT, repairs: Frame, *, index: Columns | None = None
     keys: list[str] = [] if index is None else selected_names("index", index, schema)
     wanted: list[str] = keys or ["row"]
     columns: pl.Schema = schema_of(repairs, "repairs")
-    if len(columns) == 1 and re.search("[;\t|]", first := columns.names()[0]):
-        raise ValueError(f"`repairs` has only the column {first!r}; read it with its `separator`")
+    if any("\r" in name or (len(columns) == 1 and {*name} & {*";\t|"}) for name in columns):
+        raise ValueError("`repairs` was not split; read it with its own `separator` and `eol_char`")
     require_columns(columns, [*wanted, "col"], "`repairs`")
     table: pl.DataFrame = repairs.lazy().collect()
     table = with_series(table, {"col": series_of(table, "col").cast(pl.String)})
@@ -84,6 +82,9 @@ def apply_repairs(frame: FrameT, repairs: Frame, *, index: Columns | None = None
     ):
         raise ValueError("`repairs` has a `decision`, which only `apply_review` would follow")
     names: list[str] = table["col"].unique(maintain_order=True).to_list()
+    for at in table["col"].is_null().arg_true():
+        place = label({name: series_of(table, name) for name in wanted}, at)
+        raise ValueError(f"the repair at {place} has no `col`; delete the whole line")
     require_columns(schema, names, "a repair")
     for name in names:
         if name in keys:
@@ -122,6 +123,8 @@ def _apply(
         for is_faulty, problem in faults(held, part, nullable(other_cells[which])):
             for at in is_faulty.arg_true():
                 now, old = ("null" if side[at] is None else side[at] for side in (held, observed))
+                if kind_of(held.dtype) == TEXT:
+                    now, old = repr(now), repr(old)
                 problem = problem.format(now=now, old=old, new=suggested[at])
                 raise ValueError(f"cannot repair {name!r} at {label(wanted, which[at])}: {problem}")
         changed[name] = series.scatter(part["row"], from_texts(suggested, held.dtype))

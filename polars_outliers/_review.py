@@ -52,6 +52,8 @@ def apply_review(frame: FrameT, path: PathLike) -> FrameT:
         book = fastexcel.read_excel(source.read_bytes())
     except fastexcel.FastExcelError as error:
         raise ValueError(f"{str(source)!r} is not a workbook; save it as .xlsx") from error
+    keys: dict[str, pl.Series]
+    own: dict[str, pl.Series]
     keys, lines = _read(book, SHEET if SHEET in book.sheet_names else 0, "decision")
     written = lines.with_columns(slip=None)
     if ORIGINAL in book.sheet_names:

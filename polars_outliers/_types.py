@@ -125,7 +125,7 @@ def from_floats(values: Floats, dtype: pl.DataType) -> pl.Series:
 def from_texts(texts: pl.Series, dtype: pl.DataType, day: str = "%Y-%m-%d") -> pl.Series:
     """Read text as this type, with null where that fails or would round. Floats may round.
 
-    `day` is the order of a date's parts. Slashes or points may stand for its hyphens.
+    `day` is the order of a date's parts. Slashes, points or spaces may stand for its hyphens.
     """
     if dtype == pl.Boolean:
         return texts.str.to_lowercase().replace_strict(_TRUTHS, default=None, return_dtype=dtype)
@@ -133,7 +133,7 @@ def from_texts(texts: pl.Series, dtype: pl.DataType, day: str = "%Y-%m-%d") -> p
         times = from_texts(texts, pl.Datetime("us"), day)
         return times.dt.date().scatter((times != times.dt.truncate("1d")).arg_true(), None)
     if isinstance(dtype, pl.Datetime):
-        texts = texts.str.replace(r"^(\d+)[./](\w+)[./]", "$1-$2-").str.replace(r"(\d)T", "$1 ")
+        texts = texts.str.replace(r"^(\d+)[./ ](\w+)[./ ]", "$1-$2-").str.replace(r"(\d)T", "$1 ")
         if day.startswith("%Y"):  # which would take 05/01/24 for the year 5
             texts = texts.str.extract(r"^([+-]?\d{4}.*)")
         clocks = [f"{clock}%#z" for clock in _CLOCKS[:2]] if dtype.time_zone else _CLOCKS

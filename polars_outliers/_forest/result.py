@@ -106,7 +106,7 @@ class Result(Generic[FrameT]):
         context
             Names or selectors of the columns to show beside each cell; by default the drivers.
         """
-        write_review(self._run().findings.frame, self.explain(None), path, context)
+        write_review(self._run().findings, self.explain(None), path, context)
 
     def plot(self, what: Plot = "counts") -> alt.TopLevelMixin:
         """Return an Altair chart. Needs the `plot` extra.

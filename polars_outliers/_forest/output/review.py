@@ -11,6 +11,8 @@ import polars as pl
 from polars_outliers._arguments import warn
 from polars_outliers._atomic import replacing
 from polars_outliers._edits import may_be_rounded
+from polars_outliers._forest.output.display import row_labels
+from polars_outliers._forest.output.findings import Findings
 from polars_outliers._frames import Columns, listed, numbered, selected_names, series_of
 from polars_outliers._review import DECISIONS, ORIGINAL, SHEET, excel_module
 from polars_outliers._storage.container import PathLike, as_path
@@ -21,7 +23,8 @@ Table = list[tuple[str, list[Cell]]]  # each column's title and cells
 
 _MAX_LINES, _MAX_COLUMNS = 2**20 - 1, 2**14  # of a sheet
 _MAX_DRIVERS = 30  # more do not help a reader, and each sentence quotes its own
-_MAX_WIDTH, _SENTENCE_WIDTH = 30, 70
+_MAX_WIDTH, _SENTENCE_WIDTH = 30, 80  # in characters
+_LINE_HEIGHT = 45  # in points: three lines of a sentence
 _HELP = (
     "keep: the value stays.\nreplace: it becomes the suggested one, which you may edit.\n"
     "null: it becomes empty."
@@ -42,10 +45,10 @@ class Explanation(pl.DataFrame):
 
 
 def write_review(
-    frame: pl.DataFrame, flags: pl.DataFrame, path: PathLike, context: Columns | None
+    found: Findings, flags: pl.DataFrame, path: PathLike, context: Columns | None
 ) -> None:
-    """Write the workbook, given the data that was checked and all of its `explain()`."""
-    keys = flags.columns[: flags.get_column_index("row")]
+    """Write the workbook, given all the rows of `explain()`."""
+    frame, keys = found.frame, list(found.options.index)
     flags = flags.sort("probability", descending=True, nulls_last=True, maintain_order=True)
     if context is None:
         drivers = Counter(name for names in flags["drivers"].to_list() for name in names)
@@ -63,7 +66,10 @@ def write_review(
         *_values(frame, flags, exact=False),
         ("decision", ["keep"] * flags.height),
     ]
-    lines.append(("sentence", flags["sentence"].to_list()))
+    sentences = flags["sentence"]
+    if keys:  # they have their own columns here
+        sentences = sentences.str.strip_prefix(row_labels(found, flags["row"]) + ": ")
+    lines.append(("sentence", sentences.to_list()))
     taken = {name for name, _ in lines}
     for name in (name for name in shown if name not in keys):
         cells = _cells(series_of(frame, name).gather(flags["row"]), exact=False)
@@ -78,6 +84,7 @@ def write_review(
     with replacing(as_path("path", path)) as file, workbook(file, {"in_memory": True}) as book:
         decision = len(named) + 2
         sheet = _add_sheet(book, SHEET, lines, decision)
+        sheet.set_default_row(_LINE_HEIGHT)
         sheet.freeze_panes(1, len(named))
         sheet.autofilter(0, 0, flags.height, len(lines) - 1)
         choices = {"validate": "list", "source": list(DECISIONS), "error_type": "warning"}
@@ -126,13 +133,13 @@ def _add_sheet(book: Any, name: str, columns: Table, decision: int) -> Any:
     heading = book.add_format({"bold": True, "bg_color": "#DDE5EE", "num_format": "@"})
     for index, (title, cells) in enumerate(columns):
         is_sentence = index == decision + 1
-        look = {"valign": "top", "text_wrap": is_sentence}
+        look = {"valign": "vcenter", "align": "left", "text_wrap": is_sentence}
         look |= {"bg_color": "#FFF8DC"} if index in (decision - 1, decision) else {}
         codes = {str: "@", int: "0", float: "General"}
         formats = {kind: book.add_format(look | {"num_format": c}) for kind, c in codes.items()}
-        longest = max(len(str(cell)) for cell in [f"{title}__", *cells])  # room for the filter
+        longest = max(len(f"{c:.10g}" if isinstance(c, float) else str(c)) for c in [title, *cells])
         sheet.set_column(
-            index, index, _SENTENCE_WIDTH if is_sentence else min(longest + 2, _MAX_WIDTH)
+            index, index, _SENTENCE_WIDTH if is_sentence else min(longest + 4, _MAX_WIDTH)
         )
         sheet.write_string(0, index, title, heading)
         for row, cell in enumerate(cells, start=1):
