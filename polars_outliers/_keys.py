@@ -43,8 +43,9 @@ def find_rows(own: Keys, wanted: Keys) -> pl.Series:
     if (ambiguous := found["asked"].is_duplicated()).any():
         place = label(wanted, found["asked"].filter(ambiguous)[0])
         raise ValueError(f"a repair's {place} fits several rows of the frame{hint}")
-    if absent := set(range(numbered(wanted.values()).height)).difference(found["asked"]):
-        raise ValueError(f"a repair's {label(wanted, min(absent))} is not in the frame{hint}")
+    if found.height < len(theirs[0]):
+        absent = min({*range(len(theirs[0]))}.difference(found["asked"]))
+        raise ValueError(f"a repair's {label(wanted, absent)} is not in the frame{hint}")
     return found["row"]
 
 

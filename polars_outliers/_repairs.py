@@ -2,17 +2,28 @@
 
 from __future__ import annotations
 
+import re
+
 import numpy as np
 import polars as pl
 import polars.selectors as cs
 
-from polars_outliers._arrays import Floats
-from polars_outliers._edits import as_texts, faults, sides
+from polars_outliers._arrays import Floats, Indices
+from polars_outliers._edits import (
+    FLOAT32_DIGITS,
+    Faults,
+    as_texts,
+    as_type,
+    faults,
+    ignored_edits,
+    sides,
+)
 from polars_outliers._frames import (
     Columns,
     Frame,
     FrameT,
     column,
+    numbered,
     require_columns,
     schema_of,
     selected_names,
@@ -25,9 +36,7 @@ from polars_outliers._types import (
     DATES,
     NUMBERS,
     TEXT,
-    from_texts,
     kind_of,
-    nullable,
     to_floats,
     unit_of,
 )
@@ -69,13 +78,13 @@ def apply_repairs(frame: FrameT, repairs: Frame, *, index: Columns | None = None
     keys: list[str] = [] if index is None else selected_names("index", index, schema)
     wanted: list[str] = keys or ["row"]
     columns: pl.Schema = schema_of(repairs, "repairs")
-    if any("\r" in name or (len(columns) == 1 and {*name} & {*";\t|"}) for name in columns):
+    if re.search("\r" if len(columns) > 1 else "[\r;\t|]", "".join(columns)):
         raise ValueError("`repairs` was not split; read it with its own `separator` and `eol_char`")
     require_columns(columns, [*wanted, "col"], "`repairs`")
     table: pl.DataFrame = repairs.lazy().collect()
     table = with_series(table, {"col": series_of(table, "col").cast(pl.String)})
-    is_blank = (as_texts(series_of(table, name)).is_null() for name in [*wanted, "col"])
-    table = table.filter(~pl.all_horizontal(is_blank))  # a spreadsheet keeps a cleared line
+    if table["col"].has_nulls():  # a spreadsheet keeps a cleared line
+        table = table.filter(pl.any_horizontal(cs.by_name(*wanted, "col").is_not_null()))
     if (
         "decision" in {*columns} - {*keys}
         and "keep" in as_texts(table["decision"]).str.to_lowercase()
@@ -111,46 +120,61 @@ def _apply(
 ) -> tuple[pl.DataFrame, pl.Series]:
     """Return the repaired frame, and the row of each repair."""
     wanted = {key: series_of(repairs, key) for key in keys or ["row"]}
-    own = {key: series_of(frame, key) for key in keys}
-    rows = find_rows(own or {"row": pl.Series(np.arange(frame.height))}, wanted)
-    names, partners = repairs["col"], _partners(repairs)
-    lines = repairs.drop(cs.by_name(keys)).with_columns(row=rows)
-    other_cells, changed = _cells(frame, partners, rows), {}
-    for name in names.unique(maintain_order=True):
-        which, series = (names == name).arg_true(), series_of(frame, name)
-        part, held = lines[which], series.gather(rows[which])
-        observed, suggested = (as_texts(side, held.dtype) for side in part[sides(held.dtype)])
-        for is_faulty, problem in faults(held, part, nullable(other_cells[which])):
-            for at in is_faulty.arg_true():
-                now, old = ("null" if side[at] is None else side[at] for side in (held, observed))
-                if kind_of(held.dtype) == TEXT:
-                    now, old = repr(now), repr(old)
-                problem = problem.format(now=now, old=old, new=suggested[at])
-                raise ValueError(f"cannot repair {name!r} at {label(wanted, which[at])}: {problem}")
-        changed[name] = series.scatter(part["row"], from_texts(suggested, held.dtype))
-    repaired = with_series(frame, changed)
-    for at in np.flatnonzero(_cells(repaired, partners, rows) == other_cells).tolist():
-        dtype, new = (
-            frame.schema[names[at]],
-            _cells(repaired, names[at : at + 1], rows[at : at + 1]),
-        )
-        # The value may have been rounded to this column's type.
-        step = 0 if dtype.is_float() else float(unit_of(dtype))
-        if np.isclose(new, other_cells[at], rtol=np.finfo(np.float32).eps, atol=step / 2):
-            raise ValueError(
-                f"cannot repair {names[at]!r} at {label(wanted, at)}: it is swapped with "
-                f"{partners[at]!r}, and half a swap would lose a value; accept both or neither"
-            )
+    held_keys = {key: series_of(frame, key) for key in keys}
+    rows = find_rows(held_keys or {"row": pl.Series(np.arange(frame.height))}, wanted)
+    names, partners, schema = repairs["col"], _partners(repairs), frame.schema
+    lines, places = repairs.drop(cs.by_name(keys)), _places(names)
+
+    def refuse(found: Faults, which: Indices) -> None:
+        for is_faulty, problem in found:
+            for at in which[pl.Series(is_faulty).arg_true()].tolist():
+                held = series_of(frame, names[at])
+                cells = held[rows[at]], *(lines[at, side] for side in sides(held.dtype))
+                now, old, new = (_shown(cell, held.dtype) for cell in cells)
+                problem = problem.format(now=now, old=old, new=new, partner=partners[at])
+                raise ValueError(f"cannot repair {names[at]!r} at {label(wanted, at)}: {problem}")
+
+    everywhere, changed = np.arange(len(rows)), {}
+    refuse([(numbered([names, rows]).is_duplicated(), "it is listed more than once")], everywhere)
+    for dtype in dict.fromkeys(schema[name] for name in places):
+        alike = {name: own for name, own in places.items() if schema[name] == dtype}
+        which, start = np.concatenate(list(alike.values())), 0
+        held = pl.concat(series_of(frame, name).gather(rows[own]) for name, own in alike.items())
+        part = lines[sides(dtype)][which]
+        values = as_type(part.to_series(1), dtype)
+        refuse(faults(held, part, values), which)
+        for name, own in alike.items():
+            changed[name] = series_of(frame, name).scatter(rows[own], values.slice(start, len(own)))
+            start += len(own)
+    repaired, others = with_series(frame, changed), _cells(frame, partners, rows)
+    is_number = names.is_in([name for name in places if schema[name].is_numeric()]).to_numpy()
+    refuse(ignored_edits(lines, is_number, others), everywhere)
+    if len(halves := np.flatnonzero(_cells(repaired, partners, rows) == others)):
+        # The other cell's value may have been rounded to this one's type.
+        steps = [0 if schema[n].is_float() else float(unit_of(schema[n])) for n in names[halves]]
+        new = _cells(repaired, names[halves], rows[halves])
+        is_lost = np.isclose(new, others[halves], FLOAT32_DIGITS, np.divide(steps, 2))
+        problem = "half a swap with {partner!r} would lose a value; accept both cells or neither"
+        refuse([(is_lost, problem)], halves)
     return repaired, rows
+
+
+def _places(names: pl.Series) -> dict[str, Indices]:
+    """Return where each name occurs."""
+    groups = numbered([names]).with_row_index().drop_nulls().partition_by("0", as_dict=True)
+    return {name: group["index"].to_numpy() for (name,), group in groups.items()}
+
+
+def _shown(cell: object, dtype: pl.DataType) -> object:
+    return "null" if cell is None else repr(cell) if kind_of(dtype) == TEXT else cell
 
 
 def _cells(frame: pl.DataFrame, names: pl.Series, rows: pl.Series) -> Floats:
     """Return some cells as floats, with NaN where they are not in a column of numbers or times."""
     values = np.full(len(names), np.nan)
-    for name in names.unique():
-        if name in frame.schema and kind_of(frame.schema[name]) in (NUMBERS, *DATES):
-            which = (names == name).arg_true()
-            values[which] = to_floats(series_of(frame, name).gather(rows[which]))
+    for name, which in _places(names).items():
+        if name in frame and kind_of((series := series_of(frame, name)).dtype) in (NUMBERS, *DATES):
+            values[which] = to_floats(series.gather(rows[which]))
     return values
 
 
@@ -160,10 +184,10 @@ def _apply_lazily(
     """Join the repaired rows on. A join takes in all of them before it lets any row through."""
     schema = frame.collect_schema()
     row = unused_name("row", schema)
-    numbered, on = (frame, keys) if keys else (frame.with_row_index(row), [row])
+    counted, on = (frame, keys) if keys else (frame.with_row_index(row), [row])
     # The join's columns go by number, so that no name of the user's can clash.
-    numbers = {name: str(i) for i, name in enumerate(numbered.collect_schema())}
-    part = numbered.select(column(name) for name in [*on, *names])
+    numbers = {name: str(i) for i, name in enumerate(counted.collect_schema())}
+    part = counted.select(column(name) for name in [*on, *names])
 
     def repaired_rows(whole: pl.DataFrame) -> pl.DataFrame:
         repaired, rows = _apply(whole, repairs, keys)
@@ -172,7 +196,7 @@ def _apply_lazily(
     edits = part.map_batches(
         repaired_rows, predicate_pushdown=False, projection_pushdown=False, slice_pushdown=False
     )
-    joined = numbered.rename(numbers).join(
+    joined = counted.rename(numbers).join(
         edits.rename(numbers, strict=False).with_columns(edited=True),
         [numbers[name] for name in on],
         "left",

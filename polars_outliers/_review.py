@@ -6,10 +6,11 @@ import importlib
 from functools import partial
 from typing import Any
 
+import numpy as np
 import polars as pl
 
 from polars_outliers._arguments import warn
-from polars_outliers._edits import are_near, as_texts
+from polars_outliers._edits import are_near, as_floats, as_texts
 from polars_outliers._frames import FrameT, listed, numbered, schema_of
 from polars_outliers._keys import label
 from polars_outliers._repairs import apply_repairs
@@ -72,7 +73,7 @@ def apply_review(frame: FrameT, path: PathLike) -> FrameT:
     ]:
         for at in is_faulty.arg_true():
             raise ValueError(f"cannot repair {lines[at, 'col']!r} at {label(keys, at)}: {problem}")
-    old_stays, new_stays = (are_near(lines[s], written[s]) for s in ("observed", "suggested"))
+    old_stays, new_stays = (_are_same(lines[s], written[s]) for s in ("observed", "suggested"))
     if len(unused := (~(old_stays & new_stays) & (decision == "keep")).arg_true()):
         place = label(keys, unused[0])
         warn(f"{len(unused)} edited line(s) say 'keep' and change nothing, the first at {place}")
@@ -87,6 +88,13 @@ def apply_review(frame: FrameT, path: PathLike) -> FrameT:
     )
     repairs = pl.DataFrame(keys | repairs.to_dict()).filter(decision != "keep")
     return apply_repairs(frame, repairs, index=None if "row" in keys else list(keys))
+
+
+def _are_same(one: pl.Series, other: pl.Series) -> pl.Series:
+    numbers = as_floats(one)
+    return one.eq_missing(other) | pl.Series(
+        are_near(numbers, as_floats(other)) & ~np.isnan(numbers)
+    )
 
 
 def _read(book: Any, sheet: str | int, last: str) -> tuple[dict[str, pl.Series], pl.DataFrame]:

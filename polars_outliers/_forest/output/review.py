@@ -10,13 +10,13 @@ import polars as pl
 
 from polars_outliers._arguments import warn
 from polars_outliers._atomic import replacing
-from polars_outliers._edits import may_be_rounded
+from polars_outliers._edits import as_type, may_be_rounded
 from polars_outliers._forest.output.display import row_labels
 from polars_outliers._forest.output.findings import Findings
 from polars_outliers._frames import Columns, listed, numbered, selected_names, series_of
 from polars_outliers._review import DECISIONS, ORIGINAL, SHEET, excel_module
 from polars_outliers._storage.container import PathLike, as_path
-from polars_outliers._types import FLOAT_DIGITS, from_texts
+from polars_outliers._types import FLOAT_DIGITS
 
 Cell = int | float | str | None
 Table = list[tuple[str, list[Cell]]]  # each column's title and cells
@@ -101,7 +101,7 @@ def _values(frame: pl.DataFrame, flags: pl.DataFrame, *, exact: bool) -> Table:
     for (name,), part in flags[names].with_row_index().partition_by("col", as_dict=True).items():
         held = series_of(frame, name).gather(part["row"])
         given = part["suggested" if held.dtype.is_numeric() else "suggested_text"]
-        new = _cells(from_texts(given.cast(pl.String), held.dtype), exact=exact)
+        new = _cells(as_type(given, held.dtype), exact=exact)
         for at in may_be_rounded(given, held.dtype).arg_true() if held.dtype.is_numeric() else ():
             new[at] = f"about {given[at]}"
         observed.update(zip(part["index"], _cells(held, exact=exact), strict=True))
