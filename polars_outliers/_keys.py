@@ -60,6 +60,8 @@ def _comparable(name: str, own: pl.Series, wanted: pl.Series) -> tuple[pl.Series
     kinds = kind_of(own.dtype), kind_of(wanted.dtype)
     if own.dtype == wanted.dtype or wanted.null_count() == len(wanted):
         return own, wanted.cast(own.dtype)
+    if own.dtype == pl.Binary and kinds[1] == TEXT:
+        return own.bin.encode("hex"), wanted.cast(pl.String)
     if kinds[0] is None or (kinds[0] != kinds[1] and TEXT not in kinds):
         raise TypeError(
             f"the key {name!r} is {own.dtype} in the frame, but {wanted.dtype} in `repairs`; "

@@ -1,7 +1,10 @@
 """Small tables with known relations."""
 
+from datetime import date
+
 import numpy as np
 import polars as pl
+import polars.selectors as cs
 
 
 def related(n=600, seed=0, noise=0.1):
@@ -37,3 +40,28 @@ def counting(frame):
         return batch
 
     return frame.lazy().map_batches(read, schema=frame.schema), reads
+
+
+OTHER_TYPES = pl.DataFrame(
+    {
+        "text": [" 501", "00501"],
+        "category": pl.Series(["Bren", "Bern"], dtype=pl.Categorical),
+        "level": pl.Series(["lo", "hi"], dtype=pl.Enum(["lo", "mid", "hi"])),
+        "flag": [True, False],
+        "day": [date(2024, 5, 1), date(2024, 1, 5)],
+        "at": pl.Series([1, 2_000], dtype=pl.Datetime("ms")),
+        "zoned": pl.Series([1, 2], dtype=pl.Datetime("ns", "Europe/Zurich")),
+    }
+)
+
+
+def text_repairs():
+    """Return the `outliers` that make the first row of `OTHER_TYPES` like its second."""
+    old, new = (
+        OTHER_TYPES.select(~cs.temporal(), cs.temporal().dt.to_string("iso:strict"))
+        .cast(pl.String)
+        .rows()
+    )
+    lines = {"col": OTHER_TYPES.columns, "observed_text": old, "suggested_text": new}
+    blank = dict.fromkeys(["observed", "suggested", "replacement"], pl.lit(None, pl.Float64))
+    return pl.DataFrame(lines).with_columns(row=0, repaired=True, **blank)

@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 from polars.testing import assert_frame_equal
 
 import polars_outliers as po
-from tests.tables import counting
+from tests.tables import OTHER_TYPES, counting, text_repairs
 
 FRAME = pl.DataFrame({"id": ["a", "b", "c"], "x": [1.5, 2.5, 3.5], "n": [1, 2, 3]})
 READERS = [{}, {"infer_schema": False}, {"try_parse_dates": True}]
@@ -151,3 +151,140 @@ def test_a_lazy_frame_is_read_only_when_collected():
     repaired = po.apply_repairs(lazy, repair(), index="id")
     assert not reads
     assert repaired.filter(x=9).collect().rows() == [("b", 9.0, 2)]
+
+
+def written(**changes):
+    """Return a line as `outliers` has it for a repaired cell, but for the changes."""
+    line = {"suggested": 0.25, "replacement": 0.25, "repaired": True, "kept_because": None}
+    return repair(**line | {"slip": "x10"} | changes)
+
+
+KEPT = {"replacement": 2.5, "repaired": False, "kept_because": "it may be true"}
+
+
+@pytest.mark.parametrize("absent", [[], ["kept_because"], ["repaired"]], ids=str)
+@pytest.mark.parametrize(
+    "line",
+    [
+        written(replacement=7.0),
+        written(replacement=None),
+        written(replacement=2.5),
+        written(slip=None, replacement=7.0),
+        written(slip="placeholder", suggested=None, replacement=7.0),
+        written(**KEPT | {"replacement": 7.0}),
+        written(suggested_text="7"),
+    ],
+)
+def test_an_edit_of_another_column_is_refused(line, absent):
+    with pytest.raises(ValueError, match=r"only `suggested` is written|is not read"):
+        po.apply_repairs(FRAME, through_csv(line.drop(absent)))
+
+
+@pytest.mark.parametrize("absent", [[], ["kept_because"], ["replacement"]], ids=str)
+@pytest.mark.parametrize("line", [written(repaired=False), written(**KEPT | {"repaired": True})])
+def test_an_edit_of_repaired_is_refused(line, absent):
+    with pytest.raises(ValueError, match="only `suggested` is written"):
+        po.apply_repairs(FRAME, through_csv(line.drop(absent)))
+
+
+@pytest.mark.parametrize(
+    "changes",
+    [
+        {},
+        KEPT,
+        {"slip": "sign", "replacement": -2.5},
+        {"slip": "placeholder", "replacement": None},
+        {"slip": "swapped with n", "replacement": 2.0},
+        {"slip": None, "replacement": 7.0},
+    ],
+    ids=str,
+)
+def test_an_edit_of_suggested_is_written(changes):
+    assert po.apply_repairs(FRAME, written(suggested=7.0, **changes))[1, "x"] == 7
+
+
+def test_decisions_are_not_passed_over():
+    with pytest.raises(ValueError, match="apply_review"):
+        po.apply_repairs(FRAME, repair(decision="Keep"))
+
+
+def test_a_swap_is_applied_whole(engine):
+    frame = engine.frame(FRAME.with_columns(x=pl.Series([1.5, 7.25, 3.5])))
+    x = repair(observed=7.25, suggested=2.0, slip="swapped with n")
+    n = repair(col="n", observed=2.0, suggested=7.0, slip="swapped with x")
+    assert engine.collect(po.apply_repairs(frame, pl.concat([x, n]))).row(1) == ("b", 2, 7)
+    for lines in (x, n, pl.concat([x, n.with_columns(suggested=2.0)])):
+        with pytest.raises(ValueError, match="half a swap"):
+            engine.collect(po.apply_repairs(frame, lines, index="id"))
+
+
+@pytest.mark.parametrize("reader", READERS, ids=str)
+def test_fifteen_digits_and_cleared_lines_from_a_spreadsheet(reader):
+    text = (
+        b"row,col,observed,suggested,repaired\r\n,,,,\r\n0,x,0.666666666666666,1E-05,TRUE\r\n,,,,"
+    )
+    frame = pl.DataFrame({"x": [2 / 3]})
+    assert po.apply_repairs(frame, pl.read_csv(text, **reader)).item() == 1e-5
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        (b"row;col;observed;suggested\n0;x;1.5;2", "`separator`"),
+        (b"row,col,observed,suggested,slip\r0,x,1.5,2,", "`eol_char`"),
+        (b"row,col,observed,suggested\n0,x,1.51,2", "spreadsheet rounded"),
+        (b"row,col,observed,suggested\n0,,1.5,2", "row = 0 has no `col`"),
+    ],
+)
+def test_other_damage_is_named(text, message):
+    with pytest.raises(ValueError, match=message):
+        po.apply_repairs(FRAME, pl.read_csv(text))
+
+
+@pytest.mark.parametrize(
+    "spelling",
+    [
+        "%-m/%-d/%Y %-H:%M",
+        "%d.%m.%Y %H:%M:%S",
+        "%m/%d/%y %I:%M %p",
+        "%Y/%m/%d %H:%M",
+        "%d-%b-%y %R",
+    ],
+)
+@pytest.mark.parametrize("dtype", [pl.Date, pl.Datetime("ms")], ids=str)
+def test_dates_as_a_spreadsheet_spells_them(spelling, dtype):
+    keys = pl.Series([datetime(2024, 1, day, 15) for day in (4, 5, 6)]).cast(dtype)
+    text = keys.cast(pl.Datetime).dt.to_string(spelling)[1]
+    assert po.apply_repairs(FRAME.with_columns(id=keys), repair(id=text), index="id")[1, "x"] == 9
+
+
+def test_a_date_that_fits_either_way_is_not_guessed():
+    frame = FRAME.with_columns(id=pl.Series([date(2024, 1, 2), date(2024, 2, 1), date(2024, 3, 1)]))
+    with pytest.raises(ValueError, match="'1/2/2024' in 'id' may be 2024-02-01 or 2024-01-02"):
+        po.apply_repairs(frame, repair(id="1/2/2024"), index="id")
+
+
+def test_text_booleans_and_dates_keep_their_types(engine):
+    repaired = po.apply_repairs(engine.frame(OTHER_TYPES), through_csv(text_repairs()))
+    assert_frame_equal(engine.collect(repaired), OTHER_TYPES[[1, 1]])
+
+
+@pytest.mark.parametrize(
+    ("name", "changes", "message"),
+    [
+        ("text", {"suggested_text": 501}, "`suggested_text` is Int32; give it as text"),
+        ("text", {"observed_text": "501"}, "holds ' 501' where '501'"),
+        ("level", {"suggested_text": "top"}, "Enum cannot hold 'top'"),
+        ("flag", {"suggested_text": "maybe"}, "Boolean cannot hold"),
+        ("flag", {"suggested": 0.0}, "`suggested` is not read"),
+        ("day", {"suggested_text": "05/01/24"}, "not a date in the form 2024-12-31$"),
+        ("day", {"suggested_text": "2024-01-05 12:00"}, "not a date"),
+        ("zoned", {"suggested_text": "2024-01-05 12:00:00"}, r"23:59:00\+01:00"),
+    ],
+)
+def test_text_that_does_not_fit_is_refused(name, changes, message):
+    line = (
+        text_repairs().filter(col=name).with_columns(pl.lit(v).alias(k) for k, v in changes.items())
+    )
+    with pytest.raises(ValueError, match=message):
+        po.apply_repairs(OTHER_TYPES, line)

@@ -30,6 +30,7 @@ def calls(eager: pl.DataFrame, lazy: pl.LazyFrame) -> None:
     assert_type(verdict.report, pl.DataFrame)
     assert_type(po.outforest(lazy, index=["id"]).split(), tuple[pl.LazyFrame, pl.LazyFrame])
     assert_type(po.apply_repairs(lazy, outliers, index="id"), pl.LazyFrame)
+    assert_type(po.apply_review(lazy, "review.xlsx"), pl.LazyFrame)
     assert_type(po.apply_repairs(eager, lazy), pl.DataFrame)
     assert_type(po.fit_lof1d(eager, "x").predict(lazy), pl.LazyFrame)
     assert_type(po.generate_outliers(eager["x"], p=0.1), pl.Series)

@@ -45,10 +45,11 @@ class Explanation(pl.DataFrame):
 
 
 def write_review(
-    found: Findings, flags: pl.DataFrame, path: PathLike, context: Columns | None
+    found: Findings, explained: pl.DataFrame, path: PathLike, context: Columns | None
 ) -> None:
     """Write the workbook, given all the rows of `explain()`."""
     frame, keys = found.frame, list(found.options.index)
+    flags = found.outliers.with_columns(*explained["drivers", "sentence"])
     flags = flags.sort("probability", descending=True, nulls_last=True, maintain_order=True)
     if context is None:
         drivers = Counter(name for names in flags["drivers"].to_list() for name in names)
@@ -59,7 +60,8 @@ def write_review(
         raise ValueError("a sheet cannot hold this; set `max_n_outliers`, or give less `context`")
     if keys and numbered(map(frame.get_column, keys)).is_duplicated().any():
         warn(f"the keys {listed(keys)} are not unique, so `apply_review` will refuse this frame")
-    named = [(n, _cells(series_of(flags, n), exact=True)) for n in keys or ["row"]]
+    held_keys = {n: series_of(frame, n).gather(flags["row"]) for n in keys} or {"row": flags["row"]}
+    named = [(n, _cells(cells, exact=True)) for n, cells in held_keys.items()]
     named.append(("col", flags["col"].to_list()))
     lines: Table = [
         *named,
@@ -113,10 +115,13 @@ def _values(frame: pl.DataFrame, flags: pl.DataFrame, *, exact: bool) -> Table:
 def _cells(series: pl.Series, *, exact: bool) -> list[Cell]:
     """Return numbers as such if a sheet keeps their digits, or they need not be `exact` floats."""
     dtype = series.dtype
-    if dtype.is_nested() or dtype in (pl.Object, pl.Binary, pl.Duration):
+    if dtype.is_nested() or dtype.is_object() or (dtype == pl.Duration and not exact):
         return [None if value is None else str(value) for value in series.to_list()]
-    if isinstance(dtype, pl.Datetime):
-        series = series.dt.to_string("%Y-%m-%d %H:%M:%S%.f" + "%:z" * bool(dtype.time_zone))
+    if dtype in (pl.Binary, pl.Duration):
+        series = series.bin.encode("hex") if dtype == pl.Binary else series.to_physical()
+    elif dtype in (pl.Datetime, pl.Time):
+        zone = "%:z" * bool(getattr(dtype, "time_zone", None))
+        series = series.dt.to_string("%Y-%m-%d " * (dtype != pl.Time) + "%H:%M:%S%.f" + zone)
 
     def number(text: str) -> Cell:
         is_short = len(text.replace(".", "").lstrip("-0")) <= FLOAT_DIGITS

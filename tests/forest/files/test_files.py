@@ -20,6 +20,7 @@ def test_bad_files_are_named_and_do_not_stop_the_others(model, inputs, tmp_path,
         po.CleanFilesError, match=r"(?s)3 of 5.*junk.*narrow.*'b'.*absent"
     ) as caught:
         model.clean_files(bad + inputs, out)
+    assert caught.value.report["reason"].is_null().to_list() == [False] * 3 + [True] * 2
     assert_complete(model, caught.value.report[3:], out)
 
 
@@ -47,6 +48,7 @@ def test_a_file_that_fails_its_check_is_rejected(model, tmp_path, out):
 @pytest.mark.parametrize(
     ("options", "message"),
     [
+        ({"orphans": "drop"}, "`orphans`"),
         ({"check": "yes"}, "`check`"),
         ({"limits": {"nulls": 0.2}}, "`limits` needs `check=True`"),
         ({"check": True, "limits": {"nuls": 0.2}}, "`limits`"),
@@ -134,3 +136,11 @@ def test_a_file_that_changes_meanwhile_gets_no_output(model, inputs, out, monkey
 def test_importing_the_package_does_not_import_pyarrow():
     program = "import sys, polars_outliers; sys.exit('pyarrow' in sys.modules)"
     assert subprocess.run([sys.executable, "-c", program]).returncode == 0
+
+
+def test_a_load_of_only_empty_parts_is_rejected(model, tmp_path, out):
+    parts = [write(tmp_path / f"{i}.parquet", n=0) for i in range(2)]
+    with pytest.raises(po.CleanFilesError) as caught:
+        model.clean_files(parts, out, check=True)
+    assert caught.value.report["status"].to_list() == ["rejected"] * 2
+    assert caught.value.report["reason"].str.contains("empty").all()

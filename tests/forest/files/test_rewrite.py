@@ -1,4 +1,5 @@
 import datetime as dt
+import re
 import uuid
 from decimal import Decimal
 
@@ -8,10 +9,13 @@ import polars as pl
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
+from polars.testing import assert_frame_equal
 
 import polars_outliers as po
+from polars_outliers._forest.files import footer
+from polars_outliers._forest.files.clean import clean_files
 from tests.forest.files.lake import assert_complete, damaged, read, write
-from tests.tables import related, with_cells
+from tests.tables import OTHER_TYPES, related, text_repairs, with_cells
 
 N = 90
 SPARK = {"use_deprecated_int96_timestamps": True, "store_schema": False}
@@ -160,3 +164,112 @@ def test_repairs_have_the_type_of_their_column(tmp_path, out, dtype):
             model, model.clean_files(source, out, replace=replace), out, replace=replace
         )
         assert read(out / "cleaned/a.parquet")[3, "a"] < 6000
+
+
+def annotate(path, **columns):
+    """Give leaves a converted type, or a logical one, that PyArrow would not write."""
+    with path.open("r+b") as file:
+        content = footer._Footer(file)
+        for name, (field, value) in columns.items():
+            leaf = footer._by_column(content.elements)[name][-1]
+            leaf.pop(6, None), leaf.pop(10, None)
+            leaf[field] = value
+        content.write()
+
+
+ENUM, MICROS, INTERVAL = ((6, (5, bytes([2 * code]))) for code in (4, 10, 21))
+GEOMETRY = 10, (12, bytes([12, 2 * 17, 0, 0]))
+
+
+@pytest.mark.parametrize("foreign", [False, True])
+def test_annotations_that_arrow_lacks_are_kept(tmp_path, out, foreign):
+    times = pa.array([1, 2, 3], pa.timestamp("us"))
+    columns = {"legacy": times, "zoned": times.cast(pa.timestamp("us", "UTC"))}
+    columns["tags"] = pa.array([["x"], [], None])
+    kinds = {"g": ENUM, "tags": ENUM, "legacy": MICROS}
+    if foreign:
+        columns |= {"span": pa.array([bytes(12)] * 3, pa.binary(12)), "shape": pa.array([b"x"] * 3)}
+        kinds |= {"span": INTERVAL, "shape": GEOMETRY}
+    source, output = tmp_path / "a.parquet", out / "cleaned/a.parquet"
+    pq.write_table(with_arrow(**columns), source, store_schema=False)
+    annotate(source, **kinds)
+    seen = pl.from_arrow(with_arrow(legacy=times))
+    model = po.fit_outforest(seen, "a", predictors=["b", "g", "legacy"])
+    for reused in (False, True):
+        assert model.clean_files(source, out, replace="pmm")["reused"].item() == reused
+    before, after = pq.ParquetFile(source), pq.ParquetFile(output)
+    assert "(Enum)" in str(before.schema)
+    assert str(after.schema).splitlines()[1:] == str(before.schema).splitlines()[1:]
+    assert after.read(list(columns)).equals(before.read(list(columns)))
+    assert (
+        after.read()["a"].to_pylist() == model.predict(seen, replace="pmm").cleaned["a"].to_list()
+    )
+    assert foreign or read(output).schema == read(source).schema
+
+
+@pytest.mark.parametrize(
+    "odd",
+    [
+        pa.array([Decimal(10**45)] * 3, pa.decimal256(50)),
+        pa.array([1] * 3, pa.timestamp("us", "+05:30")),
+    ],
+    ids=["decimal", "zone"],
+)
+def test_a_type_that_polars_cannot_read_matters_only_if_it_is_used(clean, odd):
+    table = with_arrow(odd=odd)
+    assert pq.read_table(clean(table)[1])["odd"].equals(table["odd"])
+    with pytest.raises(po.CleanFilesError, match="Polars cannot read the type of 'b'"):
+        clean(table.drop_columns("b").rename_columns({"odd": "b"}))
+
+
+def test_the_codes_of_a_category_mean_the_same_in_every_row_group(model, tmp_path, out):
+    frame = (
+        damaged(N).to_pandas().astype({"g": pd.CategoricalDtype(["top", "unused", "low", "mid"])})
+    )
+    table = pa.Table.from_pandas(frame.assign(n=pd.Categorical(np.arange(N) % 7)))
+    # As fastparquet writes it: with the metadata of pandas, and without that of Arrow.
+    with pq.ParquetWriter(tmp_path / "a.parquet", table.schema, store_schema=False) as writer:
+        writer.write_table(table, 40)
+        writer.add_key_value_metadata(table.schema.metadata)
+    model.clean_files(tmp_path / "a.parquet", out)
+    after = pq.ParquetFile(out / "cleaned/a.parquet", read_dictionary=["g"])
+    labels = [after.read_row_group(i)["g"].chunk(0).dictionary.to_pylist() for i in range(3)]
+    assert labels == [["top", "unused", "low", "mid"]] * 3
+    assert not after.metadata.row_group(0).column(5).has_dictionary_page
+
+
+def test_checksums_are_verified_and_written(model, clean, out):
+    options = {"compression": "NONE", "use_dictionary": False, "write_statistics": False}
+    table = with_arrow(note=pa.array(["sound"] * 3))
+    source, output = clean(table, write_page_checksum=True, **options)
+    source.write_bytes(source.read_bytes().replace(b"sound", b"found", 1))
+    with pytest.raises(po.CleanFilesError, match="CRC"):
+        model.clean_files(source, out)
+    output.write_bytes(output.read_bytes().replace(b"sound", b"found", 1))
+    with pytest.raises(OSError, match="CRC"):
+        pq.read_table(output, page_checksum_verification=True)
+
+
+def test_the_lz4_of_hadoop(model, tmp_path, out):
+    source = tmp_path / "a.parquet"
+    pq.write_table(with_arrow(), source, compression="LZ4")
+    # Its number follows each column's name in the footer. Readers take raw blocks under it too.
+    source.write_bytes(re.sub(rb"(\x18\x01[abcdg]\x15)\x0e", b"\\1\x0a", source.read_bytes()))
+    assert pq.read_metadata(source).row_group(0).column(0).compression == "UNKNOWN"
+    assert_complete(model, model.clean_files(source, out), out)
+
+
+@pytest.mark.parametrize("writer", ["polars", "wide integers", "pyarrow", "views"])
+def test_text_booleans_and_dates_are_repaired_in_their_types(tmp_path, out, writer):
+    frame, source = OTHER_TYPES[[0, 0, 0]], tmp_path / "a.parquet"
+    if writer in ("pyarrow", "views"):
+        level = pl.CompatLevel.newest() if writer == "views" else None
+        table = frame.to_arrow().set_column(0, "text", frame["text"].to_arrow(compat_level=level))
+        pq.write_table(table, source, row_group_size=2)
+    else:
+        wide = pl.lit(1, pl.Int128 if writer == "wide integers" else pl.Int64)
+        frame.with_columns(n=wide).write_parquet(source, row_group_size=2)
+    found = text_repairs().with_columns(row=2)
+    fixed = {"check": None, "settings": "", "text_columns": (), "orphans": None}
+    clean_files(source, out, find=lambda *_: found, executor=None, progress=False, **fixed)
+    assert_frame_equal(read(out / "cleaned/a.parquet")[frame.columns], OTHER_TYPES[[0, 0, 1]])

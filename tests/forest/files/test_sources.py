@@ -158,3 +158,40 @@ def test_a_partition_column_is_flagged_but_not_repaired(model, tmp_path, out):
     flags = pl.read_parquet(out / "outliers").filter(col="a")
     assert flags.select("replacement", "repaired").rows() == [(900, False)] * 20
     assert pl.read_parquet(out / "cleaned")["a"].to_list() == [900] * 20
+
+
+@pytest.mark.parametrize("given", ["", "t", "t/data", "*/data/*.parquet", "../link"])
+@pytest.mark.parametrize(
+    ("sign", "message"),
+    [
+        ("_delta_log/00000000000000000000.json", "scan_delta"),
+        ("metadata/v1.metadata.json", "scan_iceberg"),
+        (".hoodie/hoodie.properties", "Hudi"),
+    ],
+)
+def test_a_table_with_a_log_is_refused(model, tmp_path, out, given, sign, message):
+    (tmp_path / "link").symlink_to(write(tmp_path / "in/t/data/a.parquet", n=20).parent)
+    (tmp_path / "in/t" / sign).parent.mkdir()
+    (tmp_path / "in/t" / sign).write_text("{}")
+    with pytest.raises(ValueError, match=message):
+        model.clean_files(tmp_path / "in" / given, out)
+    assert not out.exists()
+
+
+@pytest.mark.parametrize("given", ["", "**/*.parquet"])
+def test_the_unfinished_work_of_spark_is_left_out(model, inputs, tmp_path, out, given):
+    write(tmp_path / "in/_temporary/0/part.parquet")
+    assert model.clean_files(tmp_path / "in" / given, out).height == 2
+
+
+def test_a_file_of_no_bytes_is_reported(model, inputs, tmp_path, out):
+    for name in ("_SUCCESS", "void.parquet"):
+        (tmp_path / "in" / name).touch()
+    report = model.clean_files(tmp_path / "in", out)
+    assert report[2:]["name", "status", "reason"].rows() == [
+        ("void.parquet", "skipped", "it has no bytes")
+    ]
+    inputs[0].write_bytes(b"")
+    for given, failed in [("in", r"a\.parquet"), ("in/void.parquet", "void"), ("in/v*", "void")]:
+        with pytest.raises(po.CleanFilesError, match=rf"(?s)^1 of.*{failed}.*no bytes"):
+            model.clean_files(tmp_path / given, out)
