@@ -194,7 +194,7 @@ def test_annotations_that_arrow_lacks_are_kept(tmp_path, out, foreign):
     pq.write_table(with_arrow(**columns), source, store_schema=False)
     annotate(source, **kinds)
     seen = pl.from_arrow(with_arrow(legacy=times))
-    model = po.fit_outforest(seen, "a", predictors=["b", "g", "legacy"])
+    model = po.fit_outforest(seen, "a", predictors=["b", "legacy"])
     for reused in (False, True):
         assert model.clean_files(source, out, replace="pmm")["reused"].item() == reused
     before, after = pq.ParquetFile(source), pq.ParquetFile(output)
