@@ -85,6 +85,11 @@ def _file_pairs(frame: pl.DataFrame, model: po.OutForestModel, folder: Path) -> 
         for path in source.iterdir():
             model.predict(pl.scan_parquet(path)).cleaned.sink_parquet(folder / "sunk.parquet")
 
+    def clean_anew(source: Path, check: bool = False) -> None:
+        """Use a new folder, as a rerun would reuse the outputs."""
+        with tempfile.TemporaryDirectory(dir=folder) as output:
+            model.clean_files(source, output, check=check, progress=False)
+
     for label, n_rows in (
         (f"files of {_SMALL_FILE_ROWS:,} rows", _SMALL_FILE_ROWS),
         (f"{_N_LARGE_FILES} files", frame.height // _N_LARGE_FILES),
@@ -92,7 +97,7 @@ def _file_pairs(frame: pl.DataFrame, model: po.OutForestModel, folder: Path) -> 
         source = Path(tempfile.mkdtemp(dir=folder))
         for number, part in enumerate(frame.iter_slices(n_rows)):
             part.write_parquet(source / f"{number}.parquet")
-        clean = partial(model.clean_files, source, source.with_suffix(".out"), progress=False)
+        clean = partial(clean_anew, source)
         sinks = "`predict` and a sink for each", partial(sink_each, source)
         yield (f"`clean_files`, {label}", clean), sinks
     yield (f"`clean_files`, {label}, `check=True`", partial(clean, check=True)), sinks

@@ -95,8 +95,6 @@ def faults(held: pl.Series, lines: pl.DataFrame, values: pl.Series) -> Faults:
         advice = "if a spreadsheet rounded that, have it show all digits before it saves"
         yield ~is_near & are_near(now, old, _SHOWN_DIGITS), f"{changed}; {advice}"
     yield ~is_near | (_is_set(observed, dtype) == held.is_null().to_numpy()), changed
-    is_unfit = _is_set(suggested, dtype) & values.is_null().to_numpy()
-    yield is_unfit, f"{dtype.base_type() if kind_of(dtype) == TEXT else dtype} cannot hold {{new}}"
     if dtype.is_integer() or dtype.is_decimal():
         is_long = as_type(pl.Series(now), dtype).ne_missing(held).to_numpy()
         problem = f"it holds {{now}}, which a Float64 cannot; in `observed`, {_AS_TEXT}"
@@ -104,6 +102,11 @@ def faults(held: pl.Series, lines: pl.DataFrame, values: pl.Series) -> Faults:
         if suggested.dtype.is_float():
             problem = f"as a Float64, {{new}} may have been rounded; {_AS_TEXT}"
             yield may_be_rounded(suggested, dtype), problem
+    is_unfit = _is_set(suggested, dtype) & values.is_null().to_numpy()
+    if dtype.is_float() and not suggested.dtype.is_float():  # a whole number is meant exactly
+        asked, given = (s.cast(pl.Int128, strict=False) for s in (as_texts(suggested), values))
+        is_unfit |= (asked != given).fill_null(False).to_numpy()
+    yield is_unfit, f"{dtype.base_type() if kind_of(dtype) == TEXT else dtype} cannot hold {{new}}"
 
 
 def ignored_edits(lines: pl.DataFrame, is_number: Mask, partners: Floats) -> Faults:

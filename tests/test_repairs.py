@@ -90,6 +90,7 @@ def test_keys_of_any_type_come_back_from_csv(keys, reader, engine):
         (FRAME, repair(col="id"), "is in `index`"),
         (FRAME, repair().drop("suggested"), "`repairs` needs 'suggested'"),
         (FRAME, repair(suggested="9,5"), "'9,5' is not a number"),
+        (FRAME, repair(suggested=2**53 + 1), "Float64 cannot hold"),
         (FRAME, repair(suggested="1e999999999"), "Float64 cannot hold"),
         (FRAME, repair(col="n", observed=2, suggested=2.5), "Int64 cannot hold 2.5"),
         (FRAME, repair(col="n", observed=2, suggested=np.inf), "Int64 cannot hold inf"),
