@@ -2,6 +2,7 @@ import subprocess
 import sys
 from pathlib import Path
 
+import openpyxl
 import polars as pl
 
 EXAMPLES = Path(__file__).parents[1] / "docs" / "examples"
@@ -27,12 +28,18 @@ def test_etl_repairs_the_wind_of_1048_mph_and_stops_at_the_change_of_unit(tmp_pa
     ended = start("etl.py", tmp_path, "job")
     assert "Repaired wind_speed = 1048.36 at EWR, 12 Feb 08:00" in ended.stdout
     assert ended.returncode == 1
-    assert "13.parquet: rejected: 'pressure' is about 34 times smaller" in ended.stderr
+    assert "13.parquet: 'pressure' is about 34 times smaller" in ended.stderr
     cleaned = pl.read_parquet(tmp_path / "job" / "cleaned")
     assert cleaned.height == 3 * 72
     assert cleaned["wind_speed"].max() < 60
     audit = pl.read_csv(tmp_path / "job" / "audit.csv")
     assert audit.filter("repaired").select("origin", "col").rows() == [("EWR", "wind_speed")]
+    assert pl.read_parquet(tmp_path / "job" / "reviewed")["wind_speed"].max() > 1000
+    book = openpyxl.load_workbook(workbook := tmp_path / "job" / "review" / "2013-02-12.xlsx")
+    book.active["F2"] = "null"
+    book.save(workbook)
+    assert start("etl.py", tmp_path, "job").returncode == 1
+    assert pl.read_parquet(tmp_path / "job" / "reviewed")["wind_speed"].max() < 60
 
 
 def test_ledger_repairs_what_its_rules_settle_and_no_more(tmp_path):
