@@ -158,6 +158,13 @@ def from_texts(texts: pl.Series, dtype: pl.DataType, day: str = "%Y-%m-%d") -> p
     return texts.cast(dtype, strict=False).fill_null(as_decimals)
 
 
+def to_texts(series: pl.Series) -> pl.Series:
+    """Write text, Booleans or dates as `from_texts` reads them. Times are in ISO form."""
+    if isinstance(series.dtype, pl.Datetime):
+        return series.dt.to_string("%Y-%m-%dT%H:%M:%S%.f" + "%:z" * bool(series.dtype.time_zone))
+    return series.cast(pl.String)
+
+
 def nullable(values: Floats, name: str = "") -> pl.Series:
     """Return floats as a column, with null for NaN."""
     return pl.Series(name, values, nan_to_null=math.isnan(values.min(initial=0)))

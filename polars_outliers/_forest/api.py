@@ -56,9 +56,9 @@ def outforest(
     n_threads: int | None = None,
     progress: bool | None = None,
 ) -> OutForestResult[FrameT]:
-    """Find and repair wrong cells, by predicting each numeric column from the others.
+    """Find and repair wrong cells, by predicting each column from the others.
 
-    A cell's score is `(observed - predicted) / rmse`, and its prediction comes from forests that
+    A number's score is `(observed - predicted) / rmse`, and its prediction comes from forests that
     never saw its row. Row order is kept. A LazyFrame is not read until an output is collected, and
     is then held in memory; `fit_outforest` and `OutForestModel.predict` stream instead.
 
@@ -67,8 +67,9 @@ def outforest(
     frame
         A DataFrame or LazyFrame of at least 10 rows.
     columns
-        Names or selectors of the columns to check. By default all numeric ones, except
-        identifiers, dates and their parts, flags and constants.
+        Names or selectors of the columns to check. By default all numbers, text, Booleans and
+        dates, except identifiers, free text, parts of dates, numeric flags and constants. The
+        classic method checks only numbers.
     skip
         Names or selectors of columns to leave unchecked, even among `columns`. They still predict.
     index
@@ -137,7 +138,7 @@ def outforest(
     schema = schema_of(frame)
     keys = index_names(index, schema)
     job = FitJob(
-        Request.of(schema, columns, predictors, skip, keys),
+        Request.of(schema, columns, predictors, skip, keys, method),
         Ordering.of(schema, order_by, by),
         FitParameters(
             method, impute, n_folds, n_trees, min_node_size, max_train_rows, xgb_params, seed
@@ -159,9 +160,13 @@ def outforest(
         outcome = job.run(frame)
         return OutForestResult(outcome.findings, schema, outcome)
     if not job.request.candidates:
-        raise ValueError("nothing to check: the frame has no numeric column that is not a key")
+        raise ValueError(
+            "nothing to check: every column is a key, or of a type that is not checked"
+        )
+    names = job.request.candidates
+    numbers = [name for name in names if schema[name].is_numeric()]
     deferred = defer(
-        frame, lambda whole: job.run(whole).findings, job.request.candidates, keys, streams=False
+        frame, lambda whole: job.run(whole).findings, names, numbers, keys, streams=False
     )
     return OutForestResult(deferred, schema, lambda: job.run(frame.collect()))
 
@@ -197,7 +202,7 @@ def fit_outforest(
     schema = schema_of(frame)
     keys = index_names(index, schema)
     job = FitJob(
-        Request.of(schema, columns, predictors, skip, keys),
+        Request.of(schema, columns, predictors, skip, keys, method),
         Ordering.of(schema, order_by, by),
         FitParameters(
             method, impute, n_folds, n_trees, min_node_size, max_train_rows, xgb_params, seed

@@ -10,15 +10,18 @@ import polars as pl
 from polars_outliers._forest.columns.encoding import Encoding
 from polars_outliers._forest.columns.matrix import Rows
 from polars_outliers._forest.decide.flags import decide
+from polars_outliers._forest.decide.others import Others, mended
 from polars_outliers._forest.decide.posterior import Posterior
 from polars_outliers._forest.evidence.numbers.cells import Cells, score_rows
 from polars_outliers._forest.evidence.numbers.diagnosis import propose
 from polars_outliers._forest.evidence.numbers.donors import Donors
 from polars_outliers._forest.evidence.numbers.scorer import Scorer
+from polars_outliers._forest.evidence.proposals import Proposals
 from polars_outliers._forest.evidence.rules.evidence import RuleEvidence
 from polars_outliers._forest.evidence.rules.rulebook import Breaks, Rulebook
 from polars_outliers._forest.evidence.series.context import Context
 from polars_outliers._forest.evidence.series.ordering import Ordering
+from polars_outliers._forest.evidence.source import Evidence, Numbers, Source, Table
 from polars_outliers._forest.output.findings import Findings
 from polars_outliers._forest.parameters import FlagParameters
 from polars_outliers._frames import Frame
@@ -27,11 +30,17 @@ from polars_outliers._types import require_kinds, shows_values
 
 
 @record(
-    "detector", "threshold encoding scorer donors skipped ordering context index rulebook captions"
+    "detector",
+    "threshold encoding scorer donors skipped ordering context index rulebook captions "
+    "columns kinds sources",
 )
 @dataclass(frozen=True, eq=False, repr=False)
 class Detector:
-    """The content of an `OutForestModel`. `skipped` pairs column names with reasons."""
+    """The content of an `OutForestModel`.
+
+    `columns` has all that are checked, in order. `skipped` pairs the other names with reasons, and
+    `kinds` the checked columns that are not numbers with what they hold.
+    """
 
     threshold: float
     encoding: Encoding
@@ -43,15 +52,23 @@ class Detector:
     index: list[str]
     rulebook: Rulebook
     captions: list[str]
+    columns: list[str]
+    kinds: list[list[str]]
+    sources: list[Source]
 
     @property
     def rows_are_independent(self) -> bool:
         """Whether a row's scores depend on that row alone. If not, `find` needs a batch whole."""
         return self.ordering is None
 
+    @property
+    def needs(self) -> dict[str, str]:
+        """What new data must hold, by column name."""
+        return self.encoding.kinds | dict(self.kinds)
+
     def require_columns(self, new: Frame) -> None:
         """Raise unless new data has the columns of the reference data."""
-        require_kinds(new, self.encoding.kinds)
+        require_kinds(new, self.needs)
         if self.ordering:
             self.ordering.require_columns(new)
         schema = new.collect_schema()
@@ -62,38 +79,69 @@ class Detector:
     def find(self, frame: pl.DataFrame, options: FlagParameters, n_threads: int) -> Findings:
         """Score new rows."""
         self.require_columns(frame)
-        numbers, codes = self.encoding.encode(frame)
+        table = Table.of(frame, dict(self.kinds), self.encoding.n_checked, n_threads)
+        evidence = [source.examine(table) for source in self.sources if not source.needs_context]
+        mend = mended(table, evidence)
+        numbers, codes = self.encoding.encode(mend.frame)
         if self.ordering and self.context:
-            numbers = self.context.extend(numbers, self.ordering.timeline(frame), n_threads)
+            numbers = self.context.extend(numbers, self.ordering.timeline(mend.frame), n_threads)
         rows, scorer = Rows(numbers, codes), self.scorer
         breaks = self.rulebook.breaks(rows)
         with np.errstate(all="ignore"):
             cells = Cells.blank(rows, scorer.domain.standardized(numbers), None, len(scorer.models))
         score_rows(cells, np.arange(frame.height), breaks.unknowns, scorer, n_threads)
-        posterior = judge(cells, breaks, scorer, options.threshold, n_threads)
+        proposals = explain_numbers(cells, breaks, scorer, options.threshold, n_threads)
+        mend = mend._replace(numbers=(scored := Numbers(self.encoding, scorer, cells, proposals)))
+        evidence += (source.examine(mend) for source in self.sources if source.needs_context)
+        others, posterior = judge(table, scored, evidence, options.threshold)
         if keys := set(options.index):  # a column that the model checks may be this call's key
             cells.scores[[name in keys for name in self.encoding.checked]] = np.nan
-        return self.findings(frame.clone(), cells, breaks, posterior, options)
+            others.scores[[name in keys for name in table.columns]] = np.nan
+        return self.findings(frame.clone(), cells, others, breaks, posterior, options)
 
     def findings(
         self,
         frame: pl.DataFrame,
         cells: Cells,
+        others: Others,
         breaks: Breaks,
         posterior: Posterior,
         options: FlagParameters,
     ) -> Findings:
         """Return the outputs of a judged frame."""
-        names, evidence = self.encoding.checked, (cells, breaks, posterior)
-        return Findings(frame, names, self.captions, *evidence, self.scorer, self.donors, options)
+        names, evidence = (
+            [*self.encoding.checked, *dict(self.kinds)],
+            (cells, others, breaks, posterior),
+        )
+        return Findings(
+            frame,
+            names,
+            self.captions,
+            *evidence,
+            self.scorer,
+            self.donors,
+            options,
+            in_order=self.columns,
+        )
 
 
-def judge(
+def explain_numbers(
     cells: Cells, breaks: Breaks, scorer: Scorer, threshold: float, n_threads: int
-) -> Posterior:
-    """Gather the explanations of every source of evidence, and weigh them."""
+) -> Proposals:
+    """Gather the explanations of the forests and of the rules."""
+    if not scorer.models:
+        return Proposals.join([])
     proposals = propose(cells, scorer, threshold, breaks.terms, n_threads)
     rules = RuleEvidence(
         breaks, cells.rows, scorer.for_new_data().errors, cells.sample, cells.is_new
     )
-    return decide(rules.added_to(proposals), cells, scorer)
+    return rules.added_to(proposals)
+
+
+def judge(
+    table: Table, numbers: Numbers, evidence: list[Evidence], threshold: float
+) -> tuple[Others, Posterior]:
+    """Weigh the explanations of every source against each other."""
+    others, proposals = Others.of(table, evidence, threshold)
+    proposals = Proposals.join([numbers.proposals, proposals])
+    return others, decide(proposals, numbers.cells, others, numbers.scorer)

@@ -18,14 +18,16 @@ from polars_outliers._forest.columns.matrix import Rows
 from polars_outliers._forest.columns.profile import Profile, Profiles
 from polars_outliers._forest.columns.roles import Request, Roles, assign_roles
 from polars_outliers._forest.columns.sampling import Sampler
+from polars_outliers._forest.decide.others import mended
 from polars_outliers._forest.decide.totals import CAPTION_ROWS, find_captions
-from polars_outliers._forest.detector import Detector, judge
+from polars_outliers._forest.detector import Detector, explain_numbers, judge
 from polars_outliers._forest.evidence.numbers.donors import Donors
 from polars_outliers._forest.evidence.numbers.fit.pipeline import Features, fit_cells
 from polars_outliers._forest.evidence.rules.discovery.search import find_rules
 from polars_outliers._forest.evidence.rules.rulebook import Rulebook, one_of_each
 from polars_outliers._forest.evidence.series.context import Context
 from polars_outliers._forest.evidence.series.ordering import Ordering
+from polars_outliers._forest.evidence.source import Evidence, Numbers, Source, Table, Training
 from polars_outliers._forest.learners.trees import check_parameters
 from polars_outliers._forest.output.findings import Findings
 from polars_outliers._forest.parameters import FitParameters, FlagParameters
@@ -33,6 +35,9 @@ from polars_outliers._frames import Frame, column, unused_name
 from polars_outliers._progress import check_progress, progress_bar
 from polars_outliers._threads import run_all, threads_for
 from polars_outliers._types import NUMBERS
+
+# The sources of evidence on columns that are not numbers.
+SOURCES: tuple[type[Source], ...] = ()
 
 
 class Outcome(NamedTuple):
@@ -103,13 +108,18 @@ class FitJob:
         """Fit and score a frame. With the profiles of a larger one, it is the sample of that."""
         frame, threshold = frame.clone(), self.flags.threshold
         profiles = Profiles.of(frame) if profiles is None else profiles
-        sample, sources, twins = self._sampler.choose(frame, profiles)
+        sample, originals, twins = self._sampler.choose(frame, profiles)
         sampled = frame if len(sample) == frame.height else frame[sample]
         roles = assign_roles(sampled, profiles, self.request)
         if self.ordering:
             self.ordering.amend(roles)
-        encoding = Encoding.of(sampled, roles)
-        rows, context = self._encode(frame, encoding)
+        table = Table.of(frame, roles.others, len(roles.checked), self.n_threads)
+        sources, evidence = _fit_sources(table, Training(sample, roles.predictors, self.fit))
+        mend = mended(table, evidence)
+        encoding = Encoding.of(
+            sampled, roles, mend.frame if sampled is frame else mend.frame[sample]
+        )
+        rows, context = self._encode(mend.frame, encoding)
         rulebook = self._find_rules(rows, sample, encoding)
         features = self._features(rows, encoding, roles, rulebook)
         breaks = rulebook.breaks(rows)
@@ -124,8 +134,11 @@ class FitJob:
                 scores_rest=scores_rest,
             )
         if not self.ordering:  # or chance would decide which of equal rows gets which result
-            cells.copy_rows(sources, twins)
-        posterior = judge(cells, breaks, scorer, threshold, self.n_threads)
+            cells.copy_rows(originals, twins)
+        proposals = explain_numbers(cells, breaks, scorer, threshold, self.n_threads)
+        mend = mend._replace(numbers=(scored := Numbers(encoding, scorer, cells, proposals)))
+        later, more = _fit_sources(mend, Training(learnt, roles.predictors, self.fit))
+        others, posterior = judge(table, scored, evidence + more, threshold)
         donors = run_all(
             partial(Donors.of, cells, scorer.domain, learnt, threshold),
             scorer.columns,
@@ -142,8 +155,11 @@ class FitJob:
             index=list(self.flags.index),
             rulebook=rulebook,
             captions=find_captions(frame[learnt[:CAPTION_ROWS]]),
+            columns=[name for name in frame.schema if name not in roles.skipped],
+            kinds=[[name, kind] for name, kind in roles.others.items()],
+            sources=sources + later,
         )
-        findings = detector.findings(frame, cells, breaks, posterior, self.flags)
+        findings = detector.findings(frame, cells, others, breaks, posterior, self.flags)
         measure_reference = partial(
             Reference.of, frame, self._expected, sample, hashes, encoding, roles.drifting, cells
         )
@@ -152,7 +168,7 @@ class FitJob:
     def _encode(self, frame: pl.DataFrame, encoding: Encoding) -> tuple[Rows, Context | None]:
         """Return the frame as matrices; in a series, with features of each row's neighbours."""
         numbers, codes = encoding.encode(frame)
-        if not self.ordering:
+        if not (self.ordering and encoding.n_checked):
             return Rows(numbers, codes), None
         timeline = self.ordering.timeline(frame)
         context = Context.fit(numbers[: encoding.n_checked], timeline, self.n_threads)
@@ -178,7 +194,7 @@ class FitJob:
 
     def _find_rules(self, rows: Rows, sample: Indices, encoding: Encoding) -> Rulebook:
         """Search the columns of numbers and of text. Times and derived features take no part."""
-        if self.fit.method == "classic":
+        if self.fit.method == "classic" or not encoding.n_checked:
             return Rulebook([])
         names = [feature.name for feature in encoding.numbers]
         names += [""] * (len(rows.numbers) - len(names)) + [text.name for text in encoding.texts]
@@ -186,3 +202,10 @@ class FitJob:
         n_levels = [len(text.levels) for text in encoding.texts]
         drifting = [index for index, feature in enumerate(encoding.numbers) if feature.known]
         return find_rules(rows, sample, names, encoding.n_checked, plain, n_levels, drifting)
+
+
+def _fit_sources(table: Table, training: Training) -> tuple[list[Source], list[Evidence]]:
+    """Fit the sources that need context if the table has it, and else those that need none."""
+    due = [source for source in SOURCES if source.needs_context == (table.numbers is not None)]
+    fits = [source.fit(table, training) for source in due if table.columns]
+    return [source for source, _ in fits], [evidence for _, evidence in fits]

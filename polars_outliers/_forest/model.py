@@ -34,6 +34,7 @@ from polars_outliers._frames import Columns, Frame, FrameT, listed, schema_of, t
 from polars_outliers._storage import container
 from polars_outliers._storage.container import PathLike
 from polars_outliers._storage.records import record
+from polars_outliers._types import TEXT
 
 
 @record("outforest_model", "detector reference")
@@ -56,7 +57,7 @@ class OutForestModel:
     @property
     def columns(self) -> list[str]:
         """The names of the checked columns."""
-        return self._detector.encoding.checked
+        return list(self._detector.columns)
 
     @property
     def index(self) -> list[str]:
@@ -199,8 +200,8 @@ class OutForestModel:
             find=partial(_outliers, self, index, options, n_threads),
             check=partial(_verdict, self, limits, n_threads) if check else None,
             settings=repr((self._fingerprint, options, check, limits, keys)),
-            text_columns=[feature.name for feature in self._detector.encoding.texts],
             orphans=orphans,
+            text_columns=[name for name, kind in self._detector.needs.items() if kind == TEXT],
             executor=executor,
             progress=progress,
         )
@@ -258,7 +259,9 @@ def _predict(
         return OutForestResult(found, schema, Outcome(detector, found, lambda: model._reference))
     detector.require_columns(new)
     streams = detector.rows_are_independent and not options.capped
-    deferred = defer(new, find, detector.encoding.checked, options.index, streams=streams)
+    deferred = defer(
+        new, find, detector.columns, detector.encoding.checked, options.index, streams=streams
+    )
     return OutForestResult(
         deferred,
         schema,

@@ -76,7 +76,7 @@ class Result(Generic[FrameT]):
     def skipped(self) -> pl.DataFrame:
         """`col` and `reason` for each column that was not checked."""
         detector = self._detector or self._run().detector
-        reasons, checked = dict(detector.skipped), set(detector.encoding.checked)
+        reasons, checked = dict(detector.skipped), set(detector.columns)
         rows = [(n, reasons.get(n, "not in the model")) for n in self._schema if n not in checked]
         return pl.DataFrame(rows, {"col": pl.String, "reason": pl.String}, orient="row")
 

@@ -30,6 +30,9 @@ def _from_version_2(tag: str, fields: dict[str, Any]) -> Record:
     if tag == "detector":
         of_type = ("text", "in `", "of type Date", "of type Time", "of type Duration")
         fields["captions"] = [name for name, why in fields["skipped"] if why.startswith(of_type)]
+        encoding = fields["encoding"].fields
+        numbers = [number.fields["name"] for number in encoding["numbers"][: encoding["n_checked"]]]
+        fields |= {"columns": numbers, "kinds": [], "sources": []}
     if tag == "outforest_model":
         fields["reference"] = fields["detector"].fields["reference"]
     return Record(tag, fields)

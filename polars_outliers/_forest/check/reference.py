@@ -59,7 +59,7 @@ class ValueProfile:
         values = np.where(np.isinf(values), np.nan, values)
         mode, blocks, sizes = commonest(values)[:, None], in_blocks(values), magnitude(values)
         runner_up = commonest(np.where(blocks == mode[..., None], np.nan, blocks))[..., None]
-        in_rows = blocks.reshape(len(values), -1)
+        in_rows = blocks.reshape(len(values), np.prod(blocks.shape[1:]))
         return cls(
             mode[:, 0],
             _share(values == mode, values),
@@ -179,7 +179,7 @@ class Reference:
             Spread.of(missing, _ODD_NULLS),
             np.array([f.name not in drifting for f in encoding.numbers + encoding.texts], np.int64),
             np.array([_fleeting_share(codes) for codes in sampled[n_numbers:]]),
-            [max(rivals, key=lambda link: link.correlation) for rivals in links],
+            [max(rivals, key=lambda link: link.correlation) for rivals in links if rivals],
             alone,
             FitProfile.of(Scored.of(cells, kept)),
         )

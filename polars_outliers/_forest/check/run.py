@@ -82,7 +82,8 @@ def _measure(
     scored, series_keys = score(sample), detector.ordering.by if detector.ordering else []
     fleeting = reference.fleeting if reference else 0
     yield counts.new_categories(tally, texts, fleeting, series_keys)
-    yield relations.swapped(checked, sample, scored, reference, score)
+    if checked:
+        yield relations.swapped(checked, sample, scored, reference, score)
     if reference is None:
         yield relations.wrong_cells(checked, scored.scores, None, 0)
         return
@@ -90,6 +91,8 @@ def _measure(
     values = Values(sample, detector.encoding, reference, length)
     yield from (counts.nulls(tally, reference), counts.repeated_rows(tally, reference))
     yield from (values.zeros(), values.constant(), values.out_of_range(), values.unit(scored))
+    if not checked:
+        return
     yield relations.shuffled(checked + [text.name for text in texts], scored, reference)
     yield relations.wrong_cells(checked, scored.scores, reference.fit.wrong, length)
     yield relations.broken_rules(scored.rows, detector.rulebook.rules)
@@ -100,7 +103,7 @@ def _blame(measured: list[Measurement], checked: set[str]) -> list[Measurement]:
     plain = (m for m in measured if m.check not in (*_NEED_PREDICTIONS, "broken_rule"))
     broken = {column for m in plain for column in m.failing} - {None}
     for m in measured:
-        if not broken and m.check in ("unit", "shuffled"):
+        if not broken and m.check in ("unit", "shuffled") and m.failing:
             # Checked columns predict each other, so of those only the worst is to blame.
             worst = np.where(m.only(checked).failed, m.observed / m.limit, 0).argmax()
             broken = {c for c in m.failing if c not in checked or c == m.columns[int(worst)]}
@@ -110,7 +113,10 @@ def _blame(measured: list[Measurement], checked: set[str]) -> list[Measurement]:
 def _score(detector: Detector, n_threads: int, frame: pl.DataFrame) -> Scored:
     """Score rows without the rules, which are measured apart."""
     options = FlagParameters(THRESHOLD, None, None, "no", 1, 0)
-    found = replace(detector, rulebook=Rulebook([])).find(frame, options, n_threads)
+    sources = [source for source in detector.sources if not source.needs_context]
+    found = replace(detector, rulebook=Rulebook([]), sources=sources).find(
+        frame, options, n_threads
+    )
     return Scored.of(found.cells)
 
 

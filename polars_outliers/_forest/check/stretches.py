@@ -51,7 +51,7 @@ def in_blocks(values: Floats) -> Floats:
     """Reshape (n_columns, n_rows) to (n_columns, n_blocks, n_block_rows), less the remainder."""
     n_rows = values.shape[1]
     size = n_rows // min(max(n_rows // _MIN_BLOCK_ROWS, 1), _MAX_BLOCKS)
-    return values[:, : n_rows - n_rows % size].reshape(len(values), -1, size)
+    return values[:, : n_rows - n_rows % size].reshape(len(values), n_rows // size, size)
 
 
 def stretch_lengths(n_blocks: int) -> Indices:

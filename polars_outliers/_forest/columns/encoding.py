@@ -73,8 +73,8 @@ class Encoding:
     n_checked: int
 
     @classmethod
-    def of(cls, sample: pl.DataFrame, roles: Roles) -> Encoding:
-        """Learn the levels and ranges of a sample."""
+    def of(cls, sample: pl.DataFrame, roles: Roles, mended: pl.DataFrame) -> Encoding:
+        """Learn the levels of a sample as it came, and its ranges once it is `mended`."""
         encoding = cls([], [], len(roles.checked))
         calendar: list[CalendarFeature] = []
         for name in dict.fromkeys([*roles.checked, *roles.predictors]):
@@ -85,6 +85,7 @@ class Encoding:
                 encoding.categories.append(CategoryFeature(name, levels))
                 continue
             if name in roles.drifting:
+                series = series_of(mended, name)
                 values = to_floats(series)
                 if kind != NUMBERS:  # a stray date spans nothing, but a far key may be a true one
                     domain = fit_domain(values[None])

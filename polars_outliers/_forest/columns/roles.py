@@ -10,14 +10,16 @@ import polars as pl
 from polars_outliers._arguments import refusal, warn
 from polars_outliers._forest.columns.meanings import Meaning, meaning_of
 from polars_outliers._forest.columns.names import Name
-from polars_outliers._forest.columns.profile import Profile, Profiles
-from polars_outliers._forest.parameters import MIN_ROWS
+from polars_outliers._forest.columns.profile import Distribution, Profile, Profiles
+from polars_outliers._forest.parameters import MIN_ROWS, Method
 from polars_outliers._frames import Columns, listed, selected_names, series_of
-from polars_outliers._types import TEXT, kind_of, to_floats
+from polars_outliers._types import DATES, NUMBERS, TEXT, kind_of, to_floats
 
 MAX_COLUMNS = 25_000
 
 _NEARLY_UNIQUE = 0.9
+_WORDS_OF_PROSE = 6  # names and titles have fewer
+_MIN_CODE_DIGITS = 5  # shorter numbers, such as years and grams, often have one width too
 _MAX_STRAY_SHARE = 0.01
 _FLAGS = ({0, 1}, {1, 2}, {-1, 1})
 _NUMBER = r"[-+\u2212]?\p{Sc}?\s?[-+]?[.,]?\d[\d.,'\s]*([eE][-+]?\d+)?"
@@ -50,12 +52,15 @@ class Request:
         predictors: Columns | None,
         skip: Columns | None = None,
         index: tuple[str, ...] = (),
+        method: Method = "robust",
     ) -> Request:
         """Check `columns`, `predictors` and `skip` against the schema."""
         skipped = frozenset(() if skip is None else selected_names("skip", skip, schema))
         skipped = skipped.union(index)
+        kinds = () if method == "classic" else (NUMBERS, TEXT, *DATES)
+        able = {n for n, t in schema.items() if t.is_numeric() or kind_of(t) in kinds}
         if columns is None:
-            chosen = {n for n, t in schema.items() if t.is_numeric() and not _has_key_name(n, t)}
+            chosen = {name for name in able if not _has_key_name(name, schema[name])}
         elif not (chosen := set(selected_names("columns", columns, schema))):
             raise ValueError(
                 "nothing to check: " + refusal("columns", "at least one column", columns)
@@ -65,15 +70,20 @@ class Request:
             raise ValueError(f"nothing to check: {cause} leaves out {listed(sorted(chosen))}")
         candidates = [name for name in schema if name in chosen and name not in skipped]
         for name in candidates:
-            if not schema[name].is_numeric():
-                raise TypeError(f"`columns` must be numeric, but {name!r} is {schema[name]}")
+            if name not in able:
+                types = (
+                    "numbers, text, Booleans or dates"
+                    if kinds
+                    else "numeric under the classic method"
+                )
+                raise TypeError(f"`columns` must be {types}, but {name!r} is {schema[name]}")
         allowed = set(
             schema if predictors is None else selected_names("predictors", predictors, schema)
         )
         usable = [name for name, dtype in schema.items() if name in allowed and kind_of(dtype)]
         request = cls(candidates, usable, columns is not None, skipped, index)
         if not (count := len(request.columns)):
-            raise ValueError("nothing to check: no column is a numeric measurement")
+            raise ValueError("nothing to check: no column is a measurement, a label or a date")
         if count > MAX_COLUMNS:
             raise ValueError(
                 f"at most {MAX_COLUMNS:,} columns can take part, got {count:,}; "
@@ -91,11 +101,13 @@ class Request:
 class Roles:
     """The part that each column plays.
 
+    `checked` has the checked numbers, and `others` the other checked columns with their kinds.
     `drifting` columns, times and keys, move on with each batch; past their known range they say
     nothing about a row. `meanings` has the unchecked numbers that measure nothing.
     """
 
     checked: list[str]
+    others: dict[str, str]
     predictors: list[str]
     drifting: set[str]
     skipped: dict[str, str]
@@ -104,7 +116,7 @@ class Roles:
 
 def assign_roles(sample: pl.DataFrame, profiles: Profiles, request: Request) -> Roles:
     """Decide what is checked from the whole columns, and what can be learnt from the sample."""
-    roles = Roles([], [], set(), {}, {})
+    roles = Roles([], {}, [], set(), {}, {})
     candidates, predictors = set(request.candidates), set(request.predictors)
     for name, dtype in sample.schema.items():
         predicts = bool(kind_of(dtype)) and _can_predict(series_of(sample, name))
@@ -115,25 +127,33 @@ def assign_roles(sample: pl.DataFrame, profiles: Profiles, request: Request) -> 
                 reason = None if name in candidates else "not in `columns`"
             if reason and meaning:
                 roles.meanings[name] = meaning
+        elif name in candidates:
+            reason = None if request.named else _why_no_label(series_of(sample, name))
         elif kind_of(dtype) == TEXT:
             reason = "text" if predicts else "text that is constant or nearly unique"
-            in_play = name not in request.skip and (name in predictors or not request.named)
-            if dtype == pl.String and in_play and _warn_of_numbers(name, profiles[name]):
-                reason = "numbers stored as text"
+        in_play = name not in request.skip and (
+            not request.named or name in predictors - candidates
+        )
+        if dtype == pl.String and in_play and _warn_of_numbers(name, profiles[name]):
+            reason = "numbers stored as text"
         if name in request.skip:
             reason = "in `index`" if name in request.index else "in `skip`"
-        if reason is None:
+        if reason:
+            roles.skipped[name] = reason
+        elif dtype.is_numeric():
             roles.checked.append(name)
         else:
-            roles.skipped[name] = reason
+            roles.others[name] = str(kind_of(dtype))
         is_numeric_key = name in request.index and dtype.is_numeric()
         if name in roles.meanings or is_numeric_key or dtype.is_temporal():
             roles.drifting.add(name)
         if predicts and name in predictors:
             roles.predictors.append(name)
-    if not roles.checked:
+    if not (roles.checked or roles.others):
         reasons = "; ".join(f"{name!r}: {why}" for name, why in list(roles.skipped.items())[:10])
-        raise ValueError(f"nothing to check: no column is a numeric measurement ({reasons})")
+        raise ValueError(
+            f"nothing to check: no column is a measurement, a label or a date ({reasons})"
+        )
     return roles
 
 
@@ -169,12 +189,40 @@ def _has_strays(profile: Profile) -> bool:
     return bool(profile.counts.min() <= max(1, _MAX_STRAY_SHARE * profile.n_values))
 
 
+def _why_no_label(sample: pl.Series) -> str | None:
+    """Return why a column of text, Booleans or dates is not checked by default, if so."""
+    distinct = sample.drop_nulls().unique()
+    if len(distinct) < 2:
+        return "constant" if len(distinct) else "no values"
+    if sample.count() < MIN_ROWS:
+        return f"fewer than {MIN_ROWS} values"
+    if kind_of(sample.dtype) == TEXT and 2 * len(distinct) > sample.count():
+        if distinct.cast(pl.String).str.count_matches(r"\S+").ge(_WORDS_OF_PROSE).mean() > 0.5:  # type: ignore[operator]
+            return "free text"
+        if len(distinct) > _NEARLY_UNIQUE * sample.count():
+            return "nearly unique"
+    return None
+
+
 def _can_predict(sample: pl.Series) -> bool:
     if kind_of(sample.dtype) == TEXT:
         return 1 < sample.drop_nulls().n_unique() <= _NEARLY_UNIQUE * sample.count()
     values = to_floats(sample)
     finite = values[np.isfinite(values)]
     return bool((finite != finite[:1]).any())
+
+
+def _holds_codes(name: str, typed: pl.Series, cells: Distribution) -> bool:
+    """Tell postcodes and the like, which a cast would destroy, from amounts."""
+    widths = typed.str.len_chars().to_numpy() * typed.str.contains(r"^\d+$").to_numpy()
+    width = np.bincount(widths, cells.weights).argmax()
+    is_padded = cells.share(typed.str.contains(r"^0\d+$").to_numpy()) > _MAX_STRAY_SHARE
+    is_even = (
+        width >= _MIN_CODE_DIGITS
+        and cells.share(typed.str.len_chars().to_numpy() != width) < _MAX_STRAY_SHARE
+    )
+    words = Name.of(name)
+    return bool(width and (is_padded or words.is_key or (is_even and not words.is_measure)))
 
 
 def _warn_of_numbers(name: str, profile: Profile) -> bool:
@@ -188,7 +236,7 @@ def _warn_of_numbers(name: str, profile: Profile) -> bool:
     def is_most(marked: pl.Series) -> bool:
         return 2 * cells.share(marked.to_numpy()) > cells.share(~is_missing)
 
-    if not matches(r"\d").any():
+    if not matches(r"\d").any() or _holds_codes(name, typed, cells):
         return False
     is_missing, is_number = matches(_MISSING_AS_TYPED).to_numpy(), matches(_NUMBER_AS_TYPED)
     remedy = "Read it with `null_values=` or `decimal_comma=True`, or cast it"
@@ -202,7 +250,7 @@ def _warn_of_numbers(name: str, profile: Profile) -> bool:
     example = f", such as {profile.unparsed!r}, which does not parse"
     warn(
         f"{name!r} is not checked: it is mostly numbers, but holds text"
-        f"{'' if profile.unparsed is None else example}. {remedy}. If these are labels, cast it to "
-        "pl.Categorical."
+        f"{'' if profile.unparsed is None else example}. {remedy}. If these are labels or "
+        "codes, cast it to pl.Categorical, which keeps leading zeros."
     )
     return True

@@ -12,49 +12,63 @@ import polars as pl
 
 from polars_outliers._arrays import Floats, Indices, Mask
 from polars_outliers._forest.columns.decimals import as_decimals
+from polars_outliers._forest.decide.others import Others
 from polars_outliers._forest.decide.posterior import Posterior, flag, rescored, weigh
 from polars_outliers._forest.evidence.numbers.cells import Cells
 from polars_outliers._forest.evidence.numbers.donors import Donors
 from polars_outliers._forest.evidence.numbers.scorer import Scorer
 from polars_outliers._forest.evidence.proposals import Proposals
 from polars_outliers._forest.evidence.rules.rulebook import Breaks
-from polars_outliers._forest.parameters import FlagParameters
+from polars_outliers._forest.parameters import FlagParameters, Replace
 from polars_outliers._frames import series_of
 
 
 @np.errstate(all="ignore")
-def decide(proposals: Proposals, cells: Cells, scorer: Scorer) -> Posterior:
-    """Weigh the proposals. Under the robust method, enter the scores that follow in `cells`."""
-    posterior = weigh(proposals)
+def decide(proposals: Proposals, cells: Cells, others: Others, scorer: Scorer) -> Posterior:
+    """Weigh the proposals. Under the robust method, enter the scores that follow."""
+    whole = posterior = weigh(proposals)
+    if (is_other := whole.columns >= len(cells.scores)).any():
+        posterior, rest = (whole.at(whole.columns[m], whole.rows[m]) for m in (~is_other, is_other))
+        where = rest.columns - len(cells.scores), rest.rows
+        others.scores[where] = rescored(rest, others.scores[where])
     if scorer.method == "robust":
         where, values = (posterior.columns, posterior.rows), posterior.chosen.values
         is_ruled = posterior.breaks_rule & np.isfinite(values)
         predicted = np.where(is_ruled, values, cells.predicted[where])
         cells.revise(*where, predicted, rescored(posterior, cells.scores[where]))
-    return posterior
+    return whole
 
 
 @dataclass(frozen=True)
 class Flags:
-    """`names` has the checked columns. The arrays of its properties are of shape (n_flagged,).
+    """The arrays of its properties are of shape (n_flagged,).
 
-    `captions` names the columns that could mark a row of totals.
+    `names` has the checked columns, the numbers first. `captions` names the columns that could mark
+    a row of totals. With a `part`, those flags are the only ones.
     """
 
     frame: pl.DataFrame
     names: list[str]
     captions: list[str]
     cells: Cells
+    others: Others
     breaks: Breaks
     posterior: Posterior
     scorer: Scorer
     donors: list[Donors]
     options: FlagParameters
+    part: tuple[Indices, Indices] | None = None
+
+    @cached_property
+    def score_matrix(self) -> Floats:
+        """Of shape (n_checked, n_rows)."""
+        parts = self.cells.scores, self.others.scores
+        return np.vstack(parts) if len(self.others.scores) else self.cells.scores
 
     @cached_property
     def flagged(self) -> tuple[Indices, Indices]:
         """The columns and rows of the flagged cells, worst first."""
-        return flag(self.cells.scores, self.posterior, self.options)
+        return self.part or flag(self.score_matrix, self.posterior, self.options)
 
     @cached_property
     def belief(self) -> Posterior:
@@ -78,9 +92,15 @@ class Flags:
         parts = np.split(order, np.flatnonzero(np.diff(columns[order])) + 1)
         return {int(columns[own[0]]): own for own in parts if len(own)}
 
+    def _mode_of(self, column: int) -> Replace:
+        mode = self.options.mode_of(self.names[column])
+        return (
+            "auto" if column >= len(self.cells.scores) and mode in ("pmm", "predictions") else mode
+        )
+
     @cached_property
     def _modes(self) -> dict[str, Mask]:
-        modes = {column: self.options.mode_of(self.names[column]) for column in self.by_column}
+        modes = {column: self._mode_of(column) for column in self.by_column}
         return {
             mode: np.isin(self.flagged[0], [c for c in modes if modes[c] == mode])
             for mode in set(modes.values())

@@ -11,19 +11,20 @@ import polars as pl
 from polars_outliers._arrays import Floats, Indices, Mask
 from polars_outliers._forest.columns.decimals import are_too_long, as_typed
 from polars_outliers._forest.decide.flags import Flags
+from polars_outliers._forest.decide.others import picked
 from polars_outliers._forest.decide.posterior import score_weight
 from polars_outliers._forest.learners.error_model import SUSPECT
 from polars_outliers._forest.learners.slips import PLACEHOLDER, SWAP, is_factor, undo
 from polars_outliers._forest.parameters import EXPLAINED
 from polars_outliers._frames import series_of
-from polars_outliers._types import to_floats
+from polars_outliers._types import TEXT, kind_of, to_floats, to_texts
 
 _DONOR_REACH = SUSPECT + 1  # in RMSEs: a donor with a larger error would be flagged in this row
 
 
 @dataclass(frozen=True)
 class Suggestions(Flags):
-    """The flags, each with a new value. NaN stands for null."""
+    """The flags on numbers, each with a new value. NaN stands for null."""
 
     @cached_property
     def _is_explained(self) -> Mask:
@@ -113,3 +114,46 @@ class Suggestions(Flags):
     def is_unchanged(self) -> Mask:
         """Which suggestions, once rounded or clipped, are the old value."""
         return self.suggested == self.observed  # type: ignore[no-any-return]
+
+
+@dataclass(frozen=True)
+class OtherSuggestions(Flags):
+    """The flags on text, Booleans and dates. Where no value is known, the old one is suggested."""
+
+    @cached_property
+    def _values(self) -> dict[int, pl.Series]:
+        """As `typed`, but text is String, since an Enum may lack a level."""
+        is_null, values = self.has_mode(["null"]), {}
+        places = np.where(is_null, np.nan, self.belief.chosen.values)
+        for column, own in self.by_column.items():
+            old = self.series(column).gather(self.flagged[1][own])
+            old = old.cast(pl.String) if kind_of(old.dtype) == TEXT else old
+            is_known = pl.Series(is_null[own] | ~np.isnan(places[own]))
+            values[column] = picked(self.others.values, places[own], old.dtype).zip_with(
+                is_known, old
+            )
+        return values
+
+    @cached_property
+    def typed(self) -> dict[int, pl.Series]:
+        """The suggestions for each column, in the order of `by_column`."""
+        return {c: new.cast(self.series(c).dtype, strict=False) for c, new in self._values.items()}
+
+    @cached_property
+    def texts(self) -> tuple[pl.Series, pl.Series]:
+        """The observed and the suggested values, as text."""
+        old, new = (pl.Series([None] * len(self.flagged[0]), dtype=pl.String) for _ in range(2))
+        for column, own in self.by_column.items():
+            old.scatter(own, to_texts(self.series(column).gather(self.flagged[1][own])))
+            new.scatter(own, to_texts(self._values[column]))
+        return old, new
+
+    @property
+    def is_unchanged(self) -> Mask:
+        """Which suggestions are the old value, or one that their column cannot hold."""
+        marked = self.texts[0].eq_missing(self.texts[1]).to_numpy(writable=True)
+        for column, own in self.by_column.items():
+            marked[own] |= (
+                self.typed[column].is_null() > self._values[column].is_null()
+            ).to_numpy()
+        return marked

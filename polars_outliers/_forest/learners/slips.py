@@ -15,6 +15,16 @@ FACTORS = np.append(10.0**POWERS, -1)
 # A cell's slip is 1 + its place in `FACTORS`, or one of these.
 NO_SLIP, SIGN = 0, len(FACTORS)
 PLACEHOLDER, SWAP, COPY = SIGN + 1, SIGN + 2, SIGN + 3
+_OF_TEXT_AND_DATES = (
+    "typo",
+    "variant",
+    "encoding",
+    "leading zeros",
+    "format",
+    "day and month",
+    "year",
+)
+TYPO, VARIANT, ENCODING, LEADING_ZEROS, FORMAT, DAY_AND_MONTH, YEAR = range(COPY + 1, COPY + 8)
 
 
 def is_factor(slips: Indices) -> Mask:
@@ -32,6 +42,7 @@ def slip_label(slip: int, partner: str) -> str | None:
         PLACEHOLDER: "placeholder",
         SWAP: f"swapped with {partner}",
         COPY: f"copied from {partner}",
+        **dict(enumerate(_OF_TEXT_AND_DATES, TYPO)),
     }.get(slip)
 
 

@@ -11,6 +11,7 @@ import polars as pl
 from polars_outliers._arrays import Floats, Indices, Mask
 from polars_outliers._forest.output.display import row_labels
 from polars_outliers._forest.output.findings import Findings
+from polars_outliers._types import to_texts
 
 REPAIRED, KEPT = "repaired", "kept"
 
@@ -23,6 +24,7 @@ _SCORE_BINS = 40
 _GRID = 48
 _LARGEST_SCORE = 1e6  # where an infinite score is drawn
 _DRAWN = pl.col("score").clip(-_LARGEST_SCORE, _LARGEST_SCORE)
+_BRIEF = pl.col("^.*_text$").str.head(60)
 
 
 def _places(found: Findings, rows: Indices | pl.Series) -> pl.Series:
@@ -35,15 +37,15 @@ def _counts(found: Findings) -> Indices:
     return np.bincount(found.flagged[0], minlength=len(found.names))
 
 
-def _columns_shown(found: Findings, most: int) -> list[int]:
-    """Return the columns with the most outliers, most first."""
-    return list(np.argsort(-_counts(found), kind="stable")[:most].tolist())
+def _columns_shown(found: Findings, most: int, among: int | None = None) -> list[int]:
+    """Return the columns with the most outliers, most first, perhaps `among` the first few."""
+    return list(np.argsort(-_counts(found)[:among], kind="stable")[:most].tolist())
 
 
 def counts(found: Findings) -> pl.DataFrame:
     """Return `col`, `outliers`, `repaired` and `share`."""
     shown = _columns_shown(found, _MAX_BARS)
-    present = np.maximum([np.count_nonzero(~np.isnan(found.cells.scores[c])) for c in shown], 1)
+    present = np.maximum([np.count_nonzero(~np.isnan(found.score_matrix[c])) for c in shown], 1)
     flagged = _counts(found)[shown]
     repaired = np.bincount(found.flagged[0][found.repaired], minlength=len(found.names))
     return pl.DataFrame(
@@ -61,6 +63,7 @@ def _worst(found: Findings, shown: list[int]) -> pl.DataFrame:
     wanted = found.outliers.filter(pl.col("col").is_in([found.names[c] for c in shown]))
     worst = wanted.filter(pl.int_range(pl.len()).over("col") < _MAX_POINTS // len(shown))
     return worst.with_columns(
+        _BRIEF,
         place=_places(found, worst["row"]),
         outcome=pl.when("repaired").then(pl.lit(REPAIRED)).otherwise(pl.lit(KEPT)),
         drawn=_DRAWN,
@@ -69,7 +72,7 @@ def _worst(found: Findings, shown: list[int]) -> pl.DataFrame:
 
 def _not_among(found: Findings, column: int, worst: pl.DataFrame) -> Mask:
     """Mark the finite cells of a column that are not drawn one by one."""
-    rest = np.isfinite(found.cells.scores[column])
+    rest = np.isfinite(found.score_matrix[column])
     rest[worst.filter(pl.col("col") == found.names[column])["row"].to_numpy()] = False
     return rest  # type: ignore[no-any-return]
 
@@ -79,7 +82,7 @@ def scores(found: Findings) -> tuple[list[str], pl.DataFrame, pl.DataFrame]:
     shown = _columns_shown(found, _MAX_STRIPS)
     worst, bins = _worst(found, shown), []
     for column in shown:
-        values = found.cells.scores[column, _not_among(found, column, worst)]
+        values = found.score_matrix[column, _not_among(found, column, worst)]
         # Bins are even on the chart's axis, which is logarithmic on both sides of zero.
         compressed = np.sign(values) * np.log1p(np.minimum(np.abs(values), _LARGEST_SCORE))
         cells, edges = np.histogram(compressed, _SCORE_BINS)
@@ -94,7 +97,9 @@ def scores(found: Findings) -> tuple[list[str], pl.DataFrame, pl.DataFrame]:
 @np.errstate(all="ignore")
 def fit(found: Findings) -> list[tuple[str, pl.DataFrame, pl.DataFrame]]:
     """Return per column its name, clusters (`predicted`, `observed`, `cells`), and outliers."""
-    shown = _columns_shown(found, _MAX_PANELS)
+    shown = _columns_shown(found, _MAX_PANELS, len(found.cells.scores))
+    if not shown:
+        raise ValueError('the chart "fit" shows numbers, and no column of numbers is checked')
     worst, panels = _worst(found, shown), []
     for column in shown:
         rest, name = _not_among(found, column, worst), found.names[column]
@@ -117,6 +122,11 @@ def _grid_steps(values: Floats) -> Indices:
     return steps
 
 
+def _padded(found: Findings, numbers: Floats) -> Floats:
+    """Add NaN for the columns that are not numbers."""
+    return np.pad(numbers, [(0, len(found.others.scores)), (0, 0)], constant_values=np.nan)
+
+
 def cells(found: Findings) -> tuple[list[str], list[str], pl.DataFrame]:
     """Return the worst rows, the columns, and their cells."""
     flagged_columns, flagged_rows = found.flagged
@@ -128,15 +138,24 @@ def cells(found: Findings) -> tuple[list[str], list[str], pl.DataFrame]:
     outcomes = dict(
         zip(flags, np.where(found.repaired[in_rows], REPAIRED, KEPT).tolist(), strict=True)
     )
+    written = [
+        [None] * len(rows)
+        if c < len(found.cells.scores)
+        else to_texts(found.series(c).gather(rows))
+        for c in shown
+    ]
     column, row = (index.ravel() for index in np.meshgrid(shown, rows))
     frame = pl.DataFrame(
         {
             "row": row,
             "place": _places(found, row),
             "col": pl.Series(found.names)[column],
-            "observed": found.cells.observed[column, row],
-            "predicted": found.cells.predicted[column, row],
-            "score": found.cells.scores[column, row],
+            "observed": _padded(found, found.cells.observed[:, rows])[shown].T.ravel(),
+            "observed_text": pl.Series(
+                [t for line in zip(*written, strict=True) for t in line], dtype=pl.String
+            ),
+            "predicted": _padded(found, found.cells.predicted[:, rows])[shown].T.ravel(),
+            "score": found.score_matrix[column, row],
             "outcome": pl.Series(
                 [outcomes.get(c, "") for c in zip(column.tolist(), row.tolist(), strict=True)],
                 dtype=pl.String,
@@ -146,5 +165,7 @@ def cells(found: Findings) -> tuple[list[str], list[str], pl.DataFrame]:
     return (
         _places(found, rows).to_list(),
         [found.names[c] for c in shown],
-        frame.filter(pl.col("score").is_not_nan()).with_columns(drawn=_DRAWN),
+        frame.filter(pl.col("score").is_not_nan())
+        .fill_nan(None)
+        .with_columns(_BRIEF, drawn=_DRAWN),
     )

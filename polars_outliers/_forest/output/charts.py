@@ -15,6 +15,7 @@ _CELL_TIPS: list[Any] = [
     alt.Tooltip("place:N", title="row"),
     "col:N",
     "observed:Q",
+    alt.Tooltip("observed_text:N", title="text"),
     "predicted:Q",
     "score:Q",
     "outcome:N",
@@ -141,7 +142,7 @@ def _fit(found: Findings) -> alt.TopLevelMixin:
 def _cells(found: Findings) -> alt.TopLevelMixin:
     rows, names, cells = chart_data.cells(found)
     labels = pl.Series([number(value, 4) for value in cells["observed"]], dtype=pl.String)
-    base = start_chart(cells.with_columns(label=labels)).encode(
+    base = start_chart(cells.with_columns(label=cells["observed_text"].fill_null(labels))).encode(
         alt.X(
             "col:N",
             title=None,

@@ -9,11 +9,13 @@ import polars as pl
 
 from polars_outliers._arrays import Indices
 from polars_outliers._forest.output.findings import Findings
+from polars_outliers._types import TEXT, kind_of
 
 NOT_RUN = "OutForestResult (lazy): collect .outliers, .cleaned, .scores or .predictions to run it"
 
 _ROWS_SHOWN = 5
 _NAMES_SHOWN = 8
+_CHARACTERS_SHOWN = 60
 
 
 def number(value: float | None, digits: int = 6) -> str:
@@ -29,6 +31,13 @@ def number(value: float | None, digits: int = 6) -> str:
 def printable(text: str) -> str:
     """Keep a user's text on one line, and its control codes away from the terminal."""
     return text if text.isprintable() else repr(text)
+
+
+def quoted(text: str | None, dtype: pl.DataType) -> str:
+    """Write a cell that is no number. Quotes show where text starts and ends."""
+    if text is None or kind_of(dtype) != TEXT:
+        return text or "null"
+    return repr(text[:_CHARACTERS_SHOWN]) + "..." * (len(text) > _CHARACTERS_SHOWN)
 
 
 def texts(values: pl.Series) -> list[str | None]:
@@ -64,7 +73,7 @@ def _some(items: list[str]) -> str:
 
 def _headlines(found: Findings, skipped: pl.DataFrame) -> list[str]:
     columns, rows = found.flagged
-    n_cells = int(np.count_nonzero(~np.isnan(found.cells.scores)))
+    n_cells = int(np.count_nonzero(~np.isnan(found.score_matrix)))
     lines = [
         f"OutForestResult ({found.scorer.method}): {len(rows):,} of {n_cells:,} cells flagged "
         f"({len(rows) / max(n_cells, 1):.2%}) at threshold {found.options.threshold:g}; "
@@ -86,16 +95,22 @@ def _worst(found: Findings) -> list[list[str]]:
     """Return the header and the worst outliers, or nothing."""
     lines = [["row", "col", "observed", "predicted", "score", "probability", "replacement"]]
     for cell in found.outliers.head(_ROWS_SHOWN).rows(named=True):
-        digits = 7 if found.frame.schema[cell["col"]] == pl.Float32 else 15
+        dtype = found.frame.schema[cell["col"]]
+        old, new = (
+            number(cell[key], 7 if dtype == pl.Float32 else 15)
+            if dtype.is_numeric()
+            else quoted(cell[f"{key}_text"], dtype)
+            for key in ("observed", "suggested")
+        )
         lines.append(
             [
                 str(cell["row"]),
                 printable(cell["col"]),
-                number(cell["observed"], digits),
-                number(cell["predicted"], 4),
+                old,
+                number(cell["predicted"], 4) if dtype.is_numeric() else "",
                 number(cell["score"], 3),
                 "" if cell["probability"] is None else f"{cell['probability']:.2f}",
-                number(cell["replacement"], digits) if cell["repaired"] else "(kept)",
+                new if cell["repaired"] else "(kept)",
             ]
         )
     for name, keys in reversed(found.keys(found.flagged[1][:_ROWS_SHOWN]).items()):

@@ -16,13 +16,27 @@ import polars as pl
 from polars_outliers._arrays import Floats, Indices, Mask
 from polars_outliers._forest.columns.encoding import Encoding
 from polars_outliers._forest.columns.matrix import Matrix
+from polars_outliers._forest.decide.flags import Flags
 from polars_outliers._forest.decide.posterior import score_weight
 from polars_outliers._forest.evidence.numbers.scorer import Scorer
 from polars_outliers._forest.evidence.rules.kinds import Inequality
 from polars_outliers._forest.learners.column_model import ColumnModel, Fold, Inputs
 from polars_outliers._forest.learners.error_model import TOSS_UP
-from polars_outliers._forest.learners.slips import COPY, PLACEHOLDER, SIGN, SWAP, undo
-from polars_outliers._forest.output.display import number, printable, row_labels, texts
+from polars_outliers._forest.learners.slips import (
+    COPY,
+    DAY_AND_MONTH,
+    ENCODING,
+    FORMAT,
+    LEADING_ZEROS,
+    PLACEHOLDER,
+    SIGN,
+    SWAP,
+    TYPO,
+    VARIANT,
+    YEAR,
+    undo,
+)
+from polars_outliers._forest.output.display import number, printable, quoted, row_labels, texts
 from polars_outliers._forest.output.findings import Findings
 from polars_outliers._frames import series_of
 
@@ -33,9 +47,19 @@ _SCHEMA = {
     "drivers": pl.List(pl.String()),
     "slip": pl.String(),
     "sentence": pl.String(),
-    **dict.fromkeys(["score", "probability", "replacement"], pl.Float64()),
-    "kept_because": pl.String(),
-    "suggested": pl.Float64(),
+    **dict.fromkeys(["score", "probability", "replacement", "suggested"], pl.Float64()),
+    **dict.fromkeys(["kept_because", "observed_text", "suggested_text"], pl.String()),
+}
+_DESCRIBED = {name: _SCHEMA[name] for name in ("drivers", "sentence", "low", "high")}
+_FAULTS = {
+    PLACEHOLDER: "may stand for a missing value",
+    TYPO: "may be a typo",
+    VARIANT: "is written otherwise elsewhere in its column",
+    ENCODING: "may have been decoded wrongly",
+    LEADING_ZEROS: "may have lost leading zeros",
+    FORMAT: "is in a format that its column does not have",
+    DAY_AND_MONTH: "may have its day and month exchanged",
+    YEAR: "may have the wrong year",
 }
 _THIRD_DRIVER = 0.2  # named only if it moves the prediction this much of what the first does
 _ANY_DRIVER = 0.01
@@ -45,10 +69,45 @@ _NEIGHBOURS = "neighbours in time"
 @np.errstate(all="ignore")
 def explain(found: Findings, encoding: Encoding, n: int | None) -> pl.DataFrame:
     """Return the frame of `OutForestResult.explain`."""
+    outliers, is_number = found.outliers[:n], found.is_number[:n]
+    parts = [
+        _of_numbers(found.on_numbers, encoding, outliers.filter(is_number)),
+        _of_others(found.on_others, outliers.filter(~is_number)),
+    ]
+    described = pl.concat(parts)[np.argsort(np.argsort(~is_number, kind="stable"))]
+    table = outliers.hstack(described).select(list(_SCHEMA))
+    if found.options.index:
+        table = table.with_columns(
+            sentence=row_labels(found, table["row"]) + ": " + table["sentence"]
+        )
+    return found.with_keys(table)
+
+
+def _of_others(found: Flags, outliers: pl.DataFrame) -> pl.DataFrame:
+    """Describe the first few flags on text, Booleans and dates."""
+    lines = []
+    for cell, slip in zip(outliers.rows(named=True), found.belief.chosen.causes, strict=False):
+        name, row = cell["col"], cell["row"]
+        old, new = (
+            quoted(cell[f"{k}_text"], found.frame.schema[name]) for k in ("observed", "suggested")
+        )
+        drivers = dict.fromkeys(found.others.drivers[name])
+        shown = {d: t for d in drivers if (t := texts(series_of(found.frame, d)[row : row + 1])[0])}
+        fault = f"may be {printable(cell['slip'])}" if slip in (SWAP, COPY) else "is unlikely"
+        sentence = f"{printable(name)} is {old}, which {_FAULTS.get(slip, fault)}"
+        if shown:
+            sentence += ", given " + " and ".join(f"{printable(d)} = {t}" for d, t in shown.items())
+        sentence += "." if new in (old, "null") else f". It may be {new}."
+        lines.append((list(shown), sentence, None, None))
+    return pl.DataFrame(lines, _DESCRIBED, orient="row")
+
+
+def _of_numbers(found: Flags, encoding: Encoding, outliers: pl.DataFrame) -> pl.DataFrame:
+    """Describe the first few flags on numbers."""
     scorer = found.scorer
-    columns, rows = (indices[:n] for indices in found.flagged)
+    columns, rows = (indices[: outliers.height] for indices in found.flagged)
     if not len(rows):
-        return found.with_keys(pl.DataFrame(schema=_SCHEMA))
+        return pl.DataFrame(schema=_DESCRIBED)
     matrix, masked = found.cells.matrix(rows, scorer.domain), found.cells.masked[:, rows]
     # A flagged cell that is not masked was predicted from its rival, which is.
     masked = np.ascontiguousarray(masked & masked[columns, np.arange(len(rows))])
@@ -66,7 +125,7 @@ def explain(found: Findings, encoding: Encoding, n: int | None) -> pl.DataFrame:
         name: texts(series_of(found.frame, name).gather(rows))
         for name in set().union(*drivers.values())
     }
-    outliers, lines = found.outliers.head(len(rows)), []
+    lines = []
     for index, (name, slip) in enumerate(outliers.select("col", "slip").rows()):
         named = {d: text for d in drivers[index] if (text := shown[d][index]) is not None}
         sentence = _sentence(name, float(written[index]), ends[0, index], ends[1, index], named)
@@ -79,18 +138,14 @@ def explain(found: Findings, encoding: Encoding, n: int | None) -> pl.DataFrame:
             broken = zip(found.breaks.rulebook.rules, found.breaks.rows, strict=True)
             text = next(r.text for r, own in broken if name in r.columns and rows[index] in own)
             sentence += f" It breaks the rule {printable(text)}."
-        lines.append((listed, sentence + _slip_sentence(code, slip, written[index])))
-    described = pl.DataFrame(
-        lines, {name: _SCHEMA[name] for name in ("drivers", "sentence")}, orient="row"
-    )
-    table = outliers.with_columns(*described, low=ends[0], high=ends[1]).select(list(_SCHEMA))
-    if found.options.index:
-        table = table.with_columns(sentence=row_labels(found, rows) + ": " + table["sentence"])
-    return found.with_keys(table)
+        lines.append(
+            (listed, sentence + _slip_sentence(code, slip, written[index]), *ends[:, index])
+        )
+    return pl.DataFrame(lines, _DESCRIBED, orient="row")
 
 
 def _expected_range(
-    found: Findings, matrix: Matrix, masked: Mask, column: int, own: Indices, rows: Indices
+    found: Flags, matrix: Matrix, masked: Mask, column: int, own: Indices, rows: Indices
 ) -> Floats:
     """Return the possible values at which some cells of a column would just be flagged."""
     scorer, observed = found.scorer, matrix.values[column, own]
@@ -187,7 +242,7 @@ def _sentence(name: str, observed: float, low: float, high: float, drivers: dict
     return f"{text}."
 
 
-def _by_rule(found: Findings, index: int, observed: float) -> tuple[list[float], str]:
+def _by_rule(found: Flags, index: int, observed: float) -> tuple[list[float], str]:
     """Return the range that a rule allows a flagged cell, and the sentence that names the rule."""
     line = found.belief.chosen.take(np.array([index]))
     rule, column = found.breaks.rulebook.rules[line.rules[0]], line.columns[0]

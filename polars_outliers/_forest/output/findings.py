@@ -2,16 +2,18 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field, fields
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 import polars as pl
 
-from polars_outliers._arrays import Floats, Indices, Mask
+from polars_outliers._arrays import Array, Floats, Indices, Mask
+from polars_outliers._forest.decide.flags import Flags
 from polars_outliers._forest.decide.guards import GUARDS, REPAIRED, keepers
-from polars_outliers._forest.decide.suggestions import Suggestions
-from polars_outliers._forest.learners.slips import SWAP, slip_label
+from polars_outliers._forest.decide.suggestions import OtherSuggestions, Suggestions
+from polars_outliers._forest.learners.slips import COPY, SWAP, slip_label
 from polars_outliers._frames import Columns, listed, selected_names, series_of, with_series
 from polars_outliers._types import nullable
 
@@ -26,7 +28,7 @@ OUTLIERS_SCHEMA = pl.Schema(
         "slip": pl.String(),
         "suggested": pl.Float64(),
         "repaired": pl.Boolean(),
-        "kept_because": pl.String(),
+        **dict.fromkeys(["kept_because", "observed_text", "suggested_text"], pl.String()),
     }
 )
 
@@ -46,12 +48,39 @@ def index_names(index: Columns | None, schema: pl.Schema) -> tuple[str, ...]:
 
 
 @dataclass(frozen=True)
-class Findings(Suggestions):
-    """What was found in a frame. Each output is built when it is first asked for."""
+class Findings(Flags):
+    """What was found in a frame. Each output is built when it is first asked for.
+
+    `in_order` has the checked columns as the reference data had them.
+    """
+
+    in_order: list[str] = field(kw_only=True)
+
+    @cached_property
+    def is_number(self) -> Mask:
+        """Which flags are on numbers."""
+        return self.flagged[0] < len(self.cells.scores)
+
+    def _part(self, marked: Mask) -> dict[str, Any]:
+        shared = {field.name: getattr(self, field.name) for field in fields(Flags)}
+        return shared | {"part": (self.flagged[0][marked], self.flagged[1][marked])}
+
+    @cached_property
+    def on_numbers(self) -> Suggestions:
+        return Suggestions(**self._part(self.is_number))
+
+    @cached_property
+    def on_others(self) -> OtherSuggestions:
+        return OtherSuggestions(**self._part(~self.is_number))
+
+    def _joined(self, of_numbers: Array, of_others: Array | float = np.nan) -> Array:
+        joined = np.empty(len(self.is_number), of_numbers.dtype)
+        joined[self.is_number], joined[~self.is_number] = of_numbers, of_others
+        return joined
 
     @cached_property
     def _kept_by(self) -> Indices:
-        return keepers(self)
+        return self._joined(keepers(self.on_numbers), keepers(self.on_others))
 
     @cached_property
     def repaired(self) -> Mask:
@@ -61,10 +90,10 @@ class Findings(Suggestions):
     @cached_property
     def cleaned(self) -> pl.DataFrame:
         """The frame with the repairs made. No other cell passes through a float."""
-        changed = {}
+        changed, typed = {}, self.on_numbers.typed | self.on_others.typed
         for column, own in self.by_column.items():
             if (made := self.repaired[own]).any():
-                rows, values = self.flagged[1][own[made]], self.typed[column].filter(made)
+                rows, values = self.flagged[1][own[made]], typed[column].filter(made)
                 changed[self.names[column]] = self.series(column).scatter(rows, values)
         return with_series(self.frame, changed)
 
@@ -80,7 +109,7 @@ class Findings(Suggestions):
 
     def _slips(self) -> pl.Series:
         slips, partners = self.belief.chosen.causes, self.belief.chosen.partners
-        keys = slips.astype(np.intp) * len(self.names) + partners * (slips >= SWAP)
+        keys = slips.astype(np.intp) * len(self.names) + partners * np.isin(slips, [SWAP, COPY])
         distinct, which = np.unique(keys, return_inverse=True)
         labels = [
             slip_label(key // len(self.names), self.names[key % len(self.names)])
@@ -90,19 +119,27 @@ class Findings(Suggestions):
 
     @cached_property
     def outliers(self) -> pl.DataFrame:
-        cells, (columns, rows), suggested = self.cells, self.flagged, self.suggested
-        measures = cells.observed, cells.predicted, cells.rmse, cells.scores
+        cells, (columns, rows), suggested = (
+            self.cells,
+            self.flagged,
+            self._joined(self.on_numbers.suggested),
+        )
+        matrices = cells.observed, cells.predicted, cells.rmse
+        measures = [self._joined(matrix[self.on_numbers.flagged]) for matrix in matrices]
+        among_others = nullable(np.where(self.is_number, np.nan, np.cumsum(~self.is_number) - 1))
         parts = [
             rows,
             pl.Series(self.names)[columns],
-            *(measure[columns, rows] for measure in measures),
+            *map(nullable, measures),
+            self.score_matrix[columns, rows],
             np.full(len(rows), self.options.threshold),
-            nullable(np.where(self.repaired, suggested, self.observed)),
+            nullable(np.where(self.repaired, suggested, measures[0])),
             nullable(self.probability),
             self._slips(),
             nullable(suggested),
             self.repaired,
             _REASONS.gather(self._kept_by),
+            *(texts.gather(among_others.cast(pl.UInt32)) for texts in self.on_others.texts),
         ]
         return pl.DataFrame(dict(zip(OUTLIERS_SCHEMA, parts, strict=True)), OUTLIERS_SCHEMA)
 
@@ -124,13 +161,12 @@ class Findings(Suggestions):
 
     @cached_property
     def scores(self) -> pl.DataFrame:
-        return self._by_column(self.cells.scores)
+        return self._by_column(self.score_matrix)
 
     @cached_property
     def predictions(self) -> pl.DataFrame:
         return self._by_column(self.cells.predicted)
 
     def _by_column(self, matrix: Floats) -> pl.DataFrame:
-        return pl.DataFrame(
-            {name: nullable(row) for name, row in zip(self.names, matrix, strict=True)}
-        )
+        rows = dict(zip(self.names, matrix, strict=False))
+        return pl.DataFrame({name: nullable(rows[name]) for name in self.in_order if name in rows})

@@ -26,20 +26,22 @@ def defer(
     frame: pl.LazyFrame,
     find: Callable[[pl.DataFrame], Findings],
     names: list[str],
+    numbers: list[str],
     index: tuple[str, ...],
     *,
     streams: bool,
 ) -> LazyFindings:
     """Plan to call `find` on each batch if it `streams`, else on the whole frame.
 
-    `scores` and `predictions` get a column for each of `names`; it is null if `find` skips it.
+    `scores` gets a column for each of `names`, and `predictions` for each of its `numbers`. It is
+    null if `find` skips it.
     """
     schema = frame.collect_schema()
     row = unused_name("row", schema)
     # Inside the node columns go by number, so that no name of the user's can clash.
     data = {f"data {i}": name for i, name in enumerate(schema)}
     scores = {f"score {i}": name for i, name in enumerate(names)}
-    predictions = {f"prediction {i}": name for i, name in enumerate(names)}
+    predictions = {f"prediction {i}": name for i, name in enumerate(numbers)}
     inputs = {f"input {i}": name for i, name in enumerate(names)}  # as they were before repairs
     flag_fields = {name: dtype for name, dtype in OUTLIERS_SCHEMA.items() if name != "row"}
     node_schema = {

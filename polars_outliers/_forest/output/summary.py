@@ -21,9 +21,14 @@ def summarise(found: Findings) -> pl.DataFrame:
     """Return the frame of `OutForestResult.summary`."""
     columns, rows = found.flagged
     robust, replacements = found.scorer.method == "robust", found.outliers["replacement"].to_numpy()
-    lines = []
-    for column, name in enumerate(found.names):
+    lines: list[tuple[object, ...]] = []
+    places = {name: column for column, name in enumerate(found.names)}
+    for name, column in ((name, places[name]) for name in found.in_order):
         own = np.flatnonzero(columns == column)
+        if column >= len(found.cells.scores):
+            share = len(own) / max(found.series(column).count(), 1)
+            lines.append((name, len(own), share, None, None, None, found.repaired[own].sum(), None))
+            continue
         observed, flagged = found.cells.observed[column], rows[own]
         fitted = np.isfinite(observed)
         mean = float((observed[fitted] / fitted.sum()).sum()) if fitted.any() else None

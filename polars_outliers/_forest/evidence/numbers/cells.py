@@ -115,6 +115,8 @@ def score_rows(
     advance: Advance = lambda _: None,
 ) -> None:
     """Score some rows, each by itself alone. Nothing is predicted from the cells `set_aside`."""
+    if not scorer.models:
+        return
     most = max(_MIN_CHUNK_ROWS, CHUNK_CELLS // len(cells.values))
     by_rows = len(rows) >= n_threads * _MIN_CHUNK_ROWS
     if by_rows:

@@ -175,7 +175,7 @@ class Scorer:
 
     def for_new_data(self) -> Self:
         """Return the scorer for other tables, which may hold errors where this one had none."""
-        return self.calibrated(with_new_data_rates(self.calibration))
+        return self.calibrated(with_new_data_rates(self.calibration)) if self.models else self
 
     def without_spare_folds(self) -> Self:
         """Return the scorer less the folds that only the training rows need."""

@@ -15,6 +15,7 @@ from polars_outliers._forest.evidence.numbers.fit.calibration import default_cal
 from polars_outliers._forest.evidence.numbers.fit.imputation import impute
 from polars_outliers._forest.evidence.numbers.fit.methods import METHODS
 from polars_outliers._forest.evidence.numbers.fit.training_data import FitPlan
+from polars_outliers._forest.evidence.numbers.robust import RobustScorer
 from polars_outliers._forest.evidence.numbers.scorer import Scorer
 from polars_outliers._forest.evidence.series.context import admit_context, choose_context
 from polars_outliers._forest.evidence.series.errors import SeriesErrors
@@ -103,13 +104,20 @@ def fit_cells(
         features.numbers[:, sample], features.codes[:, sample], options, n_threads
     )
     learnt = sample[shuffle.rows]
+    folds = np.full(features.numbers.shape[1], NO_FOLD, np.int8)
+    folds[learnt] = shuffle.folds
+    if not features.n_checked:
+        rows, domain = (
+            Rows(features.numbers, features.codes),
+            fit_domain(features.numbers[:, learnt]),
+        )
+        idle = RobustScorer(domain, [], default_calibration(rows.numbers[:0]), None)
+        return idle, Cells.blank(rows, domain.standardized(rows.numbers), folds, 0), learnt
     with one_blas_thread():
         plan = _plan(features, learnt, options, n_threads)
         standardized, codes = plan.domain.standardized(features.numbers), features.codes
         if options.imputation != "linear":
             standardized, codes = impute(standardized, codes, features.may_predict, learnt, plan)
-        folds = np.full(standardized.shape[1], NO_FOLD, np.int8)
-        folds[learnt] = shuffle.folds
         cells = Cells.blank(Rows(features.numbers, codes), standardized, folds, features.n_checked)
         rest = np.delete(np.arange(len(folds)), sample) if scores_rest else sample[:0]
         share = 1 / (1 + _SCORING_COST * len(rest) / len(sample))

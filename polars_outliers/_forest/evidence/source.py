@@ -1,0 +1,96 @@
+"""What a source of evidence on text, Booleans or dates is given, and what it hands back."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import ClassVar, NamedTuple, Protocol, Self
+
+import polars as pl
+
+from polars_outliers._arrays import Floats, Indices
+from polars_outliers._forest.columns.encoding import Encoding
+from polars_outliers._forest.evidence.numbers.cells import Cells
+from polars_outliers._forest.evidence.numbers.scorer import Scorer
+from polars_outliers._forest.evidence.proposals import Proposals
+from polars_outliers._forest.parameters import FitParameters
+from polars_outliers._frames import series_of, with_series
+from polars_outliers._types import NUMBERS, TEXT, kind_of
+
+
+class Numbers(NamedTuple):
+    """The scored numbers of a table and their explanations, not yet weighed."""
+
+    encoding: Encoding
+    scorer: Scorer
+    cells: Cells
+    proposals: Proposals
+
+
+class Table(NamedTuple):
+    """A frame, in which checked text is String.
+
+    `columns` has the checked columns that are not numbers, each with its number in `Proposals`.
+    Only a source that needs context gets `numbers`, and with them a mended frame.
+    """
+
+    frame: pl.DataFrame
+    columns: Mapping[str, int]
+    n_threads: int
+    numbers: Numbers | None = None
+
+    @classmethod
+    def of(
+        cls, frame: pl.DataFrame, kinds: Mapping[str, str], n_numbers: int, n_threads: int
+    ) -> Table:
+        """Check the columns in `kinds`. One of another type, as an empty one may be, is null."""
+        plain = {}
+        for name, kind in kinds.items():
+            series = series_of(frame, name)
+            if series.dtype.is_numeric() or kind_of(series.dtype) != kind:
+                dtype = {TEXT: pl.String, NUMBERS: pl.Boolean}.get(kind, pl.Date)
+                series = pl.Series(dtype=dtype).extend_constant(None, len(series))
+            plain[name] = series.cast(pl.String) if kind == TEXT else series
+        columns = {name: n_numbers + index for index, name in enumerate(kinds)}
+        return cls(with_series(frame, plain), columns, n_threads)
+
+
+class Training(NamedTuple):
+    """The `rows` of a table to learn from, and the columns that may speak for or against a cell."""
+
+    rows: Indices
+    predictors: list[str]
+    options: FitParameters
+
+
+class Evidence(NamedTuple):
+    """What a source found in a table.
+
+    Attributes
+    ----------
+    surprises
+        By column, each cell's surprise as a normal score. They are of shape (n_rows,).
+    proposals
+        The explanations. Their `values` are objects: None to write null, NaN if none is known.
+    drivers
+        By column, the columns that it was judged by, for `explain`.
+    """
+
+    surprises: Mapping[str, Floats]
+    proposals: Proposals
+    drivers: Mapping[str, list[str]]
+
+
+class Source(Protocol):
+    """A fitted source, which is a `record`.
+
+    Those that need no context run first, and what they are sure of is mended for the others.
+    """
+
+    needs_context: ClassVar[bool]
+
+    @classmethod
+    def fit(cls, table: Table, training: Training) -> tuple[Self, Evidence]:
+        """Learn from some rows, and examine all. No cell may vouch for itself."""
+
+    def examine(self, table: Table) -> Evidence:
+        """Examine new rows, each by itself alone."""
