@@ -28,6 +28,7 @@ from polars_outliers._forest.evidence.rules.rulebook import Rulebook, one_of_eac
 from polars_outliers._forest.evidence.series.context import Context
 from polars_outliers._forest.evidence.series.ordering import Ordering
 from polars_outliers._forest.evidence.source import Evidence, Numbers, Source, Table, Training
+from polars_outliers._forest.evidence.spellings.source import Spellings
 from polars_outliers._forest.learners.trees import check_parameters
 from polars_outliers._forest.output.findings import Findings
 from polars_outliers._forest.parameters import FitParameters, FlagParameters
@@ -37,7 +38,7 @@ from polars_outliers._threads import run_all, threads_for
 from polars_outliers._types import NUMBERS
 
 # The sources of evidence on columns that are not numbers.
-SOURCES: tuple[type[Source], ...] = ()
+SOURCES: tuple[type[Source], ...] = (Spellings,)
 
 
 class Outcome(NamedTuple):

@@ -1,0 +1,1 @@
+"""Text that is a known label badly written, a placeholder, or in a strange format."""

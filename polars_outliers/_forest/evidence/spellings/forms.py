@@ -1,0 +1,137 @@
+"""Faults that need no edit distance: placeholders, variants, encodings, zeros and formats."""
+
+from __future__ import annotations
+
+import re
+import unicodedata
+from collections import Counter
+from contextlib import suppress
+
+from polars_outliers._forest.learners import slips
+
+Reading = tuple[int, str | None, float]  # a slip, the true value or else the text, and the odds
+
+ESTABLISHED = 3  # cells, from which a level may be what another was meant to be
+DOMINANT = 20  # how many times as common a level is than any misspelling of it
+
+_PLAIN, _LIKELY, _POSSIBLE = 1000, 3, 0.5  # odds
+_MAX_PLACEHOLDERS = 0.1  # of a column; a commoner one is an answer, such as "not applicable"
+_RARE = 0.01  # of a column
+_SHORT = 3  # characters, in which case often has a meaning: mW and MW, Aa and AA
+_USUAL_WIDTH = 0.7  # the share of codes of one width, from which a shorter one has lost zeros
+_ODD_FORMATS = 0.02  # the share of levels that a fault gives another format
+_CODE = re.compile(
+    r"(?i:#?n[/.]a\.?|#(value!|ref!|name\?|div/0!|null!|num!)|[<(\[](na|null|none|blank)[>)\]])"
+    r"|NA|na|NaN|NAN|nan|NULL|null|undefined|\\N|[-\u2013\u2014.?]*"
+)
+_MAYBE_ANSWER = re.compile(r"(?i)none|nil|null|missing|unknown")
+_LETTERS, _DIGITS = re.compile(r"[^\W\d_]+"), re.compile(r"\d+")
+
+
+def folded(text: str) -> str:
+    """Return what is left of a label without its case and spacing."""
+    return " ".join(unicodedata.normalize("NFC", text).lower().split())
+
+
+def _shape(text: str) -> str:
+    return _DIGITS.sub("9", _LETTERS.sub("a", text.strip()))
+
+
+def _in_ascii(text: str) -> str:
+    return text.encode("ascii", "replace").decode()
+
+
+class Forms:
+    """How a column writes its levels. `counts` has them commonest first."""
+
+    def __init__(self, counts: dict[str, int]) -> None:
+        self.counts, self.n_cells = counts, sum(counts.values())
+        self.usual = {folded(level): level for level in reversed(counts)}
+        labels = [level.strip() for level in counts if not _CODE.fullmatch(level.strip())]
+        self.short = [label for label in labels if len(label) <= _SHORT + 1]
+        self.n_labels = len(labels)
+        self.accented: dict[str, list[str]] = {}
+        self.shapes: Counter[str] = Counter()
+        widths: Counter[int] = Counter()
+        for level, count in counts.items():
+            self.shapes[_shape(level)] += count
+            widths[len(level) * level.isdecimal()] += count
+            if not level.isascii() and "\ufffd" not in level:
+                self.accented.setdefault(_in_ascii(level), []).append(level)
+        self.width = next((w for w in widths if widths[w] > _USUAL_WIDTH * self.n_cells), 0)
+        self.is_padded = any(len(level) == self.width and level[:1] == "0" for level in counts)
+        self.has_digits = any("9" in shape for shape, _ in self.shapes.most_common(1))
+        self.n_odd_shapes = sum(n <= _RARE * self.n_cells for n in self.shapes.values())
+        self.case_matters = any(
+            level != (usual := self.usual[folded(level)]).strip() and counts[usual] < DOMINANT * n
+            for level in self.short
+            if (n := counts.get(level, 0)) >= ESTABLISHED
+        )
+
+    def read(self, text: str, count: int) -> Reading | None:
+        """Explain a text that `count` cells hold. Odds of 0 say that it is no typo either."""
+        if _CODE.fullmatch(bare := text.strip()):
+            is_code = count <= max(_MAX_PLACEHOLDERS * self.n_cells, 2) and not self._fits(bare)
+            return slips.PLACEHOLDER, None, _PLAIN * is_code
+        if found := self._decoded(text, count) or self._padded(text) or self._variant(text, count):
+            return found
+        if _MAYBE_ANSWER.fullmatch(bare):
+            return (
+                slips.PLACEHOLDER,
+                None,
+                _POSSIBLE * (count < min(ESTABLISHED, _RARE * self.n_cells)),
+            )
+        return None
+
+    def _fits(self, code: str) -> bool:
+        """Tell whether a code looks like the labels: NA among countries' codes, or - beside +."""
+        if code.isalpha():
+            alike = (s.isalpha() and s.isupper() == code.isupper() for s in self.short)
+            return len(code) <= _SHORT and 2 * sum(alike) >= self.n_labels
+        return (
+            bool(code)
+            and not any(map(str.isalnum, code))
+            and any(not any(map(str.isalnum, label)) for label in self.short)
+        )
+
+    def _decoded(self, text: str, count: int) -> Reading | None:
+        """Undo UTF-8 that was read as a Western code page, or letters lost to question marks."""
+        for codec in () if text.isascii() else ("cp1252", "latin-1"):
+            with suppress(UnicodeError):
+                value = text.encode(codec).decode()
+                odds = _PLAIN if value in self.counts else _LIKELY * (count <= _RARE * self.n_cells)
+                return slips.ENCODING, value, odds
+        whole = self.accented.get(text.replace("\ufffd", "?"), [])
+        if len(whole) == 1 and _LETTERS.search(text):
+            return slips.ENCODING, whole[0], _PLAIN
+        return (slips.ENCODING, text, _LIKELY) if "\ufffd" in text and count < ESTABLISHED else None
+
+    def _padded(self, text: str) -> Reading | None:
+        if not (self.is_padded and text.isdecimal() and len(text) < self.width):
+            return None
+        value = text.zfill(self.width)
+        return slips.LEADING_ZEROS, value, _PLAIN if value in self.counts else _LIKELY
+
+    def _variant(self, text: str, count: int) -> Reading | None:
+        usual, bare = self.usual.get(folded(text), text), text.strip()
+        if usual == text or self.counts[usual] < 2 * count:
+            return None
+        if text.split() == usual.split():  # no row speaks against that, but padding is never added
+            return slips.VARIANT, usual, _PLAIN**2 * (text != usual.strip())
+        is_rare = self.counts[usual] >= DOMINANT * count
+        may_mean = len(bare) <= _SHORT and (self.case_matters or not is_rare)
+        is_key = re.fullmatch(r"\w*\d\w*", bare) and bare not in (bare.lower(), bare.upper())
+        return slips.VARIANT, usual, 0 if may_mean or is_key else _PLAIN
+
+    def format_odds(self, text: str, count: int) -> float:
+        """Return the odds that a text is wrong, by its pattern of letters, digits and signs.
+
+        Names have any pattern, so digits must be part of it. Other odd ones make it less telling.
+        """
+        shape = _shape(text)
+        if max(self.shapes[shape], count) > _RARE * self.n_cells or not (
+            self.has_digits or "9" in shape
+        ):
+            return 0
+        n_odd = self.n_odd_shapes + (shape not in self.shapes)
+        return min(_ODD_FORMATS * len(self.counts) / n_odd**2, _LIKELY)

@@ -1,0 +1,98 @@
+"""Which common levels a rare text lies near, and how often true levels lie as near by chance.
+
+Only neighbours in alphabetical order, read forwards and backwards, are compared. So the work grows
+with the number of texts, and not with its square.
+"""
+
+from __future__ import annotations
+
+import re
+from collections import Counter, defaultdict
+
+import numpy as np
+import polars as pl
+
+from polars_outliers._arrays import Array
+from polars_outliers._forest.evidence.spellings.forms import DOMINANT, ESTABLISHED, folded
+
+_WINDOW = 24  # levels, in each of the two orders
+_MAX_EDITS, _MAX_EDITED = 12, 0.4  # in characters, and as a share of them
+# The chance that a true level lies within a share x of another's letters is about 12 x^3.5.
+_SCALE, _POWER = 12, 3.5
+_ENDING, _TRANSPOSED = 5, 0.3  # true words often differ in their last letter, and seldom in order
+_PRIOR_LEVELS = 20  # the weight of that chance, beside the column's own levels
+_UNLIKE_CHANCE = 0.05  # an established level this near a dominant one is taken for its typo
+_WORD = re.compile(r"\d+|[^\W\d_]+|\S")
+
+
+class Lexicon:
+    """A column's levels without case and spacing. The established ones are the `targets`."""
+
+    def __init__(self, counts: dict[str, int]) -> None:
+        self.counts: Counter[str] = Counter()
+        for level, count in counts.items():
+            self.counts[folded(level)] += count
+        self.uses: defaultdict[str, float] = defaultdict(float)  # of words, by levels and by cells
+        for key, count in self.counts.items():
+            for word in set(_WORD.findall(key)):
+                self.uses[word] += count**0.5
+        self.targets = np.array([k for k, n in self.counts.items() if n >= ESTABLISHED], object)
+        self.sizes = np.array([self.counts[key] for key in self.targets], np.int64)
+        pairs = self._near(self.targets, self.sizes // DOMINANT).sort("chance")
+        pairs = pairs.unique("text", keep="first", maintain_order=True)
+        own, other, chances = (pairs[name].to_numpy() for name in ("text", "target", "chance"))
+        is_typo = (self.sizes[other] >= DOMINANT * self.sizes[own]) & (chances < _UNLIKE_CHANCE)
+        self.targets, self.sizes = (np.delete(a, own[is_typo]) for a in (self.targets, self.sizes))
+        self._chances = chances[~is_typo]
+
+    def candidates(self, texts: list[str], counts: list[int]) -> pl.DataFrame:
+        """Return places in `texts` and in `targets`, with their `edits` and their `chance`."""
+        keys = np.array([folded(text) for text in texts], object)
+        sizes = np.maximum(counts, [self.counts[key] for key in keys])
+        pairs = self._near(keys, sizes * np.minimum(ESTABLISHED * sizes, DOMINANT))
+        prior = pairs["chance"].to_numpy()
+        chance = self._chances.searchsorted(prior, "right") + _PRIOR_LEVELS * prior
+        is_new = [not self._is_in_use(keys[i], self.targets[j]) for i, j, *_ in pairs.rows()]
+        return pairs.with_columns(chance=chance / (len(self.sizes) + _PRIOR_LEVELS)).filter(is_new)
+
+    def _near(self, keys: Array, least: Array) -> pl.DataFrame:
+        """Pair each key with its nearest targets, of those that have at `least` so many cells."""
+        from rapidfuzz import distance, process
+
+        found, width = [np.empty((0, 3), np.int64)], min(_WINDOW, len(self.targets))
+        places = np.flatnonzero(least <= self.sizes.max(initial=-1))
+        asked = keys[places]
+        reach = np.minimum([len(key) * _MAX_EDITED for key in asked], _MAX_EDITS)
+        for step in (1, -1)[: 1 + (width < len(self.targets))] if len(asked) else ():
+            targets, texts = (pl.Series([k[::step] for k in own]) for own in (self.targets, asked))
+            order, middles = targets.arg_sort().to_numpy(), targets.sort().search_sorted(texts)
+            starts = (middles.to_numpy().astype(np.intp) - width // 2).clip(0, len(order) - width)
+            for near in (order[starts + offset] for offset in range(width)):
+                edits = process.cpdist(asked, self.targets[near], scorer=distance.OSA.distance)
+                is_near = (edits > 0) & (edits <= reach) & (least[places] <= self.sizes[near])
+                found.append(np.c_[places, near, edits][is_near])
+        pairs = pl.DataFrame(np.vstack(found), ["text", "target", "edits"], orient="row").unique()
+        pairs = pairs.filter(pl.col("edits") == pl.min("edits").over("text")).sort("text", "target")
+        chances = [_chance(keys[i], self.targets[j], edits) for i, j, edits in pairs.rows()]
+        return pairs.with_columns(chance=np.array(chances, float)).filter(pl.col("chance") < np.inf)
+
+    def _is_in_use(self, key: str, target: str) -> bool:
+        """Tell whether other levels use the words that differ, as Snow for Rain."""
+        ours, theirs = (min(self.uses.get(w, 0) for w in own) for own in _differences(key, target))
+        return bool(DOMINANT * (ours - self.counts[key] ** 0.5) >= theirs)
+
+
+def _differences(key: str, target: str) -> tuple[Counter[str], Counter[str]]:
+    ours, theirs = (Counter(_WORD.findall(text)) for text in (key, target))
+    return ours - theirs, theirs - ours
+
+
+def _chance(key: str, target: str, edits: int) -> float:
+    """Return how often true levels are so alike, by the words that differ. Infinity is no typo."""
+    added, lost = map("".join, _differences(key, target))
+    letters = [[*filter(str.isalpha, words)] for words in (added, lost)]
+    if not (added and lost) or (letters[0] == letters[1] and not (added + lost).isalpha()):
+        return np.inf  # a word more or less, or other digits and signs
+    is_ending = added[:-1] in (lost, lost[:-1]) or added == lost[:-1]
+    factor = _TRANSPOSED if sorted(added) == sorted(lost) else _ENDING if is_ending else 1
+    return float(factor * _SCALE * (edits / len(lost)) ** _POWER)
