@@ -347,17 +347,19 @@ def check_promises(frame, result, options):
             cleaned[series.name].filter(untouched), series.filter(untouched), check_exact=True
         )
     for scores in result.scores:
-        assert scores.is_null().equals(frame[scores.name].cast(pl.Float64).fill_nan(None).is_null())
-        assert result.predictions[scores.name].is_finite().sum() == frame.height
+        cells = frame[scores.name]
+        if cells.dtype.is_numeric():
+            cells = cells.cast(pl.Float64).fill_nan(None)
+            assert result.predictions[scores.name].is_finite().sum() == frame.height
+        assert scores.is_null().equals(cells.is_null())
     sizes = np.abs(result.scores.to_numpy())
     caps = [(sizes > options["threshold"]).sum(), options["max_n_outliers"]]
     if options["max_prop_outliers"] is not None:
         caps.append(int(round(options["max_prop_outliers"] * (~np.isnan(sizes)).sum(), 6)))
     assert outliers.height == min(cap for cap in caps if cap is not None)
     assert outliers["score"].abs().is_sorted(descending=True)
-    assert outliers["score"].equals(
-        (outliers["observed"] - outliers["predicted"]) / outliers["rmse"]
-    )
+    numbers = outliers.filter(pl.col("observed_text").is_null())
+    assert numbers["score"].equals((numbers["observed"] - numbers["predicted"]) / numbers["rmse"])
     kept = outliers.filter(~pl.col("repaired"))
     assert kept["replacement"].equals(kept["observed"])
     if options["method"] == "robust":

@@ -25,9 +25,8 @@ def test_labels_keys_and_constants_are_left_unless_named():
         raw=pl.lit(b"x"),
     )
     result = frame.outliers.outforest()
-    assert result.scores.columns == ["a", "b", "c", "d", "paid"]
+    assert result.scores.columns == ["a", "b", "c", "d", "g", "paid"]
     assert dict(result.skipped.rows()) == {
-        "g": "text",
         "constant": "constant",
         "label": "two-valued",
         **dict.fromkeys(["counter", "customer_id", "orderID"], "integer key"),
@@ -116,14 +115,15 @@ def test_numbers_read_as_text_draw_a_warning(cell, shown):
 
 
 @pytest.mark.parametrize("value", ["1.5", True, date(2020, 1, 1), [1]])
-def test_a_named_column_must_be_numeric(engine, value):
+def test_a_named_column_must_be_of_a_type_that_the_method_checks(engine, value):
+    frame = engine.frame(related(20).with_columns(odd=pl.lit(value)))
     with pytest.raises(TypeError, match="'odd'"):
-        engine.frame(related(20).with_columns(odd=pl.lit(value))).outliers.outforest("odd")
+        frame.outliers.outforest("odd", method="robust" if value == [1] else "classic")
 
 
 def test_nothing_to_check_and_too_few_rows_are_told_apart():
     with pytest.raises(ValueError, match=r"nothing to check.*'k': constant"):
-        related().select("g", k=1).outliers.outforest()
+        related().select(pl.concat_list("a"), k=1).outliers.outforest()
     with pytest.raises(ValueError, match=r"too few rows.*got 9"):
         related(9).outliers.outforest()
 

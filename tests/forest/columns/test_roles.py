@@ -82,7 +82,7 @@ def test_counts_and_amounts_with_similar_names_are(name, values):
 
 def test_skipped_says_why_and_columns_overrules_it():
     frame = related(N).with_columns(month=TIMES.dt.month(), at=SECONDS, phone=LONG)
-    assert frame.outliers.outforest(n_trees=1).skipped.rows()[1:] == [
+    assert frame.outliers.outforest(n_trees=1).skipped.rows() == [
         ("month", "calendar part: month"),
         ("at", "date or time stored as a number"),
         ("phone", "integer key"),
@@ -100,10 +100,10 @@ def test_roles_come_from_all_rows_and_not_from_the_sample(engine):
         line=INDEX.shuffle(0),
     )
     model = po.fit_outforest(engine.frame(frame), max_train_rows=200)
-    assert model.columns == ["a", "b", "c", "d", "fee", "score"]
+    assert model.columns == ["a", "b", "c", "d", "g", "fee", "score"]
     found = model.predict(frame[:2000])
     assert {row for row, name in flags(found.outliers) if name == "fee"} == {777}
-    assert [reason for _, reason in found.skipped.rows()[1:]] == [
+    assert [reason for _, reason in found.skipped.rows()] == [
         *["two-valued"] * 2,
         "integer key",
     ]
@@ -143,12 +143,11 @@ def test_a_few_zeros_leave_a_time_a_time():
 def test_skip_keeps_the_other_defaults_and_its_columns_predict(engine):
     frame = with_cells(related().with_columns(shop_id=INDEX % 9), 0, a=2.0, b=-1.0, c=-1.0)
     result = engine.frame(frame).outliers.outforest(skip=["b", cs.starts_with("c")])
-    assert engine.collect(result.scores).columns == ["a", "d"]
+    assert engine.collect(result.scores).columns == ["a", "d", "g"]
     assert engine.collect(result.outliers).row(0)[:2] == (0, "a")
     assert result.skipped.rows() == [
         ("b", "in `skip`"),
         ("c", "in `skip`"),
-        ("g", "text"),
         ("shop_id", "integer key"),
     ]
     assert po.fit_outforest(frame, cs.float(), skip="a", n_trees=1).columns == ["b", "c", "d"]
@@ -186,7 +185,7 @@ def test_numbers_with_units_draw_a_warning(engine, pattern):
 def test_labels_with_digits_draw_none(pattern):
     with warnings.catch_warnings(action="error"):
         skipped = with_text(pattern).outliers.outforest(n_trees=1).skipped
-    assert skipped.rows() == [("w", "text that is constant or nearly unique")]
+    assert skipped.rows() == [("w", "nearly unique")]
 
 
 def test_skip_silences_the_warning():

@@ -59,7 +59,8 @@ def test_a_prediction_beyond_the_type_is_clipped():
 )
 def test_caps_keep_the_worst(caps, expected):
     assert_frame_equal(
-        DIRTY.outliers.outforest(**caps).outliers, DIRTY.outliers.outforest().outliers[:expected]
+        DIRTY.outliers.outforest(skip="g", **caps).outliers,
+        DIRTY.outliers.outforest(skip="g").outliers[:expected],
     )
 
 

@@ -14,10 +14,10 @@ from tests.tables import related, with_cells
 
 
 def test_text_shows_the_count_and_the_worst_cell():
-    result = with_cells(related(), 17, b=123.5).outliers.outforest()
+    result = with_cells(related(), 17, b=123.5).outliers.outforest(skip="g")
     lines = repr(result).splitlines()
     assert f"{result.outliers.height} of 2,400 cells flagged" in lines[0]
-    assert lines[2] == "Not checked: g (text)"
+    assert lines[2] == "Not checked: g (in `skip`)"
     assert lines[4].split()[:3] == ["17", "b", "123.5"]
 
 

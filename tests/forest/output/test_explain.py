@@ -93,7 +93,7 @@ def test_no_impossible_value_is_expected():
     )
     explained = with_cells(frame, 0, enzyme=700.0).outliers.outforest("enzyme").explain(None)
     assert explained["low"].min() == 0
-    assert explained.columns[-5:-1] == ["score", "probability", "replacement", "kept_because"]
+    assert explained.columns[8:11] == ["score", "probability", "replacement"]
 
 
 def test_heavy_tails_are_not_taken_for_slips():

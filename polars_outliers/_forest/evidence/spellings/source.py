@@ -6,6 +6,7 @@ chance that such a level lies so near a common one. The row then multiplies them
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import ClassVar
@@ -190,7 +191,7 @@ class Spellings:
         coded = {name: (feature, feature.encode(sample)) for name, feature in features.items()}
         places = {name: place for place, name in enumerate(schema)}
         for name in names:
-            levels, codes = list(features[name].levels), coded[name][1]
+            levels, codes = [*map(str, features[name].levels)], coded[name][1]
             codes = np.where(codes < len(levels), codes, -1)
             near = sorted(able, key=lambda other: abs(places[other] - places[name]))[:_N_CANDIDATES]
             witnesses = choose_witnesses(codes, [coded[other] for other in near if other != name])
@@ -209,7 +210,7 @@ class Spellings:
         """Read each text that the reference data did not establish."""
         return self._evidence(table, [own.read(table.frame) for own in self.vocabularies])
 
-    def _evidence(self, table: Table, readings: list[pl.DataFrame | None]) -> Evidence:
+    def _evidence(self, table: Table, readings: Sequence[pl.DataFrame | None]) -> Evidence:
         from scipy.special import ndtri
 
         surprises, tables = {}, []
