@@ -56,7 +56,7 @@ def test_models_of_every_format_version_still_give_their_results(name):
 @pytest.mark.parametrize(("name", "table"), [("robust", "new"), ("ledger", "ledger-new")])
 def test_a_robust_model_of_version_2_keeps_its_predictions_and_flags(name, table):
     new = pl.read_parquet(STORED / f"{table}.parquet")
-    found = output(po.load(STORED / f"v2-{name}.model"), new)
+    found = po.load(STORED / f"v2-{name}.model").predict(new, replace="probable").outliers
     expected = pl.read_parquet(STORED / f"v2-{name}.parquet")
     kept = ["row", "col", "observed", "predicted", "slip", "suggested", "repaired"]
     assert_frame_equal(found.select(kept), expected.select(kept), rel_tol=1e-5)

@@ -20,14 +20,14 @@ from polars_outliers._forest.parameters import (
     N_FOLDS,
     N_TREES,
     THRESHOLD,
+    Bounds,
     FitParameters,
     FlagParameters,
     Impute,
     Method,
-    Replace,
-    replacement_mode,
+    ReplaceArgument,
 )
-from polars_outliers._frames import Columns, Frame, FrameT, schema_of, thread_count
+from polars_outliers._frames import Columns, Frame, FrameT, require_columns, schema_of, thread_count
 
 
 def outforest(
@@ -39,11 +39,12 @@ def outforest(
     predictors: Columns | None = None,
     order_by: str | pl.Expr | None = None,
     by: Columns | None = None,
+    bounds: Bounds | None = None,
     method: Method = "robust",
     threshold: float = THRESHOLD,
     max_n_outliers: int | None = None,
     max_prop_outliers: float | None = None,
-    replace: Replace | None = None,
+    replace: ReplaceArgument = None,
     min_probability: float = MIN_PROBABILITY,
     pmm_k: int = 3,
     impute: Impute | None = None,
@@ -82,6 +83,9 @@ def outforest(
         from the cells before and after it in its series. The rows may come in any order.
     by
         Names or selectors of the keys that tell one series from another. It needs `order_by`.
+    bounds
+        The lowest and highest possible value of some columns, as in `{"rain": (0, 400)}`; None
+        leaves an end open. A value outside is wrong, and nothing is learnt from it.
     method
         "robust" gives each cell a scale of its own and blames only the cells that spoil a row.
         "classic" is the method of R outForest: one pass, and one RMSE per column.
@@ -90,12 +94,13 @@ def outforest(
     max_n_outliers, max_prop_outliers
         Flag only the worst cells: at most this many, or this share of the non-null checked cells.
     replace
-        What `cleaned` holds in a flagged cell. "auto", the robust default, repairs only the cells
-        that are probably wrong, and undoes slips exactly. The others treat every flagged cell
-        alike: the value of a row with a similar prediction ("pmm", the classic default), the
-        prediction, null, or ("no") the value as it was.
+        What `cleaned` holds in a flagged cell, or a dict of that by column. "auto", the robust
+        default, makes only the repairs that are sure, and "probable" all that are likely; both
+        undo slips exactly. The others treat every flagged cell alike: the value of a row with a
+        similar prediction ("pmm", the classic default), the prediction, null, or ("no") the value
+        as it was.
     min_probability
-        "auto" repairs a cell if the probability that it is wrong, not just rare, is above this.
+        A cell is likely wrong, and not just rare, if its probability is above this.
     pmm_k
         How many of the most similar rows "pmm" draws from.
     impute
@@ -138,7 +143,7 @@ def outforest(
     schema = schema_of(frame)
     keys = index_names(index, schema)
     job = FitJob(
-        Request.of(schema, columns, predictors, skip, keys, method),
+        Request.of(schema, columns, predictors, skip, keys, method, bounds),
         Ordering.of(schema, order_by, by),
         FitParameters(
             method, impute, n_folds, n_trees, min_node_size, max_train_rows, xgb_params, seed
@@ -147,15 +152,16 @@ def outforest(
             threshold,
             max_n_outliers,
             max_prop_outliers,
-            replacement_mode(replace, method),
+            "no",
             pmm_k,
             seed,
             min_probability,
             keys,
-        ),
+        ).with_modes(replace, method),
         thread_count(n_threads),
         progress,
     )
+    require_columns(schema, job.flags.modes, "`replace`")
     if isinstance(frame, pl.DataFrame):
         outcome = job.run(frame)
         return OutForestResult(outcome.findings, schema, outcome)
@@ -180,6 +186,7 @@ def fit_outforest(
     predictors: Columns | None = None,
     order_by: str | pl.Expr | None = None,
     by: Columns | None = None,
+    bounds: Bounds | None = None,
     method: Method = "robust",
     threshold: float = THRESHOLD,
     impute: Impute | None = None,
@@ -202,7 +209,7 @@ def fit_outforest(
     schema = schema_of(frame)
     keys = index_names(index, schema)
     job = FitJob(
-        Request.of(schema, columns, predictors, skip, keys, method),
+        Request.of(schema, columns, predictors, skip, keys, method, bounds),
         Ordering.of(schema, order_by, by),
         FitParameters(
             method, impute, n_folds, n_trees, min_node_size, max_train_rows, xgb_params, seed

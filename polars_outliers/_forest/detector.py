@@ -9,6 +9,8 @@ import polars as pl
 
 from polars_outliers._forest.columns.encoding import Encoding
 from polars_outliers._forest.columns.matrix import Rows
+from polars_outliers._forest.columns.validity import Validity
+from polars_outliers._forest.decide.company import Company
 from polars_outliers._forest.decide.flags import decide
 from polars_outliers._forest.decide.others import Others, mended
 from polars_outliers._forest.decide.posterior import Posterior
@@ -21,6 +23,7 @@ from polars_outliers._forest.evidence.rules.evidence import RuleEvidence
 from polars_outliers._forest.evidence.rules.rulebook import Breaks, Rulebook
 from polars_outliers._forest.evidence.series.context import Context
 from polars_outliers._forest.evidence.series.ordering import Ordering
+from polars_outliers._forest.evidence.series.timeline import Timeline
 from polars_outliers._forest.evidence.source import Evidence, Numbers, Source, Table
 from polars_outliers._forest.output.findings import Findings
 from polars_outliers._forest.parameters import FlagParameters
@@ -32,7 +35,7 @@ from polars_outliers._types import require_kinds, shows_values
 @record(
     "detector",
     "threshold encoding scorer donors skipped ordering context index rulebook captions "
-    "columns kinds sources",
+    "columns kinds sources validity company",
 )
 @dataclass(frozen=True, eq=False, repr=False)
 class Detector:
@@ -55,6 +58,8 @@ class Detector:
     columns: list[str]
     kinds: list[list[str]]
     sources: list[Source]
+    validity: Validity
+    company: Company
 
     @property
     def rows_are_independent(self) -> bool:
@@ -83,21 +88,27 @@ class Detector:
         evidence = [source.examine(table) for source in self.sources if not source.needs_context]
         mend = mended(table, evidence)
         numbers, codes = self.encoding.encode(mend.frame)
+        invalid, timeline = self.validity.take_out(numbers), None
         if self.ordering and self.context:
-            numbers = self.context.extend(numbers, self.ordering.timeline(mend.frame), n_threads)
+            timeline = self.ordering.timeline(mend.frame)
+            numbers = self.context.extend(numbers, timeline, n_threads)
         rows, scorer = Rows(numbers, codes), self.scorer
         breaks = self.rulebook.breaks(rows)
         with np.errstate(all="ignore"):
             cells = Cells.blank(rows, scorer.domain.standardized(numbers), None, len(scorer.models))
+            cells.ages.update(self.encoding.ages(mend.frame))
         score_rows(cells, np.arange(frame.height), breaks.unknowns, scorer, n_threads)
-        proposals = explain_numbers(cells, breaks, scorer, options.threshold, n_threads)
+        cells.put_back(*invalid, scorer.domain)
+        proposals = explain_numbers(
+            cells, breaks, scorer, self.validity, options.threshold, n_threads
+        )
         mend = mend._replace(numbers=(scored := Numbers(self.encoding, scorer, cells, proposals)))
         evidence += (source.examine(mend) for source in self.sources if source.needs_context)
         others, posterior = judge(table, scored, evidence, options.threshold)
         if keys := set(options.index):  # a column that the model checks may be this call's key
             cells.scores[[name in keys for name in self.encoding.checked]] = np.nan
             others.scores[[name in keys for name in table.columns]] = np.nan
-        return self.findings(frame.clone(), cells, others, breaks, posterior, options)
+        return self.findings(frame.clone(), cells, others, breaks, posterior, timeline, options)
 
     def findings(
         self,
@@ -106,6 +117,7 @@ class Detector:
         others: Others,
         breaks: Breaks,
         posterior: Posterior,
+        timeline: Timeline | None,
         options: FlagParameters,
     ) -> Findings:
         """Return the outputs of a judged frame."""
@@ -120,18 +132,26 @@ class Detector:
             *evidence,
             self.scorer,
             self.donors,
+            self.validity,
+            self.company,
+            timeline,
             options,
             in_order=self.columns,
         )
 
 
 def explain_numbers(
-    cells: Cells, breaks: Breaks, scorer: Scorer, threshold: float, n_threads: int
+    cells: Cells,
+    breaks: Breaks,
+    scorer: Scorer,
+    validity: Validity,
+    threshold: float,
+    n_threads: int,
 ) -> Proposals:
     """Gather the explanations of the forests and of the rules."""
     if not scorer.models:
         return Proposals.join([])
-    proposals = propose(cells, scorer, threshold, breaks.terms, n_threads)
+    proposals = propose(cells, scorer, validity, threshold, breaks.terms, n_threads)
     rules = RuleEvidence(
         breaks, cells.rows, scorer.for_new_data().errors, cells.sample, cells.is_new
     )

@@ -18,15 +18,20 @@ from polars_outliers._forest.columns.matrix import Rows
 from polars_outliers._forest.columns.profile import Profile, Profiles
 from polars_outliers._forest.columns.roles import Request, Roles, assign_roles
 from polars_outliers._forest.columns.sampling import Sampler
+from polars_outliers._forest.columns.validity import Validity
+from polars_outliers._forest.decide.company import Company
 from polars_outliers._forest.decide.others import mended
+from polars_outliers._forest.decide.posterior import Posterior
 from polars_outliers._forest.decide.totals import CAPTION_ROWS, find_captions
 from polars_outliers._forest.detector import Detector, explain_numbers, judge
+from polars_outliers._forest.evidence.numbers.cells import Cells
 from polars_outliers._forest.evidence.numbers.donors import Donors
 from polars_outliers._forest.evidence.numbers.fit.pipeline import Features, fit_cells
 from polars_outliers._forest.evidence.rules.discovery.search import find_rules
 from polars_outliers._forest.evidence.rules.rulebook import Rulebook, one_of_each
 from polars_outliers._forest.evidence.series.context import Context
 from polars_outliers._forest.evidence.series.ordering import Ordering
+from polars_outliers._forest.evidence.series.timeline import Timeline
 from polars_outliers._forest.evidence.source import Evidence, Numbers, Source, Table, Training
 from polars_outliers._forest.evidence.spellings.source import Spellings
 from polars_outliers._forest.learners.trees import check_parameters
@@ -120,7 +125,10 @@ class FitJob:
         encoding = Encoding.of(
             sampled, roles, mend.frame if sampled is frame else mend.frame[sample]
         )
-        rows, context = self._encode(mend.frame, encoding)
+        rows = Rows(*encoding.encode(mend.frame))
+        validity = self._find_validity(rows, sample, encoding, frame.schema)
+        invalid = validity.take_out(rows.numbers)
+        rows, timeline, context = self._in_context(rows, mend.frame, encoding)
         rulebook = self._find_rules(rows, sample, encoding)
         features = self._features(rows, encoding, roles, rulebook)
         breaks = rulebook.breaks(rows)
@@ -136,7 +144,8 @@ class FitJob:
             )
         if not self.ordering:  # or chance would decide which of equal rows gets which result
             cells.copy_rows(originals, twins)
-        proposals = explain_numbers(cells, breaks, scorer, threshold, self.n_threads)
+        cells.put_back(*invalid, scorer.domain)
+        proposals = explain_numbers(cells, breaks, scorer, validity, threshold, self.n_threads)
         mend = mend._replace(numbers=(scored := Numbers(encoding, scorer, cells, proposals)))
         later, more = _fit_sources(mend, Training(learnt, roles.predictors, self.fit))
         others, posterior = judge(table, scored, evidence + more, threshold)
@@ -159,21 +168,36 @@ class FitJob:
             columns=[name for name in frame.schema if name not in roles.skipped],
             kinds=[[name, kind] for name, kind in roles.others.items()],
             sources=sources + later,
+            validity=validity,
+            company=_find_company(cells, posterior, learnt, encoding),
         )
-        findings = detector.findings(frame, cells, others, breaks, posterior, self.flags)
+        findings = detector.findings(frame, cells, others, breaks, posterior, timeline, self.flags)
         measure_reference = partial(
             Reference.of, frame, self._expected, sample, hashes, encoding, roles.drifting, cells
         )
         return Outcome(detector, findings, measure_reference)
 
-    def _encode(self, frame: pl.DataFrame, encoding: Encoding) -> tuple[Rows, Context | None]:
-        """Return the frame as matrices; in a series, with features of each row's neighbours."""
-        numbers, codes = encoding.encode(frame)
+    def _find_validity(
+        self, rows: Rows, sample: Indices, encoding: Encoding, schema: pl.Schema
+    ) -> Validity:
+        """Take the user's bounds. Under the robust method, seek the table's own codes too."""
+        some = rows.numbers[
+            : encoding.n_checked, sample if self.fit.method == "robust" else sample[:1]
+        ]
+        return Validity.of(
+            some, {name: schema[name] for name in encoding.checked}, self.request.bounds
+        )
+
+    def _in_context(
+        self, rows: Rows, frame: pl.DataFrame, encoding: Encoding
+    ) -> tuple[Rows, Timeline | None, Context | None]:
+        """In a series, add features of each row's neighbours."""
         if not (self.ordering and encoding.n_checked):
-            return Rows(numbers, codes), None
+            return rows, None, None
         timeline = self.ordering.timeline(frame)
-        context = Context.fit(numbers[: encoding.n_checked], timeline, self.n_threads)
-        return Rows(context.extend(numbers, timeline, self.n_threads), codes), context
+        context = Context.fit(rows.numbers[: encoding.n_checked], timeline, self.n_threads)
+        numbers = context.extend(rows.numbers, timeline, self.n_threads)
+        return Rows(numbers, rows.codes), timeline, context
 
     def _features(
         self, rows: Rows, encoding: Encoding, roles: Roles, rulebook: Rulebook
@@ -203,6 +227,20 @@ class FitJob:
         n_levels = [len(text.levels) for text in encoding.texts]
         drifting = [index for index, feature in enumerate(encoding.numbers) if feature.known]
         return find_rules(rows, sample, names, encoding.n_checked, plain, n_levels, drifting)
+
+
+def _find_company(
+    cells: Cells, posterior: Posterior, learnt: Indices, encoding: Encoding
+) -> Company:
+    """Seek patterns among the rows that were learnt from, by their labels, times and keys."""
+    places = np.full(cells.scores.shape[1], -1)
+    places[learnt] = np.arange(len(learnt))
+    is_wrong = (posterior.probability > 0.5) & ~posterior.is_certain & (places[posterior.rows] >= 0)
+    is_wrong &= posterior.columns < encoding.n_checked
+    wrong = posterior.columns[is_wrong], places[posterior.rows[is_wrong]]
+    categories = range(len(cells.values), len(cells.values) + len(cells.codes))
+    features = [*range(encoding.n_checked, len(encoding.numbers)), *categories]
+    return Company.of(cells.rows.take(learnt), features, cells.scores[:, learnt], wrong)
 
 
 def _fit_sources(table: Table, training: Training) -> tuple[list[Source], list[Evidence]]:

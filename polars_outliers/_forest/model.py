@@ -26,11 +26,18 @@ from polars_outliers._forest.output.lazy import defer
 from polars_outliers._forest.parameters import (
     MIN_PROBABILITY,
     FlagParameters,
-    Replace,
-    replacement_mode,
+    ReplaceArgument,
 )
 from polars_outliers._forest.result import Result
-from polars_outliers._frames import Columns, Frame, FrameT, listed, schema_of, thread_count
+from polars_outliers._frames import (
+    Columns,
+    Frame,
+    FrameT,
+    listed,
+    require_columns,
+    schema_of,
+    thread_count,
+)
 from polars_outliers._storage import container
 from polars_outliers._storage.container import PathLike
 from polars_outliers._storage.records import record
@@ -82,7 +89,7 @@ class OutForestModel:
         threshold: float | None = None,
         max_n_outliers: int | None = None,
         max_prop_outliers: float | None = None,
-        replace: Replace | None = None,
+        replace: ReplaceArgument = None,
         min_probability: float = MIN_PROBABILITY,
         pmm_k: int = 3,
         seed: int = 0,
@@ -95,10 +102,9 @@ class OutForestModel:
         fitted with `order_by`, it is held in memory when collected.
         """
         threshold = self.threshold if threshold is None else threshold
-        mode = replacement_mode(replace, self.method)
         options = FlagParameters(
-            threshold, max_n_outliers, max_prop_outliers, mode, pmm_k, seed, min_probability
-        )
+            threshold, max_n_outliers, max_prop_outliers, "no", pmm_k, seed, min_probability
+        ).with_modes(replace, self.method)
         result = _predict(self, new, index, options, thread_count(n_threads))
         result._model = self
         return result
@@ -139,7 +145,7 @@ class OutForestModel:
         threshold: float | None = None,
         max_n_outliers: int | None = None,
         max_prop_outliers: float | None = None,
-        replace: Replace | None = None,
+        replace: ReplaceArgument = None,
         min_probability: float = MIN_PROBABILITY,
         pmm_k: int = 3,
         seed: int = 0,
@@ -180,10 +186,9 @@ class OutForestModel:
             frame above.
         """
         threshold = self.threshold if threshold is None else threshold
-        mode = replacement_mode(replace, self.method)
         options = FlagParameters(
-            threshold, max_n_outliers, max_prop_outliers, mode, pmm_k, seed, min_probability
-        )
+            threshold, max_n_outliers, max_prop_outliers, "no", pmm_k, seed, min_probability
+        ).with_modes(replace, self.method)
         thread_count(n_threads)
         check_choice("check", check, (True, False))
         if limits is not None and not check:
@@ -252,6 +257,7 @@ def _predict(
 ) -> OutForestResult[FrameT]:
     detector, schema = model._detector, schema_of(new, "new")
     keys = index_names(detector.index if index is None else index, schema)
+    require_columns(schema, options.modes, "`replace`")
     options = dataclasses.replace(options, index=keys)
     find = partial(detector.find, options=options, n_threads=n_threads)
     if isinstance(new, pl.DataFrame):

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Collection, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from typing import Any, Literal, get_args
 
 from polars_outliers._arguments import (
@@ -16,10 +16,12 @@ from polars_outliers._arguments import (
 
 Method = Literal["robust", "classic"]
 Impute = Literal["linear", "forest", "sample"]
-Replace = Literal["auto", "pmm", "predictions", "null", "no"]
+Replace = Literal["auto", "probable", "pmm", "predictions", "null", "no"]
+ReplaceArgument = Replace | Mapping[str, Replace] | None
+Bounds = Mapping[str, tuple[Any, Any]]
 
 MODES = get_args(Replace)
-EXPLAINED = ("auto",)  # the modes that write what explains a cell, where the guards allow it
+EXPLAINED = ("auto", "probable")  # these write what explains a cell, where the guards allow it
 MIN_ROWS = 10
 THRESHOLD = 3.0
 MIN_PROBABILITY = 0.5
@@ -85,6 +87,7 @@ class FlagParameters:
     min_probability: float = MIN_PROBABILITY
     index: tuple[str, ...] = ()  # the key columns, which name a flagged cell's row
     partition_keys: Collection[str] = ()
+    modes: Mapping[str, Replace] = field(default_factory=dict)  # in place of `replace`, by column
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "threshold", check_positive("threshold", self.threshold))
@@ -92,23 +95,28 @@ class FlagParameters:
             _set_integer(self, "max_n_outliers", 0)
         if self.max_prop_outliers is not None:
             check_share("max_prop_outliers", self.max_prop_outliers)
-        check_choice("replace", self.replace, get_args(Replace))
         _set_integer(self, "pmm_k", 1)
         check_share("min_probability", self.min_probability)
         _set_integer(self, "seed", 0, _MAX_SEED)
 
     def mode_of(self, name: str) -> Replace:
         """Return how a column is cleaned."""
-        return self.replace
+        return self.modes.get(name, self.replace)
 
     @property
     def capped(self) -> bool:
         return self.max_n_outliers is not None or self.max_prop_outliers is not None
 
-
-def replacement_mode(replace: Replace | None, method: str) -> Replace:
-    """Return `replace`, or the method's own choice."""
-    if replace == "auto" and method == "classic":
-        allowed = 'another mode, since the classic method has no probabilities for "auto"'
-        raise ValueError(refusal("replace", allowed, replace))
-    return ("pmm" if method == "classic" else "auto") if replace is None else replace
+    def with_modes(self, given: ReplaceArgument, method: str) -> FlagParameters:
+        """Return the parameters under the argument `replace`, or the method's own choice."""
+        modes = dict(given) if isinstance(given, Mapping) else {}
+        mode = None if isinstance(given, Mapping) else given
+        named = {f"replace[{name!r}]": own for name, own in modes.items()}
+        for name, own in (named if mode is None else {"replace": mode}).items():
+            check_choice(name, own, MODES)
+            if own in EXPLAINED and method == "classic":
+                allowed = f"another mode, since the classic method has no probabilities for {own!r}"
+                raise ValueError(refusal(name, allowed, own))
+        return replace(
+            self, replace=mode or ("pmm" if method == "classic" else "auto"), modes=modes
+        )

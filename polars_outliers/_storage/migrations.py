@@ -27,7 +27,16 @@ def _rewrite(value: Any, step: Callable[[str, dict[str, Any]], Record]) -> Any:
 
 def _from_version_2(tag: str, fields: dict[str, Any]) -> Record:
     """Give each record what version 3 added to it."""
+    if tag == "robust_scorer":
+        # Twenty times as far as the data was seen to run.
+        limits = fields["transform"].fields["extreme"][: len(fields["models"]), 0] * 20 / 3
+        fields["extremes"] = Record("extremes", {"limits": limits, "n_past": np.zeros(len(limits))})
     if tag == "detector":
+        bounds = np.tile([-np.inf, np.inf], (len(fields["donors"]), 1))
+        codes = {"code_columns": np.zeros(0, np.int64), "codes": np.zeros(0)}
+        fields["validity"] = Record("validity", {"bounds": bounds, **codes})
+        unseen = [np.array([-1])] * len(fields["encoding"].fields["categories"])
+        fields["company"] = Record("company", {"rare_levels": unseen, "patterns": np.zeros((0, 3))})
         of_type = ("text", "in `", "of type Date", "of type Time", "of type Duration")
         fields["captions"] = [name for name, why in fields["skipped"] if why.startswith(of_type)]
         encoding = fields["encoding"].fields

@@ -21,7 +21,9 @@ def model(request):
 
 
 def test_predict_finds_and_repairs_with_reference_donors(model):
-    outliers, cleaned = model.predict(with_cells(NEW, 3, d=50.0))
+    outliers, cleaned = model.predict(
+        with_cells(NEW, 3, d=50.0), replace="probable" if model.method == "robust" else None
+    )
     assert outliers.row(0)[:2] == (3, "d")
     assert cleaned[3, "d"] == pytest.approx(NEW[3, "d"], abs=0.5)
     assert all(

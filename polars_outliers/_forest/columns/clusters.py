@@ -18,7 +18,7 @@ _FENCE = 3  # in interquartile ranges: Tukey's outer fence
 
 def admit_clusters(
     standardized: Floats,
-    placeholders: Mask,
+    suspect: Mask,
     codes: Indices,
     may_predict: Mask,
     domain: Domain,
@@ -35,9 +35,9 @@ def admit_clusters(
             if len(rows) < _MIN_ROWS:
                 continue
             values = standardized[feature, rows]
-            # A placeholder in several columns at once is no evidence for itself.
+            # A placeholder or another unit in several columns at once is no evidence for itself.
             cells = np.ix_(others, rows)
-            witnesses = np.where(placeholders[cells], np.nan, standardized[cells])
+            witnesses = np.where(suspect[cells], np.nan, standardized[cells])
             # Nor are two columns that were swapped in a batch of rows.
             witnesses[_fit_exchanged(domain, feature, values, others, witnesses)] = np.nan
             explained = _by_level(codes, rows) | _by_range(witnesses, ordered, others)

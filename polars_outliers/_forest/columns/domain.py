@@ -9,6 +9,7 @@ from __future__ import annotations
 
 import math
 from dataclasses import dataclass, replace
+from typing import TypeAlias
 
 import numpy as np
 
@@ -32,9 +33,15 @@ _MIN_CODE_SHARE = 0.01  # fewer codes hardly move a quantile
 _WIDE_DEPARTURE = 0.75  # the quantile that gives a width to a column of mostly one value
 _MIN_EXTENT = 2  # in standardized units: the data is taken to run at least this far
 _GROSS, _WIDE_GAP = 6, 2  # in widths of the transformed column
+_MAGNIFIED = 15  # times the usual size, or that much less: a small value in cents, but no trend
+FAR = 0.25  # in widths of the range: so far outside it, a value is odd in any row
+REMOTE = 3  # and so far outside, no season or step explains it away
 EXTREME = 3  # times as far as the data runs
 FARTHEST = 1e12
 _LOG_FARTHEST = math.log(FARTHEST)
+
+# Which feature each value is of. With a slice, the first axis runs over the features.
+Features: TypeAlias = Indices | int | slice
 
 
 @record("transform", "centre spread curvature knee low high extreme")
@@ -94,13 +101,40 @@ class Domain:
         """Mark the values outside the fitted range."""
         return (standardized < self.low) | (standardized > self.high)
 
+    def outside(self, standardized: Floats, features: Features = slice(None)) -> Floats:
+        """Return how far values lie outside the fitted range, in widths of it."""
+        low, high = self._range(features)
+        return np.maximum(low - standardized, standardized - high) / np.maximum(high - low, 1)  # type: ignore[no-any-return]
+
+    def is_beyond_gap(self, standardized: Floats, features: Features = slice(None)) -> Mask:
+        """Mark the values that a wide gap parts from the fitted range."""
+        low, high = self._range(features)
+        return (standardized < low - _WIDE_GAP) | (standardized > high + _WIDE_GAP)
+
+    def _range(self, features: Features) -> tuple[Floats, Floats]:
+        cells = features if isinstance(features, slice) else (features, 0)
+        return self.low[cells], self.high[cells]
+
     def is_placeholder(
-        self, values: Floats, standardized: Floats, features: Indices | int | None = None
+        self, values: Floats, standardized: Floats, features: Features = slice(None)
     ) -> Mask:
-        """Mark the codes beyond a wide gap. By default the first axis runs over the features."""
-        low, high = (end if features is None else end[features, 0] for end in (self.low, self.high))
-        marked: Mask = (standardized < low - _WIDE_GAP) | (standardized > high + _WIDE_GAP)
+        """Mark the usual codes for "no answer" that lie beyond a wide gap."""
+        marked = self.is_beyond_gap(standardized, features)
         marked[marked] = looks_like_code(values[marked])
+        return marked
+
+    def is_magnified(self, values: Floats, standardized: Floats) -> Mask:
+        """Mark the values of a row that are out of range together, as if in another unit."""
+        marked = self.is_out_of_range(standardized)
+        rows = np.flatnonzero(marked.sum(axis=0) > 1)
+        sizes = np.log(np.abs(values[:, rows]) / np.maximum(np.abs(self.centre), self.spread))
+        sizes[~(marked[:, rows] & np.isfinite(sizes))] = 0
+        marked[:] = False
+        for side in (sizes, -sizes) if len(rows) else ():
+            is_off = side > math.log(EXTREME)
+            marked[:, rows] |= (
+                is_off & (is_off.sum(axis=0) > 1) & (side.max(axis=0) > math.log(_MAGNIFIED))
+            )
         return marked
 
     def is_extreme(self, standardized: Floats) -> Mask:

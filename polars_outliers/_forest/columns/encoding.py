@@ -18,6 +18,7 @@ from polars_outliers._frames import series_of
 from polars_outliers._storage.records import record
 from polars_outliers._types import NUMBERS, TEXT, kind_of, to_floats
 
+_MAX_AGE = 2  # or a stray date or key would excuse anything in its row
 _DRIFT_MARGIN = 0.05  # of the known range; a sample seldom holds the very first and last value
 
 
@@ -110,6 +111,16 @@ class Encoding:
     def kinds(self) -> dict[str, str]:
         """What new data must hold, by column name."""
         return {f.name: f.kind for f in self.numbers} | {f.name: f.kind for f in self.categories}
+
+    def ages(self, frame: pl.DataFrame) -> dict[int, Floats]:
+        """Return how far the times and keys that leave their known range do, in widths of it."""
+        ages = {}
+        for index, feature in enumerate(self.numbers):
+            if feature.known:
+                (low, high), values = feature.known, to_floats(series_of(frame, feature.name))
+                if (past := np.fmax(np.maximum(low - values, values - high), 0)).any():
+                    ages[index] = np.minimum(past / (high - low), _MAX_AGE)
+        return ages
 
     def encode(self, frame: pl.DataFrame) -> tuple[Floats, Indices]:
         """Return the numbers and the category codes, of shape (n_features, n_rows)."""

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, field
 from typing import NamedTuple
 
 import numpy as np
@@ -40,7 +41,7 @@ class Matrix:
     `values` (in their own units), `standardized`, `transformed` and `missing` are of shape
     (n_numbers, n_rows); `missing` marks the numbers that were absent, even if they have been
     imputed since. `codes` is of shape (n_categories, n_rows). `folds`, of shape (n_rows,), is None
-    if no forest saw any of the rows.
+    if no forest saw any of the rows. `ages` is as from `Encoding.ages`.
     """
 
     values: Floats
@@ -49,6 +50,7 @@ class Matrix:
     missing: Mask
     codes: Indices
     folds: Indices | None
+    ages: Mapping[int, Floats] = field(default_factory=dict)
 
     @classmethod
     def of(

@@ -6,6 +6,8 @@ import numpy as np
 
 from polars_outliers._arrays import Floats, Mask
 
+NO_AMOUNT = 90  # a code of a smaller size is often a true value
+
 _NINES = [10**digits - last for digits in range(2, 11) for last in (1, 2, 3, 4)]
 _REPEATED_DIGITS = [digit * int("1" * digits) for digit in (7, 8) for digits in range(2, 7)]
 _DECIMAL_NINES = [

@@ -11,7 +11,8 @@ from polars_outliers._arguments import refusal, warn
 from polars_outliers._forest.columns.meanings import Meaning, meaning_of
 from polars_outliers._forest.columns.names import Name
 from polars_outliers._forest.columns.profile import Distribution, Profile, Profiles
-from polars_outliers._forest.parameters import MIN_ROWS, Method
+from polars_outliers._forest.columns.validity import checked_bounds
+from polars_outliers._forest.parameters import MIN_ROWS, Bounds, Method
 from polars_outliers._frames import Columns, listed, selected_names, series_of
 from polars_outliers._types import DATES, NUMBERS, TEXT, kind_of, to_floats
 
@@ -43,6 +44,7 @@ class Request:
     named: bool  # whether `columns` was given
     skip: frozenset[str]  # with the keys
     index: tuple[str, ...]
+    bounds: Bounds
 
     @classmethod
     def of(
@@ -53,14 +55,15 @@ class Request:
         skip: Columns | None = None,
         index: tuple[str, ...] = (),
         method: Method = "robust",
+        bounds: Bounds | None = None,
     ) -> Request:
         """Check `columns`, `predictors` and `skip` against the schema."""
         skipped = frozenset(() if skip is None else selected_names("skip", skip, schema))
-        skipped = skipped.union(index)
+        skipped, bounds = skipped.union(index), checked_bounds(bounds, schema)
         kinds = () if method == "classic" else (NUMBERS, TEXT, *DATES)
         able = {n for n, t in schema.items() if t.is_numeric() or kind_of(t) in kinds}
         if columns is None:
-            chosen = {name for name in able if not _has_key_name(name, schema[name])}
+            chosen = {n for n in able if n in bounds or not _has_key_name(n, schema[n])}
         elif not (chosen := set(selected_names("columns", columns, schema))):
             raise ValueError(
                 "nothing to check: " + refusal("columns", "at least one column", columns)
@@ -81,7 +84,7 @@ class Request:
             schema if predictors is None else selected_names("predictors", predictors, schema)
         )
         usable = [name for name, dtype in schema.items() if name in allowed and kind_of(dtype)]
-        request = cls(candidates, usable, columns is not None, skipped, index)
+        request = cls(candidates, usable, columns is not None, skipped, index, bounds)
         if not (count := len(request.columns)):
             raise ValueError("nothing to check: no column is a measurement, a label or a date")
         if count > MAX_COLUMNS:
@@ -90,6 +93,12 @@ class Request:
                 "choose some with `columns` and `predictors`"
             )
         return request
+
+    def __post_init__(self) -> None:
+        if unchecked := [name for name in self.bounds if name not in self.candidates]:
+            raise ValueError(
+                f"`bounds` has {listed(unchecked)}, but only a checked column can have them"
+            )
 
     @property
     def columns(self) -> list[str]:
@@ -123,7 +132,7 @@ def assign_roles(sample: pl.DataFrame, profiles: Profiles, request: Request) -> 
         reason: str | None = f"of type {dtype.base_type()}"
         if dtype.is_numeric():
             reason, meaning = _skip_reason(name, dtype, profiles[name])
-            if request.named:
+            if request.named or name in request.bounds:
                 reason = None if name in candidates else "not in `columns`"
             if reason and meaning:
                 roles.meanings[name] = meaning
@@ -136,6 +145,8 @@ def assign_roles(sample: pl.DataFrame, profiles: Profiles, request: Request) -> 
         )
         if dtype == pl.String and in_play and _warn_of_numbers(name, profiles[name]):
             reason = "numbers stored as text"
+        if name in request.bounds:
+            reason = None
         if name in request.skip:
             reason = "in `index`" if name in request.index else "in `skip`"
         if reason:

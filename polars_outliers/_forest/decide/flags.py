@@ -12,6 +12,8 @@ import polars as pl
 
 from polars_outliers._arrays import Floats, Indices, Mask
 from polars_outliers._forest.columns.decimals import as_decimals
+from polars_outliers._forest.columns.validity import Validity
+from polars_outliers._forest.decide.company import Company
 from polars_outliers._forest.decide.others import Others
 from polars_outliers._forest.decide.posterior import Posterior, flag, rescored, weigh
 from polars_outliers._forest.evidence.numbers.cells import Cells
@@ -19,6 +21,7 @@ from polars_outliers._forest.evidence.numbers.donors import Donors
 from polars_outliers._forest.evidence.numbers.scorer import Scorer
 from polars_outliers._forest.evidence.proposals import Proposals
 from polars_outliers._forest.evidence.rules.rulebook import Breaks
+from polars_outliers._forest.evidence.series.timeline import Timeline
 from polars_outliers._forest.parameters import FlagParameters, Replace
 from polars_outliers._frames import series_of
 
@@ -56,6 +59,9 @@ class Flags:
     posterior: Posterior
     scorer: Scorer
     donors: list[Donors]
+    validity: Validity
+    company: Company
+    timeline: Timeline | None
     options: FlagParameters
     part: tuple[Indices, Indices] | None = None
 
@@ -77,8 +83,9 @@ class Flags:
 
     @cached_property
     def probability(self) -> Floats:
-        """That each is wrong. The classic method has none."""
-        return self.belief.probability * (1 if self.scorer.method == "robust" else np.nan)
+        """That each is wrong. The classic method has none, but for a cell that cannot be true."""
+        is_known = self.belief.is_certain | (self.scorer.method == "robust")
+        return np.where(is_known, self.belief.probability, np.nan)
 
     @cached_property
     def observed(self) -> Floats:

@@ -7,16 +7,20 @@ that applies gives the reason.
 from __future__ import annotations
 
 from collections.abc import Callable, Collection
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 
 from polars_outliers._arrays import Indices, Mask
+from polars_outliers._forest.columns.domain import FAR
+from polars_outliers._forest.columns.placeholders import NO_AMOUNT
+from polars_outliers._forest.decide.company import are_in_run
 from polars_outliers._forest.decide.flags import Flags
 from polars_outliers._forest.decide.suggestions import Suggestions
 from polars_outliers._forest.decide.totals import are_totals
+from polars_outliers._forest.evidence.numbers.robust import RobustScorer
 from polars_outliers._forest.learners.error_model import TOSS_UP
-from polars_outliers._forest.learners.slips import SWAP
+from polars_outliers._forest.learners.slips import PLACEHOLDER, SWAP
 from polars_outliers._forest.parameters import EXPLAINED, MODES
 
 REPAIRED = -1
@@ -26,12 +30,14 @@ class Guard(NamedTuple):
     """`keeps` is given the flags, and a mask of those still due for repair under these `modes`.
 
     It sees only numbers, unless it is for all `Flags`: then it is given the other columns' in turn.
+    One that `doubts` a cell's guilt has no say on a cell that cannot be true.
     """
 
     reason: str
     keeps: Callable[[Any, Mask], Mask]
     modes: Collection[str] = EXPLAINED
     of: type[Flags] = Suggestions
+    doubts: bool = False
 
 
 def _is_partition(flags: Flags, _: Mask) -> Mask:
@@ -62,6 +68,67 @@ def _is_wild(flags: Suggestions, _: Mask) -> Mask:
     return becomes & ~was & (flags.belief.chosen.causes != SWAP)  # type: ignore[no-any-return]
 
 
+def _is_out_of_bounds(flags: Suggestions, _: Mask) -> Mask:
+    """Write nothing that the user has ruled out."""
+    return flags.validity.is_out_of_bounds(flags.suggested, flags.flagged[0])
+
+
+def _may_be_ordinary(flags: Suggestions) -> Mask:
+    """Mark the cells that something ordinary could explain: no swap, and no unmistakable code."""
+    causes = flags.belief.chosen.causes
+    return (causes != SWAP) & ((causes != PLACEHOLDER) | (np.abs(flags.observed) < NO_AMOUNT))  # type: ignore[no-any-return]
+
+
+def _is_in_run(flags: Suggestions, _: Mask) -> Mask:
+    """Keep a step or a peak: three readings in a row that are odd alike.
+
+    A reading that moves smoothly does not fall to zero and back, though, unless it has failed.
+    """
+    (columns, rows), every = flags.flagged, flags.posterior
+    if flags.timeline is None:
+        return np.zeros(len(rows), bool)
+    is_odd = (every.columns < len(flags.cells.scores)) & (every.probability > 0.5)
+    odd = every.columns[is_odd], every.rows[is_odd]
+    marked = are_in_run(flags.timeline, flags.cells.scores, flags.flagged, odd)
+    is_smooth = cast(RobustScorer, flags.scorer).is_smooth(columns)
+    return (  # type: ignore[no-any-return]
+        marked
+        & _may_be_ordinary(flags)
+        & ~(is_smooth & (flags.belief.chosen.causes == PLACEHOLDER))
+    )
+
+
+def _is_consistent(flags: Suggestions, _: Mask) -> Mask:
+    """Keep a value that an equation of its row bears out, as a bulk order's total does."""
+    return flags.breaks.rulebook.vouched(flags.cells.rows, *flags.flagged) & _may_be_ordinary(flags)
+
+
+def _has_rare_label(flags: Suggestions, _: Mask) -> Mask:
+    """Keep a row of a kind that the forests could not learn, such as a new product."""
+    return flags.company.has_rare_label(flags.cells.rows, flags.flagged[1]) & _may_be_ordinary(
+        flags
+    )
+
+
+def _has_pattern(flags: Suggestions, _: Mask) -> Mask:
+    """Keep a cell that is odd as others of its label, date or time of year were."""
+    marked = flags.company.has_pattern(flags.cells.rows, flags.cells.scores, flags.flagged)
+    return marked & _may_be_ordinary(flags)
+
+
+def _may_have_drifted(flags: Suggestions, _: Mask) -> Mask:
+    """Keep a value that a trend could have reached, by crossing its range at the fitted pace."""
+    (columns, rows), lines = flags.flagged, flags.belief.chosen
+    age = np.max([np.zeros(len(rows)), *(age[rows] for age in flags.cells.ages.values())], axis=0)
+    outside = flags.scorer.domain.outside(flags.cells.standardized[columns, rows], columns)
+    return np.isnan(lines.values) & (age > 0) & (outside < FAR + age)  # type: ignore[no-any-return]
+
+
+def _is_unconfirmed(flags: Flags, _: Mask) -> Mask:
+    """Keep a cell against which only one thing speaks."""
+    return ~flags.belief.chosen.is_sure
+
+
 def _spoils_rule(flags: Suggestions, due: Mask) -> Mask:
     """Keep the cells of a rule that their row keeps, if their new values would break it."""
     changed = np.where(due, flags.suggested, flags.observed)
@@ -76,16 +143,24 @@ def _is_half(flags: Flags, due: Mask) -> Mask:
     return (lines.causes == SWAP) & (n_due < 2)  # type: ignore[no-any-return]
 
 
+_SURE = ["auto"]
 GUARDS = (
     Guard("repairs are off", lambda _, due: due, ["no"], Flags),
     Guard("it is a partition key", _is_partition, MODES, Flags),
-    Guard("another cell may be the wrong one", _is_toss_up, of=Flags),
-    Guard("it may be true", _is_unlikely, of=Flags),
-    Guard("its row holds totals", _is_total),
+    Guard("another cell may be the wrong one", _is_toss_up, of=Flags, doubts=True),
+    Guard("it may be true", _is_unlikely, of=Flags, doubts=True),
+    Guard("its row holds totals", _is_total, doubts=True),
+    Guard("its neighbours in time do the same", _is_in_run, doubts=True),
+    Guard("its row is consistent", _is_consistent, _SURE, doubts=True),
+    Guard("its row has a rare or new label", _has_rare_label, _SURE, doubts=True),
+    Guard("other rows of its kind do the same", _has_pattern, _SURE, doubts=True),
+    Guard("its column may have drifted", _may_have_drifted, _SURE, doubts=True),
+    Guard("nothing confirms it", _is_unconfirmed, _SURE, Flags),
     Guard("the repair has too many digits", lambda flags, _: flags.is_rounded),
     Guard("no better value is known", lambda flags, _: flags.is_unchanged, MODES, Flags),
+    Guard("no better value is known", _is_out_of_bounds, MODES),
     Guard("no better value is known", _is_wild),
-    Guard("the repair would break a rule", _spoils_rule),
+    Guard("the repair would break a rule", _spoils_rule, doubts=True),
     Guard("the other half of its swap is kept", _is_half, of=Flags),
 )
 _N_JOINT = 2  # the last guards look at a row's other repairs, so each may set off the other
@@ -99,7 +174,8 @@ def keepers(flags: Flags) -> Indices:
     while waiting:
         place, guard = waiting.pop(0)
         is_due = kept_by == REPAIRED
-        if (kept := is_due & flags.has_mode(guard.modes) & isinstance(flags, guard.of)).any():
+        kept = is_due & flags.has_mode(guard.modes) & isinstance(flags, guard.of)
+        if (kept := kept & ~(flags.belief.is_certain & guard.doubts)).any():
             kept &= guard.keeps(flags, is_due)
             kept_by[kept] = place
         if kept.any() and place >= len(GUARDS) - _N_JOINT:

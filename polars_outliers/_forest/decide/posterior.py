@@ -13,7 +13,7 @@ from functools import cached_property
 import numpy as np
 
 from polars_outliers._arrays import Array, Floats, Indices, Mask
-from polars_outliers._forest.evidence.proposals import CLEARED, EXCUSED, Proposals
+from polars_outliers._forest.evidence.proposals import CERTAIN, CLEARED, EXCUSED, Proposals
 from polars_outliers._forest.learners.error_model import ODD, SUSPECT, TOSS_UP
 from polars_outliers._forest.learners.slips import NO_SLIP
 from polars_outliers._forest.parameters import FlagParameters
@@ -54,6 +54,16 @@ class Posterior:
         rows, share = np.unique(self.rows[marked], return_inverse=True)[1], self.share[marked]
         marked[marked] = share >= (1 - TOSS_UP) * _largest(rows, share)
         return marked
+
+    @property
+    def is_certain(self) -> Mask:
+        """Which cells cannot be true, whatever their row."""
+        return self.chosen.log_odds > CERTAIN / 2
+
+    @property
+    def is_forced(self) -> Mask:
+        """Which cells are flagged at any threshold."""
+        return self.breaks_rule | self.is_certain
 
     def at(self, columns: Indices, rows: Indices) -> Posterior:
         """Return the belief about some cells, each of which an explanation spoke of."""
@@ -109,18 +119,18 @@ def _chances(lines: Proposals, cells: Indices, spans: Mask) -> Floats:
 def rescored(posterior: Posterior, surprises: Floats) -> Floats:
     """Return the cells' scores: their surprise, less a rival's part, and more if likely wrong.
 
-    A broken rule is no matter of size, so a cell that may have broken it is at least a suspect.
+    A broken rule or bound is no matter of size, so the cell that broke it is at least a suspect.
     """
     sizes = np.abs(surprises) * np.sqrt(posterior.share)
     sizes *= np.where(sizes > ODD, score_weight(posterior.probability), 1)
     least = SUSPECT * np.nextafter(1 + _MAX_WEIGHT * posterior.probability**2, np.inf)
-    return np.copysign(np.maximum(sizes, least * posterior.breaks_rule), surprises)  # type: ignore[no-any-return]
+    return np.copysign(np.maximum(sizes, least * posterior.is_forced), surprises)  # type: ignore[no-any-return]
 
 
 def flag(scores: Floats, posterior: Posterior, options: FlagParameters) -> tuple[Indices, Indices]:
     """Return the columns and rows of the flagged cells: worst first, then by row and column."""
     is_flagged = (scores > options.threshold) | (scores < -options.threshold)
-    forced = posterior.columns[posterior.breaks_rule], posterior.rows[posterior.breaks_rule]
+    forced = posterior.columns[posterior.is_forced], posterior.rows[posterior.is_forced]
     is_flagged[forced] = ~np.isnan(scores[forced])
     columns, rows = np.nonzero(is_flagged)
     order = np.lexsort((rows, -np.abs(scores[columns, rows])))[: options.max_n_outliers]

@@ -47,7 +47,8 @@ class Suggestions(Flags):
         values[is_likely] = self.breaks.rulebook.conformed(
             self.cells.rows, columns, rows, values[is_likely], ~self._is_exact[is_likely]
         )
-        return values
+        low, high = self.validity.bounds[self.flagged[0]].T
+        return np.where(self._is_exact, values, values.clip(low, high))
 
     def _suggest(self, column: int, own: Indices) -> Floats:
         """Return the values for the flags of one column."""
@@ -65,6 +66,7 @@ class Suggestions(Flags):
         values = np.where(
             self._is_exact[own] | (lines.causes == PLACEHOLDER), lines.values, estimates
         )
+        values[self.cells.is_invalid[column, rows] & ~self._is_exact[own]] = np.nan
         # Read from the frame, these are exact as decimals, whatever the column's type.
         moved = np.flatnonzero(is_factor(lines.causes) & (lines.rules < 0))
         values[moved] = list(map(undo, lines.causes[moved], self.written(column, rows[moved])))

@@ -13,7 +13,7 @@ from polars_outliers._forest.learners.slips import NO_SLIP
 # Beside the slips, a line's cause may say that its cell is true.
 CLEARED = -1  # it only looks odd because another cell is wrong
 EXCUSED = -2  # nothing is wrong: something ordinary explains the row
-CERTAIN = 1e3  # in log odds
+CERTAIN = 1e4  # in log odds: far beyond any that densities give
 
 
 class Proposals(NamedTuple):

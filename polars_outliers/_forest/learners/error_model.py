@@ -14,8 +14,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from polars_outliers._arrays import Floats, Indices
-from polars_outliers._forest.columns.domain import EXTREME, FARTHEST, Domain
+from polars_outliers._arrays import Floats, Indices, Mask
+from polars_outliers._forest.columns.domain import EXTREME, FAR, FARTHEST, Domain
 from polars_outliers._forest.columns.grid import has_decimals
 from polars_outliers._forest.learners.calibration import Calibration
 from polars_outliers._forest.learners.marginals import Marginals
@@ -101,6 +101,18 @@ class ErrorModel:
         """Return the predictions in their columns' own units."""
         standardized = self.units.untransformed(cells.mean, cells.columns)
         return self.units.take(cells.columns).original(standardized[:, None], np.ones(1))[0][:, 0]
+
+    def is_far(self, cells: Sample) -> Mask:
+        """Mark the values far outside their column, where their prediction is not.
+
+        A sign alone does not put them there, since refunds and corrections have one.
+        """
+        mirrored = self.with_values(cells, -cells.values).standardized
+        expected = self.units.untransformed(cells.mean, cells.columns)
+        outside = self.units.outside(
+            np.array([cells.standardized, mirrored, expected]), cells.columns
+        )
+        return (outside[:2] > FAR).all(axis=0) & (outside[2] < FAR)  # type: ignore[no-any-return]
 
     def rarity(self, columns: Indices | int, values: Floats) -> Floats:
         """Return the factor on the density of a true value for its sign."""

@@ -27,7 +27,7 @@ def test_slips_are_undone_exactly(dtype, fitted, engine):
         spoilt[row, name] = str(Decimal(text[row, name]) * Decimal(factor))
     spoilt = with_cells(spoilt, 4, a=text[4, "b"], b=text[4, "a"]).cast(dtype)
     find = po.fit_outforest(text.cast(dtype)).predict if fitted else po.outforest
-    outliers, cleaned = map(engine.collect, find(engine.frame(spoilt)))
+    outliers, cleaned = map(engine.collect, find(engine.frame(spoilt), replace="probable"))
     assert_frame_equal(cleaned, text.cast(dtype), check_exact=True)
     slips = ["x10", "x0.1", "sign", "x1000", "swapped with b", "swapped with a"]
     assert outliers.filter("repaired").sort("row", "col")["slip"].to_list() == slips
@@ -35,7 +35,7 @@ def test_slips_are_undone_exactly(dtype, fitted, engine):
 
 def test_replacement_is_what_cleaned_holds():
     frame = SIZES.outliers.generate(0.02, sd_factor=1, seed=0)
-    outliers, cleaned = po.outforest(frame, threshold=2, min_probability=0.9)
+    outliers, cleaned = po.outforest(frame, threshold=2, min_probability=0.9, replace="probable")
     repaired, kept = outliers.filter("repaired"), outliers.filter(~pl.col("repaired"))
     assert repaired.height > 5 < kept.height
     assert repaired["probability"].min() > 0.9

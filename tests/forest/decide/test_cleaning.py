@@ -87,7 +87,7 @@ def test_a_long_wrong_value_among_short_ones_is_repaired():
     assert po.outforest(with_cells(true, 3, total=2**60 + 1)).cleaned[3].equals(true[3])
 
 
-@pytest.mark.parametrize("replace", ["auto", "predictions"])
+@pytest.mark.parametrize("replace", ["probable", "predictions"])
 def test_a_cell_that_keeps_its_value_is_not_repaired(replace):
     x, noise = np.random.default_rng(0).normal(size=(2, 500))
     frame = pl.DataFrame({"x": x, "y": (2 * x + 0.3 * noise).round().astype(int)})

@@ -30,7 +30,7 @@ def model():
 
 def toss_up():
     pair = related().select("a", "b")
-    return po.outforest(with_cells(pair, 7, a=-0.8, b=0.8), min_probability=0.1)
+    return po.outforest(with_cells(pair, 7, a=-0.8, b=0.8), min_probability=0.1, replace="probable")
 
 
 def subtotal():
@@ -47,17 +47,61 @@ def long_slip():
 def passed_on():
     new = with_cells(ledger(5, 1), 3, tax=10 * ledger(5, 1)[3, "tax"])
     new = new.with_columns(total=pl.col("net") + pl.col("tax"))
-    return po.fit_outforest(ledger()).predict(new, min_probability=0)
+    return po.fit_outforest(ledger()).predict(new, min_probability=0, replace="probable")
 
 
 def wild():
     """All its predictors have left the data behind, so a prediction does too."""
     return po.fit_outforest(SIZES, "a").predict(
-        with_cells(SIZES[:1], 0, b=127.0, c=20.5), min_probability=0
+        with_cells(SIZES[:1], 0, b=127.0, c=20.5), min_probability=0, replace="probable"
     )
 
 
+def on_days(days, factor, **options):
+    """Three shops whose sales are multiplied on some days."""
+    day, shop = np.tile(np.arange(400), 3), np.repeat(np.arange(3), 400)
+    sales = np.random.default_rng(0).normal(1000, 30, 1200) * np.where(days(day, shop), factor, 1)
+    frame = pl.DataFrame(
+        {"day": pl.Series(day).cast(pl.Date), "shop": shop.astype(str), "sales": sales.round()}
+    )
+    return po.outforest(frame.cast({"shop": pl.Categorical}), "sales", **options)
+
+
+def bulk_order():
+    rng = np.random.default_rng(0)
+    count, price = rng.integers(40, 60, 600), rng.uniform(5, 6, 600).round(2)
+    frame = pl.DataFrame({"count": count, "price": price, "due": (count * price).round(2)})
+    frame = frame.with_columns(weight=(count * rng.normal(2, 0.02, 600)).round(1))
+    return po.fit_outforest(frame).predict(
+        with_cells(frame[:1], 0, count=100 * count[0], due=100 * frame[0, "due"])
+    )
+
+
+def new_product():
+    frame = SIZES.with_columns(g=related()["g"])
+    new = with_cells(frame[:5], 3, a=frame[3, "a"] * 10, g="gold")
+    return po.fit_outforest(frame, list("abc")).predict(new)
+
+
+def later():
+    frame = SIZES.with_columns(day=pl.int_range(600).cast(pl.Date))
+    new = with_cells(frame[:1], 0, a=26.5).with_columns(day=pl.lit(1200).cast(pl.Date))
+    return po.fit_outforest(frame, list("abc")).predict(new)
+
+
 CASES = {
+    "its neighbours in time do the same": lambda: on_days(
+        lambda day, shop: (shop == 0) & (abs(day - 100) < 2),
+        2.5,
+        order_by="day",
+        by="shop",
+        replace="probable",
+    ),
+    "its row is consistent": bulk_order,
+    "its row has a rare or new label": new_product,
+    "other rows of its kind do the same": lambda: on_days(lambda day, _: day == 100, 10),
+    "its column may have drifted": later,
+    "nothing confirms it": lambda: model().predict(with_cells(SIZES[:5], 3, c=-SIZES[3, "c"])),
     "repairs are off": lambda: model().predict(SLIPPED, replace="no"),
     "another cell may be the wrong one": toss_up,
     "it may be true": lambda: model().predict(SLIPPED, min_probability=1),

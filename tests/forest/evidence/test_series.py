@@ -9,6 +9,7 @@ import polars_outliers as po
 from tests.tables import flags, with_cells
 
 ORDER = {"order_by": "at", "by": "site"}
+PROBABLE = {"replace": "probable"}  # the default keeps what only its neighbours contradict
 HOURS = np.arange(600)
 QUIET = 50 + np.random.default_rng(1).normal(size=600)
 
@@ -54,7 +55,7 @@ def model():
 def test_a_glitch_is_repaired_and_its_neighbours_are_not_flagged(model, rows):
     clean = sensors(seed=1)
     frame = mirrored(clean, *rows)
-    for result in (po.outforest(frame, **ORDER), model.predict(frame)):
+    for result in (po.outforest(frame, **ORDER, **PROBABLE), model.predict(frame, **PROBABLE)):
         near = {cell for cell in flags(result.outliers) if abs(cell[0] - rows[0]) < 6}
         assert near == {(row, "temp") for row in rows}
         assert (result.predictions["temp"] - clean["temp"])[rows].abs().max() < 2
@@ -82,7 +83,10 @@ def test_a_real_event_is_not_repaired(event, with_twin):
     twin = {"y": QUIET + np.random.default_rng(2).normal(0, 0.3, 600)} if with_twin else {}
     frame = with_cells(series(QUIET + EVENTS[event], **twin), 100, x=150.0)
     fitted = po.fit_outforest(series(QUIET, **twin), order_by="at")
-    for result in (po.outforest(frame, order_by="at"), fitted.predict(frame)):
+    for result in (
+        po.outforest(frame, order_by="at", **PROBABLE),
+        fitted.predict(frame, **PROBABLE),
+    ):
         assert flags(result.outliers.filter("repaired")) == {(100, "x")}
 
 
@@ -90,7 +94,7 @@ def test_a_glitch_in_two_columns_at_once_is_repaired():
     frame = sensors(seed=1)
     frame = frame.with_columns(dew=frame["temp"] + np.random.default_rng(0).normal(0, 0.1, 900))
     row = frame["temp"][50:250].arg_max() + 50
-    result = po.outforest(with_cells(frame, row, temp=15.0, dew=15.0), **ORDER)
+    result = po.outforest(with_cells(frame, row, temp=15.0, dew=15.0), **ORDER, **PROBABLE)
     assert flags(result.outliers.filter("repaired")) == {(row, "temp"), (row, "dew")}
 
 
@@ -98,12 +102,12 @@ def test_a_record_day_in_columns_that_move_together_is_kept():
     rng = np.random.default_rng(0)
     visits = (200 + 40 * np.sin(HOURS / 50) + rng.normal(0, 15, 600)) * np.where(HOURS == 300, 3, 1)
     frame = series(visits, takings=12 * visits * rng.normal(1, 0.04, 600))
-    assert_frame_equal(po.outforest(frame, order_by="at").cleaned, frame)
+    assert_frame_equal(po.outforest(frame, order_by="at", **PROBABLE).cleaned, frame)
 
 
 def test_a_glitch_is_repaired_in_a_series_that_the_model_has_not_seen(model):
     frame = mirrored(sensors(seed=1), 100).with_columns(pl.col("site") + " annex")
-    assert flags(model.predict(frame).outliers.filter("repaired")) == {(100, "temp")}
+    assert flags(model.predict(frame, **PROBABLE).outliers.filter("repaired")) == {(100, "temp")}
 
 
 def test_a_peak_may_pass_through_values_that_look_like_placeholders():
@@ -125,7 +129,7 @@ def test_a_direction_may_cross_the_end_of_its_circle(turn, start):
     turns[500] += 0.3
     frame = series(start + turn * (turns % 1))
     assert (frame["x"].diff().abs() > 0.9 * turn).sum() > 20
-    repaired = po.outforest(frame, order_by="at").outliers.filter("repaired")
+    repaired = po.outforest(frame, order_by="at", **PROBABLE).outliers.filter("repaired")
     assert flags(repaired) == {(500, "x")}
 
 
@@ -152,7 +156,7 @@ def awkward():
 
 def test_awkward_rows_are_scored_and_a_repeated_glitch_does_not_vouch_for_itself():
     frame = awkward()
-    result = po.outforest(frame, **ORDER)
+    result = po.outforest(frame, **ORDER, **PROBABLE)
     assert np.abs(result.predictions.to_numpy()).max() < 40
     assert flags(result.outliers.filter("repaired")) == {(50, "temp"), (305, "temp")}
 
@@ -191,9 +195,9 @@ def test_a_saved_model_cleans_files_by_their_series(model, tmp_path):
     model.save(tmp_path / "model")
     loaded = po.load(tmp_path / "model")
     assert_frame_equal(loaded.predict(frame).scores, model.predict(frame).scores, check_exact=True)
-    loaded.clean_files(tmp_path / "day.parquet", tmp_path / "out")
+    loaded.clean_files(tmp_path / "day.parquet", tmp_path / "out", **PROBABLE)
     cleaned = pl.read_parquet(tmp_path / "out" / "cleaned" / "day.parquet")
-    assert_frame_equal(cleaned, model.predict(frame).cleaned)
+    assert_frame_equal(cleaned, model.predict(frame, **PROBABLE).cleaned)
     assert cleaned[100, "temp"] != frame[100, "temp"]
 
 

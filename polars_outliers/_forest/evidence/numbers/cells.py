@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, field, fields, replace
+from typing import Any
 
 import numpy as np
 
@@ -24,7 +25,8 @@ class Cells:
     """Rows and their scores.
 
     The first four fields are what the models read, as in `Matrix`, and the next five are as in
-    `Estimates`. The last three, of shape (n_checked, n_rows), are in the columns' own units.
+    `Estimates`. The next four are of shape (n_checked, n_rows), and in the columns' own units;
+    `is_invalid` marks the values that `Validity` took out. `ages` is as in `Matrix`.
     """
 
     values: Floats
@@ -39,6 +41,8 @@ class Cells:
     predicted: Floats
     rmse: Floats
     scores: Floats
+    is_invalid: Mask
+    ages: dict[int, Floats] = field(default_factory=dict)
 
     @classmethod
     def blank(
@@ -46,8 +50,8 @@ class Cells:
     ) -> Cells:
         """Make room for the scores."""
         shape, masked = (n_checked, standardized.shape[1]), np.zeros(standardized.shape, bool)
-        dtypes = float, float, np.float32, np.int16, float, float, float
-        results = (np.zeros(shape, dtype) for dtype in dtypes)
+        dtypes = float, float, np.float32, np.int16, float, float, float, bool
+        results: Any = (np.zeros(shape, dtype) for dtype in dtypes)
         return cls(rows.numbers, standardized, rows.codes, folds, masked, *results)
 
     @property
@@ -71,7 +75,8 @@ class Cells:
         values, standardized, codes = (
             part.take(rows, axis=1) for part in (self.values, self.standardized, self.codes)
         )
-        return Matrix.of(values, standardized, codes, folds, domain)
+        ages = {feature: age[rows] for feature, age in self.ages.items()}
+        return replace(Matrix.of(values, standardized, codes, folds, domain), ages=ages)
 
     def sample(self, columns: Indices, rows: Indices) -> Sample:
         """Return some cells as the error model reads them."""
@@ -87,6 +92,14 @@ class Cells:
         self.predicted[:, where], self.rmse[:, where] = predicted, rmse
         self.scores[:, where] = (matrix.values[: len(self.scores)] - predicted) / rmse
 
+    @np.errstate(all="ignore")
+    def put_back(self, columns: Indices, rows: Indices, values: Floats, domain: Domain) -> None:
+        """Score the invalid values, once their rows have been scored without them."""
+        cells = columns, rows
+        self.values[cells], self.is_invalid[cells], self.masked[cells] = values, True, True
+        self.standardized[cells] = domain.take(columns).standardized(values[:, None])[:, 0]
+        self.scores[cells] = (values - self.predicted[cells]) / self.rmse[cells]
+
     def revise(self, columns: Indices, rows: Indices, predicted: Floats, scores: Floats) -> None:
         """Give some cells other predictions and sizes of score, and the `rmse` that joins them."""
         errors = self.values[columns, rows] - predicted
@@ -100,8 +113,8 @@ class Cells:
 
     def copy_rows(self, sources: Indices, targets: Indices) -> None:
         """Give rows the results of other rows that hold the same values."""
-        for field in fields(self)[3:]:
-            part = getattr(self, field.name)
+        for own in fields(self)[3:-2]:
+            part = getattr(self, own.name)
             part[..., targets] = part[..., sources]
 
 

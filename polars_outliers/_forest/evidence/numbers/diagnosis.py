@@ -9,14 +9,20 @@ import numpy as np
 
 from polars_outliers._arrays import Floats, Indices, Mask, ranges
 from polars_outliers._forest.columns.grid import has_decimals
+from polars_outliers._forest.columns.placeholders import looks_like_code
+from polars_outliers._forest.columns.validity import Validity, shared_codes
 from polars_outliers._forest.evidence.numbers.cells import CHUNK_CELLS, Cells
 from polars_outliers._forest.evidence.numbers.scorer import Scorer
+from polars_outliers._forest.evidence.numbers.witnesses import NARROW, Witnesses, precision
 from polars_outliers._forest.evidence.proposals import CERTAIN, CLEARED, Proposals
-from polars_outliers._forest.learners.error_model import ODD, ErrorModel, Sample
+from polars_outliers._forest.learners.error_model import ODD, SUSPECT, ErrorModel, Sample
 from polars_outliers._forest.learners.slips import COPY, FACTORS, NO_SLIP, PLACEHOLDER, SWAP
 from polars_outliers._threads import run_all
 
 _SWAPS = 2e-4  # the share of rows in which two cells are exchanged
+_WORTH_WITNESSES = -3  # in log odds
+_COMMON = 0.05  # of a column
+_DECISIVE = 1e9  # a weight that leaves nothing to the other causes
 _MIN_COPIED_DIGITS = 3  # fewer are often equal by chance
 # Slips mix up cells that lie near each other. Among thousands, some far one would fit by chance.
 _COPY_REACH, _SWAP_REACH = 32, 8  # in columns, and in blamed cells
@@ -24,58 +30,94 @@ _COPY_REACH, _SWAP_REACH = 32, 8  # in columns, and in blamed cells
 
 @np.errstate(all="ignore")
 def propose(
-    cells: Cells, scorer: Scorer, threshold: float, asked: Mask, n_threads: int
+    cells: Cells, scorer: Scorer, validity: Validity, threshold: float, asked: Mask, n_threads: int
 ) -> Proposals:
     """Explain the cells that are odd, past the threshold, `asked` about, or rivals of others."""
-    most = max(CHUNK_CELLS // len(cells.scores), 1)
+    checked, witnesses = slice(len(cells.scores)), Witnesses(cells, scorer)
+    most, domain = max(CHUNK_CELLS // len(cells.scores), 1), scorer.domain.take(checked)
 
     def explain(start: int) -> Proposals:
-        part = slice(start, start + most)
-        sizes = np.abs(cells.scores[:, part])
-        is_wanted = (sizes > min(threshold, ODD)) | (cells.lost_to[:, part] >= 0)
-        is_wanted |= asked[: len(sizes), part] & ~np.isnan(sizes)
-        rows, columns = np.nonzero(is_wanted.T)
-        return Proposals.join(_explanations(cells, scorer, columns, rows + start))
+        part = checked, slice(start, start + most)
+        sizes, is_void = np.abs(cells.scores[part]), cells.is_invalid[part]
+        if scorer.method == "robust":
+            is_void |= shared_codes(cells.values[part], cells.standardized[part], domain)
+        is_wanted = (sizes > min(threshold, ODD)) | (cells.lost_to[part] >= 0) | is_void
+        rows, columns = np.nonzero((is_wanted | (asked[part] & ~np.isnan(sizes))).T)
+        return Proposals.join(_explanations(witnesses, validity, columns, rows + start))
 
     return Proposals.join(run_all(explain, range(0, cells.scores.shape[1], most), n_threads))
 
 
 def _explanations(
-    cells: Cells, scorer: Scorer, columns: Indices, rows: Indices
+    witnesses: Witnesses, validity: Validity, columns: Indices, rows: Indices
 ) -> Iterator[Proposals]:
     """Yield the explanations of some cells, which are sorted by row and column."""
+    cells, scorer = witnesses.cells, witnesses.scorer
     if (is_infinite := np.isinf(cells.values[columns, rows])).any():
-        yield Proposals.of(rows[is_infinite], columns[is_infinite], CERTAIN)
+        yield Proposals.of(rows[is_infinite], columns[is_infinite], CERTAIN, is_sure=True)
         columns, rows = columns[~is_infinite], rows[~is_infinite]
     if not len(rows):
         return
     sample, is_odd = cells.sample(columns, rows), np.abs(cells.scores[columns, rows]) > ODD
-    causes = scorer.errors.wrong_densities(sample)
+    causes, is_invalid = scorer.errors.wrong_densities(sample), cells.is_invalid[columns, rows]
+    if is_invalid.any():
+        causes[-PLACEHOLDER:, is_invalid] = _invalid_causes(
+            scorer.errors, validity, sample.take(is_invalid)
+        )
     wrong = causes.sum(axis=0)
     is_blamed = is_odd & scorer.is_blamed(sample, cells.masked[columns, rows])
     matrix = cells.matrix(distinct := np.unique(rows), scorer.domain)
     masked, own = cells.masked[:, distinct], distinct.searchsorted(rows)
     true = np.log(scorer.true_density(matrix, masked, sample, own, wrong, is_blamed))
+    true[is_invalid] = np.log(wrong[is_invalid]) - CERTAIN
 
     # A cell that lost a contest for the blame is only odd beside the winner.
     winners, keys = cells.lost_to[columns, rows], rows * len(cells.scores) + columns
     places = keys.searchsorted(keys + winners - columns).clip(max=len(keys) - 1)
     is_rival = (winners >= 0) & (keys[places] == keys + winners - columns) & is_odd[places]
+    is_rival &= ~is_invalid & ~is_invalid[places]
     losers, winners, shares = np.flatnonzero(is_rival), places[is_rival], cells.share[columns, rows]
     log_odds = np.log(wrong[winners] * shares[losers] / shares[winners]) - true[winners]
     yield Proposals.of(rows[losers], columns[[losers, winners]], log_odds, [[NO_SLIP], [CLEARED]])
 
-    slips = causes[-PLACEHOLDER:].argmax(axis=0) + 1
-    sources = np.where(slips == PLACEHOLDER, -1, _copy_sources(sample, rows, cells.observed))
-    by_slip = np.where(sources >= 0, wrong, causes[-PLACEHOLDER:].max(axis=0))
-    by_slip[by_slip <= wrong / 2] = 0  # it could never be likelier than not
-    other = np.log(np.maximum(wrong - by_slip, causes.min(axis=0))) - true
-    yield Proposals.of(rows, columns, other).take(~is_rival)
+    slips, by_slip = causes[-PLACEHOLDER:].argmax(axis=0) + 1, causes[-PLACEHOLDER:].max(axis=0)
+    sources = _copy_sources(sample, rows, cells.observed)
+    sources[(slips == PLACEHOLDER) | is_invalid] = -1
     values = np.where(sources >= 0, np.nan, sample.values / np.append(FACTORS, np.nan)[slips - 1])
-    slips[sources >= 0] = COPY
-    named = Proposals.of(rows, columns, np.log(by_slip) - true, slips, values, sources)
-    yield named.take(~is_rival & (by_slip > 0))
+    slips[sources >= 0], by_slip[sources >= 0] = COPY, wrong[sources >= 0]
+    slips[by_slip <= wrong / 2] = NO_SLIP  # it could never be likelier than not
+    is_sure = np.array([is_invalid, is_invalid])
+    heard = np.flatnonzero(is_odd & ~is_invalid & (np.log(wrong) - true > _WORTH_WITNESSES))
+    if len(heard) and scorer.method == "robust":
+        is_sure[:, heard] = witnesses.confirm(
+            sample.take(heard), rows[heard], slips[heard], values[heard]
+        )
+    other = (
+        np.log(np.maximum(wrong - by_slip * (slips != NO_SLIP), causes.min(axis=0) + 1e-300)) - true
+    )
+    yield Proposals.of(rows, columns, other, is_sure=is_sure[0]).take(~is_rival)
+    named = Proposals.of(
+        rows, columns, np.log(by_slip) - true, slips, values, sources, -1, is_sure[1]
+    )
+    yield named.take(~is_rival & (slips != NO_SLIP))
     yield _swaps(scorer.errors, sample.take(is_blamed), rows[is_blamed], true[is_blamed])
+
+
+def _invalid_causes(errors: ErrorModel, validity: Validity, cells: Sample) -> Floats:
+    """Return weights for each factor and for a placeholder, among cells that cannot be true.
+
+    A value out of bounds is a slip only if that gives a likely value within them.
+    """
+    undone = errors.with_values(cells, cells.values / FACTORS[:, None])
+    densities, is_code = errors.smooth_density(undone), looks_like_code(cells.values)
+    is_likely = (precision(errors, undone) > NARROW) & ~is_code
+    # A -3 among counts from 1 to 8 has lost its sign, but a -1 among ages is a code.
+    is_likely[-1] = np.abs(errors.residuals(undone)[0][-1]) < SUSPECT + 1
+    is_likely[-1] &= ~is_code | (densities[-1] * errors.marginals.step[cells.columns] > _COMMON)
+    is_banned = validity.is_out_of_bounds(cells.values, cells.columns)
+    is_likely &= is_banned & ~validity.is_out_of_bounds(undone.values, cells.columns)
+    is_code = (is_code | ~is_banned) & ~is_likely.any(axis=0)
+    return np.vstack([densities * is_likely, is_code]) * _DECISIVE  # type: ignore[no-any-return]
 
 
 def _copy_sources(cells: Sample, rows: Indices, values: Floats) -> Indices:
@@ -103,4 +145,6 @@ def _swaps(errors: ErrorModel, cells: Sample, rows: Indices, true: Floats) -> Pr
     log_odds = (np.log(errors.smooth_density(exchanged)) - true[pairs]).sum(axis=0)
     log_odds += math.log(_SWAPS / math.comb(len(errors.marginals.std), 2))
     columns = exchanged.columns
-    return Proposals.of(rows[pairs[0]], columns, log_odds, SWAP, exchanged.values, columns[::-1])
+    return Proposals.of(
+        rows[pairs[0]], columns, log_odds, SWAP, exchanged.values, columns[::-1], -1, True
+    )

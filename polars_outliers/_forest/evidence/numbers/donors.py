@@ -30,10 +30,10 @@ class Donors:
     def of(
         cls, cells: Cells, domain: Domain, rows: Indices, threshold: float, column: int
     ) -> Donors:
-        """Keep those of the rows whose cell scores within the threshold, and is no placeholder."""
+        """Keep those of the rows whose cell scores within the threshold, and holds a real value."""
         rows = rows[np.abs(cells.scores[column, rows]) <= threshold]
         held = cells.values[column, rows], cells.standardized[column, rows]
-        rows = rows[~domain.is_placeholder(*held, column)]
+        rows = rows[~(domain.is_placeholder(*held, column) | cells.is_invalid[column, rows])]
         rows = rows[np.argsort(cells.predicted[column, rows], kind="stable")]
         return cls(cells.predicted[column, rows], cells.observed[column, rows])
 

@@ -9,9 +9,11 @@ from typing import ClassVar
 import numpy as np
 
 from polars_outliers._arrays import Floats, Indices, Mask
-from polars_outliers._forest.columns.domain import EXTREME
+from polars_outliers._forest.columns.domain import EXTREME, REMOTE
 from polars_outliers._forest.columns.matrix import UNSEEN, Matrix
+from polars_outliers._forest.columns.validity import shared_codes
 from polars_outliers._forest.evidence.numbers.blame import blame
+from polars_outliers._forest.evidence.numbers.extremes import Extremes
 from polars_outliers._forest.evidence.numbers.scorer import Estimates, Scorer
 from polars_outliers._forest.evidence.series.errors import SeriesErrors
 from polars_outliers._forest.learners.error_model import Sample, student_t
@@ -22,10 +24,12 @@ _RELATED = 0.1  # a standardized slope
 _UNFAMILIAR_ROWS = 1e-3  # the share of rows that follow rules of their own, with no sign of it
 _UNFAMILIAR_CELLS = 0.25  # the share of such a row's cells that are unlike their prediction
 _LOOSE_DEGREES = 4  # of such cells' Student's t
+_ABSURD = 100  # the least odds that a value absurdly far from all others is wrong
+_SMOOTH = 0.25  # of a column's spread
 _JOLT = 2.5  # in residual_std: how far such a row strays between ordinary neighbours
 
 
-@record("robust_scorer", "transform models calibration series")
+@record("robust_scorer", "transform models calibration series extremes")
 @dataclass(frozen=True)
 class RobustScorer(Scorer):
     """Scores by the error model, with the blame for a row on the cells that spoil it."""
@@ -33,6 +37,7 @@ class RobustScorer(Scorer):
     method: ClassVar[str] = "robust"
 
     series: SeriesErrors | None
+    extremes: Extremes
 
     def score(self, matrix: Matrix, set_aside: Mask, n_threads: int) -> Estimates:
         """Predict without absurd values, and then without the cells that take the blame."""
@@ -59,6 +64,12 @@ class RobustScorer(Scorer):
             follows = domain.is_out_of_range(matrix.standardized[cells]) & ~(is_code & is_code[-1])
             follows = follows[:-1] & (np.abs(np.log(ratios)) < np.log(EXTREME))
             absurd[column, rows] = ~follows.any(axis=0)
+        checked = slice(len(self.models))
+        domain, held = (
+            self.domain.take(checked),
+            (matrix.values[checked], matrix.standardized[checked]),
+        )
+        absurd[checked] |= domain.is_magnified(*held) | shared_codes(*held, domain)
         return absurd
 
     def predict(
@@ -70,10 +81,23 @@ class RobustScorer(Scorer):
         return self.bounded(matrix, column, rows, masked, mean), residual_std
 
     def widened(self, matrix: Matrix, column: int, rows: Indices, residual_std: Floats) -> Floats:
-        """Allow for the steps, peaks and gaps of a series."""
+        """Allow for the steps, peaks and gaps of a series, and for drift since the reference data.
+
+        A column is taken to go on moving with a time as it did: along its trend, and at random.
+        """
+        model = self.models[column]
+        for feature, age in matrix.ages.items():
+            for place in np.flatnonzero(model.predictors.numbers == feature):
+                since = age[rows] * (model.predictors.high - model.predictors.low)[place]
+                slope, loss = model.sensitivity.slopes[place], model.sensitivity.losses[place]
+                residual_std = np.sqrt(residual_std**2 + (slope * since) ** 2 + loss * since)
         if self.series is None:
             return residual_std
-        return self.series.widened(matrix, self.domain, self.models[column], rows, residual_std)
+        return self.series.widened(matrix, self.domain, model, rows, residual_std)
+
+    def is_smooth(self, columns: Indices) -> Mask:
+        """Mark the columns of a series that move little from one reading to the next."""
+        return self.series.usual_spreads[columns] < _SMOOTH if self.series else columns < 0
 
     def event_density(self, matrix: Matrix, cells: Sample, rows: Indices) -> Floats:
         """Return what the steps and peaks of a series add to the density of true values."""
@@ -151,18 +175,30 @@ class RobustScorer(Scorer):
         if self.series:
             is_anchored = ~matrix.missing[cells.columns - self.series.n_features, rows]
         is_unfamiliar: Mask = (matrix.codes[:, rows] == UNSEEN).any(axis=0)
-        outside = self.domain.is_out_of_range(matrix.standardized) & ~masked
-        for column in np.unique(cells.columns[outside[:, rows].any(axis=0)]).tolist():
+        is_out = self.domain.is_out_of_range(matrix.standardized) & ~masked
+        for column in np.unique(cells.columns[is_out[:, rows].any(axis=0)]).tolist():
             own, features = cells.columns == column, self.models[column].predictors.numbers
-            is_unfamiliar[own] |= outside[np.ix_(features, rows[own])].any(axis=0)
-        true = self.errors.true_density(cells) + self.event_density(matrix, cells, rows)
+            is_unfamiliar[own] |= is_out[np.ix_(features, rows[own])].any(axis=0)
+        plain = self.errors.true_density(cells)
+        true = plain + self.event_density(matrix, cells, rows)
         strange = true + _UNFAMILIAR_CELLS * (self._loose_density(cells, is_anchored) - true)
 
         # Several surprises in a row are likelier one unfamiliar row than as many errors.
         evidence = np.log((strange + wrong) / (true + wrong)) * is_blamed
         odds = np.exp(np.minimum(np.bincount(rows, evidence)[rows] - evidence, 100))
         odds *= np.where(is_unfamiliar & ~is_anchored, 1, _UNFAMILIAR_ROWS)
-        return (true + odds * strange) / (1 + odds)  # type: ignore[no-any-return]
+        true = (true + odds * strange) / (1 + odds)
+
+        # Such excuses may keep a remote value, but must not hide it. Nor may a long tail.
+        expected = self.errors.units.untransformed(cells.mean, cells.columns)
+        outside = self.domain.outside(np.array([cells.standardized, expected]), cells.columns)
+        true = np.where(
+            outside[0] > REMOTE * (1 + np.maximum(outside[1], 0)), np.minimum(plain, true), true
+        )
+        is_absurd = np.abs(cells.standardized) > self.extremes.limits[cells.columns]
+        return np.where(  # type: ignore[no-any-return]
+            is_absurd & masked[cells.columns, rows], np.minimum(true, wrong / _ABSURD), true
+        )
 
     def _loose_density(self, cells: Sample, is_anchored: Mask) -> Floats:
         """Return the density of true values that are unlike their prediction."""

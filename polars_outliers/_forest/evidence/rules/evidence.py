@@ -22,7 +22,14 @@ from polars_outliers._forest.learners.error_model import (
     ErrorModel,
     Sample,
 )
-from polars_outliers._forest.learners.slips import FACTORS, NO_SLIP, PLACEHOLDER, SWAP
+from polars_outliers._forest.learners.slips import (
+    FACTORS,
+    NO_SLIP,
+    PLACEHOLDER,
+    SIGN,
+    SWAP,
+    is_factor,
+)
 
 _EXCEPTIONS = 2e-5  # the share of true rows that break a rule with no known exception
 _CHANGES = 0.01  # the share of later rows in which a constant has truly changed, as prices do
@@ -130,7 +137,7 @@ class RuleEvidence:
             # Each error, over a true departure of the same size. A cell may also be just off.
             plain, log_odds = np.full(len(rows), rates.mean()), prior
             by_slip, slips = np.zeros(len(rows)), np.full(len(rows), NO_SLIP)
-            exceptions = self._exceptions(feature, rows)
+            exceptions, is_sure = self._exceptions(feature, rows), np.zeros(len(rows), bool)
             if feature < self._n_checked:
                 sample = self.sample(np.full(len(rows), feature), rows)
                 size = _GAP_SIZES * np.abs(cells[term] - value) * ~is_kind
@@ -142,9 +149,13 @@ class RuleEvidence:
                     * self.errors.marginals.density(sample.standardized, sample.columns)
                     / self.errors.units.spread[feature]
                 )
+                is_sure = self.errors.is_far(sample) & (not is_constant)
                 log_odds = prior + self._fit(rule, term, sample, value)
             lines = Proposals.of(rows, feature, 0.0, slips, value, rules=index)
-            mended = log_odds + self._gains(lines, room, len(rows))
+            gains = self._gains(lines, room, len(rows))
+            # A rule is one witness. A slip's digits, another rule or the range is a second.
+            is_sure |= (gains > -math.log(_EXCEPTIONS)) | (is_factor(slips) & (slips != SIGN))
+            lines, mended = lines._replace(is_sure=is_sure), log_odds + gains
             mended[np.isnan(cells[term] - value)] = -np.inf
             yield lines._replace(log_odds=mended + np.log(plain + by_slip))
             yield Proposals.of(rows, feature, mended + np.log(exceptions), EXCUSED)
@@ -216,9 +227,16 @@ class RuleEvidence:
             sample = self.sample(np.full(len(rows), rule.features[term]), rows)
             predicted = to_grid(self.errors.predicted(sample), rule.steps[term], rule.steps[term])
             value = toward(predicted, cells[1 - term])
-            lines = Proposals.of(rows, columns[term], log_odds[term], values=value, rules=index)
+            lines = Proposals.of(
+                rows,
+                columns[term],
+                log_odds[term],
+                values=value,
+                rules=index,
+                is_sure=self.errors.is_far(sample),
+            )
             yield lines._replace(log_odds=lines.log_odds + self._gains(lines, 0, len(rows)))
-        swaps = Proposals.of(rows, columns, 0.0, SWAP, cells[::-1], columns[::-1], index)
+        swaps = Proposals.of(rows, columns, 0.0, SWAP, cells[::-1], columns[::-1], index, True)
         gains = self._gains(swaps, 0, len(rows))
         is_telling = (gains > math.log(_ORDERED * 2))[swaps.explanations]
         yield swaps._replace(log_odds=(either + gains)[swaps.explanations]).take(is_telling)

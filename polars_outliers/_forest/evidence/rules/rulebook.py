@@ -124,6 +124,15 @@ class Rulebook:
                 marked |= (kept[0] & broken[1])[own] & np.isin(columns, rule.features)
         return marked
 
+    def vouched(self, table: Rows, columns: Indices, rows: Indices) -> Mask:
+        """Mark the cells of an equation that their row keeps. A converted copy is no witness."""
+        marked = np.zeros(len(rows), bool)
+        for rule in self.rules:
+            if isinstance(rule.relation, Equation) and not rule.is_conversion:
+                cells = table.cells(rule.features, rows)
+                marked |= np.isin(columns, rule.features) & rule.check(cells)[0] & cells.any(axis=0)
+        return marked
+
     def copies(self) -> list[list[int]]:
         """Return each set of features that hold one thing in different units, in order."""
         sets: dict[int, set[int]] = {}

@@ -11,7 +11,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from polars_outliers._arrays import Floats, Indices, Mask, thinned
-from polars_outliers._forest.columns.domain import Domain, fit_domain
+from polars_outliers._forest.columns.domain import FAR, REMOTE, Domain, fit_domain
 from polars_outliers._forest.evidence.series.neighbours import Smoother
 from polars_outliers._forest.evidence.series.timeline import Timeline
 from polars_outliers._forest.learners.moments import moments
@@ -110,7 +110,26 @@ def _at_points(observed: Floats, units: Domain, period: float, timeline: Timelin
     codes = np.flatnonzero(units.is_placeholder(values[None], standardized)[0] & (values != 0))
     repeats = (np.diff(values[codes]) == 0) & (np.diff(timeline.series[codes]) == 0)
     standardized[0, np.append(codes[:-1][repeats], codes[1:][repeats])] = np.nan
+    standardized[0, _remote_runs(standardized[0], units, timeline)] = np.nan
     return units.transformed(standardized[0], 0)
+
+
+def _remote_runs(standardized: Floats, units: Domain, timeline: Timeline) -> Indices:
+    """Return the points remote from a column's range, if a series went there and back by jumps.
+
+    Real step or not, they must not vouch for each other. A trend or a flood takes its time.
+    """
+    outside = units.outside(standardized, 0)
+    is_remote = (outside > REMOTE) & units.is_extreme(standardized)[0]
+    known = np.flatnonzero(~np.isnan(standardized) & is_remote.any())
+    goes_on, changes = np.diff(timeline.series[known]) == 0, np.diff(is_remote[known])
+    runs = np.cumsum(np.append(0, changes | ~goes_on))[: len(known)]
+    ends, lesser = (
+        np.flatnonzero(goes_on & changes),
+        np.fmin(outside[known[1:]], outside[known[:-1]]),
+    )
+    jumped, walked = (runs[[*e, *e + 1]] for e in (ends, ends[lesser[ends] > FAR]))
+    return known[is_remote[known] & np.isin(runs, np.setdiff1d(jumped, walked))]  # type: ignore[no-any-return]
 
 
 def _joined(parts: Sequence[Domain]) -> Domain:

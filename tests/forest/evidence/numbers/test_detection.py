@@ -15,7 +15,7 @@ def in_row(outliers, row):
 
 def test_only_the_wrong_cell_of_a_row_is_blamed():
     frame = with_cells(related(), 7, a=5.0, b=-1.0, c=-1.0)
-    outliers, cleaned = frame.outliers.outforest()
+    outliers, cleaned = frame.outliers.outforest(replace="probable")
     assert in_row(outliers, 7) == {"a"}
     assert cleaned[7, "a"] == pytest.approx(-1, abs=0.4)
     assert (cleaned[7, "b"], cleaned[7, "c"]) == (-1, -1)

@@ -56,7 +56,8 @@ def test_a_clear_break_gets_its_exact_repair(model, name, error, dtype):
         )
         for f in (true, new)
     )
-    result = model.predict(new)
+    assert model.predict(new).cleaned.equals(new)  # one rule is one witness
+    result = model.predict(new, replace="probable")
     assert in_row(result, 3)["col"].to_list() == [name]
     assert result.cleaned.equals(true)
 
@@ -72,9 +73,17 @@ def test_two_rules_that_share_a_column_settle_a_small_break():
     true = ledger().with_columns(
         due=(pl.col("total") - pl.col("zone").round(2)).round(2), zone=pl.col("zone").round(2)
     )
-    result = po.outforest(with_cells(true, 3, total=true[3, "total"] + 1))
+    result = po.outforest(with_cells(true, 3, total=true[3, "total"] + 1), replace="probable")
     assert in_row(result, 3)["col"].to_list() == ["total"]
     assert result.cleaned[3].equals(true[3])
+
+
+def test_a_value_that_two_broken_rules_demand_is_sure():
+    rng = np.random.default_rng(0)
+    true = pl.DataFrame({name: money(rng, 600) for name in "abc"}).with_columns(
+        with_b=(pl.col("a") + pl.col("b")).round(2), with_c=(pl.col("a") + pl.col("c")).round(2)
+    )
+    assert po.outforest(with_cells(true, 3, a=true[3, "a"] + 1)).cleaned.equals(true)
 
 
 def test_a_count_is_not_blamed_for_a_fraction():
@@ -101,7 +110,7 @@ def test_a_converted_copy_does_not_vouch_for_its_source():
     true = ledger().drop("total", "zone", "tax")
     wrong = with_cells(true, 3, net=true[3, "net"] + 400).with_columns(cents=pl.col("net") * 100)
     wrong = wrong.with_columns(volume=pl.col("weight") + np.random.default_rng(1).normal(0, 1, 600))
-    result = po.outforest(wrong)
+    result = po.outforest(wrong, replace="probable")
     assert set(in_row(result, 3)["col"]) == {"net", "cents"}
     assert result.cleaned[3, "net"] == pytest.approx(true[3, "net"], abs=60)
     assert result.cleaned[3, "cents"] == pytest.approx(100 * result.cleaned[3, "net"])
@@ -186,7 +195,7 @@ def test_a_bound_that_is_just_crossed_is_flagged_and_kept():
 def test_a_value_that_is_constant_within_a_key_is_restored(dtype):
     key = pl.col("patient_id") if dtype == pl.Int64 else pl.format("P{}", "patient_id")
     true = visits().with_columns(patient_id=key)
-    result = po.outforest(with_cells(true, 7, born=true[7, "born"] + 2))
+    result = po.outforest(with_cells(true, 7, born=true[7, "born"] + 2), replace="probable")
     assert result.model.rules == ["born is constant within patient_id"]
     assert result.cleaned.equals(true)
 
@@ -243,7 +252,7 @@ def test_a_stretch_with_another_formula_is_not_overwritten(dtype, start):
     assert result.cleaned[start:][:30].equals(true[start:][:30])
     assert result.cleaned[3, "tax"] == true[3, "tax"]
     # Only a stretch that lasts to the end may go on.
-    later = result.model.predict(table(700)[600:])
+    later = result.model.predict(table(700)[600:], replace="probable")
     assert later.outliers["repaired"].any() == (start == 300)
 
 

@@ -7,6 +7,7 @@ from dataclasses import replace
 import numpy as np
 
 from polars_outliers._arrays import Floats
+from polars_outliers._forest.columns.domain import REMOTE
 from polars_outliers._forest.columns.matrix import Matrix
 from polars_outliers._forest.evidence.numbers.fit.calibration import prior_rate
 from polars_outliers._forest.evidence.numbers.robust import RobustScorer
@@ -18,6 +19,7 @@ _PILE_DENSITY = 0.1  # more than wrong values have anywhere
 _COMMON, _DISCRETE = 0.02, 0.85  # the shares of rows that a common value holds, and all such
 _CLIP = 3  # in standardized units, so that wrong values do not hide a tight relation
 _TIGHT = 0.1  # the unexplained share of variance at which a zero is as likely a code as true
+_LOOSE = 0.5  # the same, where zero is remote from all other values
 
 
 def with_piles(scorer: RobustScorer, matrix: Matrix, mean: Floats) -> RobustScorer:
@@ -29,6 +31,8 @@ def with_piles(scorer: RobustScorer, matrix: Matrix, mean: Floats) -> RobustScor
     floors, piles = np.zeros_like(calibration.floors), np.zeros_like(calibration.piles)
     codes = np.full_like(calibration.placeholder_rates, prior_rate(mean.size))
     placeholders = scorer.domain.is_placeholder(matrix.values, matrix.standardized)
+    zero = scorer.domain.standardized(np.zeros((len(matrix.values), 1)))
+    is_remote = scorer.domain.outside(zero)[:, 0] > REMOTE
     absurd = scorer.domain.is_absurd(matrix.values, matrix.standardized) | matrix.missing
     for column in np.flatnonzero(~absurd[: len(steps)].all(axis=1)).tolist():
         standardized = matrix.standardized[column, ~absurd[column]]
@@ -49,7 +53,7 @@ def with_piles(scorer: RobustScorer, matrix: Matrix, mean: Floats) -> RobustScor
         )
         unexplained = np.square(errors.clip(max=_CLIP)).sum()
         unexplained /= np.square(standardized.clip(-_CLIP, _CLIP)).sum() + 1e-12
-        is_true = unexplained / (unexplained + _TIGHT)
+        is_true = unexplained / (unexplained + (_LOOSE if is_remote[column] else _TIGHT))
         piles[column, 1] = 0, zeros * is_true / steps[column]
         codes[column] += zeros * (1 - is_true), others
     return scorer.calibrated(

@@ -11,6 +11,7 @@ from polars_outliers._forest.columns.clusters import admit_clusters
 from polars_outliers._forest.columns.domain import fit_domain
 from polars_outliers._forest.columns.matrix import NO_FOLD, Matrix, Rows
 from polars_outliers._forest.evidence.numbers.cells import Cells, score_rows
+from polars_outliers._forest.evidence.numbers.extremes import Extremes
 from polars_outliers._forest.evidence.numbers.fit.calibration import default_calibration
 from polars_outliers._forest.evidence.numbers.fit.imputation import impute
 from polars_outliers._forest.evidence.numbers.fit.methods import METHODS
@@ -53,8 +54,10 @@ def _plan(features: Features, sample: Indices, options: FitParameters, n_threads
     may_predict = features.may_predict[:n_own]
     domain = fit_domain(numbers, threads_for(len(sample), n_threads))
     standardized = domain.standardized(numbers)
-    placeholders = domain.is_placeholder(numbers, standardized)
-    domain, admitted = admit_clusters(standardized, placeholders, codes, may_predict, domain)
+    suspect = domain.is_placeholder(numbers, standardized) | domain.is_magnified(
+        numbers, standardized
+    )
+    domain, admitted = admit_clusters(standardized, suspect, codes, may_predict, domain)
     absurd = domain.is_absurd(numbers, standardized) & ~admitted
     calibration = default_calibration(np.where(absurd, np.nan, numbers)[: features.n_checked])
     in_range = np.where(domain.is_out_of_range(standardized), np.nan, standardized)
@@ -81,6 +84,7 @@ def _plan(features: Features, sample: Indices, options: FitParameters, n_threads
         METHODS[options.method].max_depth(len(sample)),
         calibration,
         series,
+        Extremes.of(standardized[: features.n_checked], domain.take(slice(features.n_checked))),
         n_threads,
     )
 
@@ -111,7 +115,13 @@ def fit_cells(
             Rows(features.numbers, features.codes),
             fit_domain(features.numbers[:, learnt]),
         )
-        idle = RobustScorer(domain, [], default_calibration(rows.numbers[:0]), None)
+        idle = RobustScorer(
+            domain,
+            [],
+            default_calibration(rows.numbers[:0]),
+            None,
+            Extremes(np.empty(0), np.empty(0)),
+        )
         return idle, Cells.blank(rows, domain.standardized(rows.numbers), folds, 0), learnt
     with one_blas_thread():
         plan = _plan(features, learnt, options, n_threads)

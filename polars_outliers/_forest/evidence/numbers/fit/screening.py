@@ -81,7 +81,9 @@ def out_of_fold(
     fits: list[Fit], matrix: Matrix, masked: Mask, plan: FitPlan
 ) -> tuple[RobustScorer, Estimates]:
     """Join the columns' models, and score the cells that they did without like new data."""
-    scorer = RobustScorer(plan.domain, [fit.model for fit in fits], plan.calibration, plan.series)
+    scorer = RobustScorer(
+        plan.domain, [fit.model for fit in fits], plan.calibration, plan.series, plan.extremes
+    )
     absurd = scorer.unusable(matrix)
     changed, everything = masked != absurd, np.arange(len(matrix))
 

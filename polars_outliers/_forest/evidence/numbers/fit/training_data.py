@@ -9,6 +9,7 @@ import numpy as np
 from polars_outliers._arrays import Floats, Indices, Mask
 from polars_outliers._forest.columns.domain import Domain
 from polars_outliers._forest.columns.matrix import Matrix
+from polars_outliers._forest.evidence.numbers.extremes import Extremes
 from polars_outliers._forest.evidence.series.errors import SeriesErrors
 from polars_outliers._forest.learners.calibration import Calibration
 from polars_outliers._forest.learners.column_model import Predictors
@@ -63,6 +64,7 @@ class FitPlan:
     max_depth: int
     calibration: Calibration
     series: SeriesErrors | None
+    extremes: Extremes
     n_threads: int
 
     def forest_parameters(self, job: int) -> ForestParameters:

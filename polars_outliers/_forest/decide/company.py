@@ -1,0 +1,96 @@
+"""Ordinary explanations of an odd value: a label that is seldom seen, or rows that do the same.
+
+Errors are independent accidents. Cells that are odd alike, and share a label, a date or a place in
+the calendar, are a pattern that was too small for the forests.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import numpy as np
+
+from polars_outliers._arrays import Floats, Indices, Mask
+from polars_outliers._forest.columns.matrix import UNSEEN, Rows
+from polars_outliers._forest.evidence.series.timeline import Timeline
+from polars_outliers._storage.records import record
+
+_RARE_ROWS = 5  # a label that fewer hold is rare
+_MAX_RARE = 0.05  # of the rows; where more have a rare label, as with names, it sets none apart
+_MIN_SHARE = 0.1  # of the rows of a kind, that are odd alike
+_CHANCE = 0.05  # of finding such a kind in a feature, among accidents
+
+
+Where = tuple[Indices, Indices]  # the columns and rows of some cells
+
+
+def _oddities(scores: Floats, cells: Where) -> Indices:
+    """Return a number for each way to be odd: a column, and a side of its prediction."""
+    return 2 * cells[0] + (scores[cells] > 0)  # type: ignore[no-any-return]
+
+
+@record("company", "rare_levels patterns")
+@dataclass(frozen=True)
+class Company:
+    """What the reference data showed.
+
+    `rare_levels` has the rare codes of each category. Each of `patterns`, of shape (n_patterns, 3),
+    is a feature, a value of it, and the oddity that such rows share.
+    """
+
+    rare_levels: list[Indices]
+    patterns: Floats
+
+    @classmethod
+    def of(cls, table: Rows, features: list[int], scores: Floats, wrong: Where) -> Company:
+        """Learn the kinds of row, by these features, in which the likely `wrong` cells gather."""
+        rare_levels, rows, odd = [], wrong[1], _oddities(scores, wrong)
+        for codes in table.codes:
+            levels, counts = np.unique(codes, return_counts=True)
+            is_telling = counts[counts < _RARE_ROWS].sum() <= _MAX_RARE * len(codes)
+            rare = np.append(levels[counts < _RARE_ROWS], UNSEEN) if is_telling else levels[:0]
+            rare_levels.append(rare.astype(np.int64))
+        found = (p for f in features for p in _patterns(f, table.cells([f])[0], rows, odd))
+        return cls(rare_levels, np.reshape(list(found) if len(rows) > 1 else [], (-1, 3)))
+
+    def has_rare_label(self, table: Rows, rows: Indices) -> Mask:
+        """Mark the rows with a label that is new, or that few rows of the reference data held."""
+        marked = np.zeros(len(rows), bool)
+        for codes, rare in zip(table.codes, self.rare_levels, strict=True):
+            marked |= (codes[rows, None] == rare).any(axis=1)
+        return marked
+
+    def has_pattern(self, table: Rows, scores: Floats, cells: Where) -> Mask:
+        """Mark the cells that are odd as other rows of their kind were."""
+        rows, odd = cells[1], _oddities(scores, cells)
+        marked = np.zeros(len(rows), bool)
+        for feature, value, oddity in self.patterns[np.isin(self.patterns[:, 2], odd)].tolist():
+            marked |= (odd == oddity) & (table.cells([int(feature)], rows)[0] == value)
+        return marked
+
+
+def _patterns(feature: int, values: Floats, rows: Indices, odd: Indices) -> Iterator[Floats]:
+    """Yield the values of a feature that more rows odd alike hold than chance would allow."""
+    from scipy.special import pdtrc
+
+    order = np.lexsort((values[rows], odd))
+    held, odd = values[rows[order]], odd[order]
+    starts = np.flatnonzero(np.append(True, (held[1:] != held[:-1]) | (odd[1:] != odd[:-1])))
+    counts = np.diff(starts, append=len(odd))
+    starts, counts = starts[counts > 1], counts[counts > 1]
+    if len(starts):
+        kinds, sizes = np.unique(values, return_counts=True)
+        sizes = sizes[kinds.searchsorted(held[starts])]
+        chance = pdtrc(counts - 1, sizes * np.bincount(odd)[odd[starts]] / len(values))
+        for start in starts[(counts >= _MIN_SHARE * sizes) & (chance * len(kinds) < _CHANCE)]:
+            yield np.array([feature, held[start], odd[start]])
+
+
+def are_in_run(timeline: Timeline, scores: Floats, cells: Where, wrong: Where) -> Mask:
+    """Mark the cells that make three points in a row with others that are `wrong` in their way."""
+    places = np.full(scores.shape[1], np.nan)
+    places[timeline.rows] = timeline.points + timeline.series[timeline.points]  # a gap between two
+    own, others = (places[c[1]] + 3 * len(places) * _oddities(scores, c) for c in (cells, wrong))
+    earlier, before, after, later = np.isin(own + np.c_[[-2, -1, 1, 2]], others)
+    return (before & (earlier | after)) | (after & later)  # type: ignore[no-any-return]
