@@ -21,10 +21,8 @@ from polars_outliers._forest.columns.sampling import Sampler
 from polars_outliers._forest.columns.validity import Validity
 from polars_outliers._forest.decide.company import Company
 from polars_outliers._forest.decide.others import mended
-from polars_outliers._forest.decide.posterior import Posterior
 from polars_outliers._forest.decide.totals import CAPTION_ROWS, find_captions
 from polars_outliers._forest.detector import Detector, explain_numbers, judge
-from polars_outliers._forest.evidence.numbers.cells import Cells
 from polars_outliers._forest.evidence.numbers.donors import Donors
 from polars_outliers._forest.evidence.numbers.fit.pipeline import Features, fit_cells
 from polars_outliers._forest.evidence.rules.discovery.search import find_rules
@@ -169,7 +167,7 @@ class FitJob:
             kinds=[[name, kind] for name, kind in roles.others.items()],
             sources=sources + later,
             validity=validity,
-            company=_find_company(cells, posterior, learnt, encoding),
+            company=Company.of(cells.rows.take(learnt), cells.scores[:, learnt], encoding),
         )
         findings = detector.findings(frame, cells, others, breaks, posterior, timeline, self.flags)
         measure_reference = partial(
@@ -227,20 +225,6 @@ class FitJob:
         n_levels = [len(text.levels) for text in encoding.texts]
         drifting = [index for index, feature in enumerate(encoding.numbers) if feature.known]
         return find_rules(rows, sample, names, encoding.n_checked, plain, n_levels, drifting)
-
-
-def _find_company(
-    cells: Cells, posterior: Posterior, learnt: Indices, encoding: Encoding
-) -> Company:
-    """Seek patterns among the rows that were learnt from, by their labels, times and keys."""
-    places = np.full(cells.scores.shape[1], -1)
-    places[learnt] = np.arange(len(learnt))
-    is_wrong = (posterior.probability > 0.5) & ~posterior.is_certain & (places[posterior.rows] >= 0)
-    is_wrong &= posterior.columns < encoding.n_checked
-    wrong = posterior.columns[is_wrong], places[posterior.rows[is_wrong]]
-    categories = range(len(cells.values), len(cells.values) + len(cells.codes))
-    features = [*range(encoding.n_checked, len(encoding.numbers)), *categories]
-    return Company.of(cells.rows.take(learnt), features, cells.scores[:, learnt], wrong)
 
 
 def _fit_sources(table: Table, training: Training) -> tuple[list[Source], list[Evidence]]:

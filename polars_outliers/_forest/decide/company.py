@@ -12,8 +12,10 @@ from dataclasses import dataclass
 import numpy as np
 
 from polars_outliers._arrays import Floats, Indices, Mask
+from polars_outliers._forest.columns.encoding import Encoding
 from polars_outliers._forest.columns.matrix import UNSEEN, Rows
 from polars_outliers._forest.evidence.series.timeline import Timeline
+from polars_outliers._forest.learners.error_model import SUSPECT
 from polars_outliers._storage.records import record
 
 _RARE_ROWS = 5  # a label that fewer hold is rare
@@ -43,16 +45,26 @@ class Company:
     patterns: Floats
 
     @classmethod
-    def of(cls, table: Rows, features: list[int], scores: Floats, wrong: Where) -> Company:
-        """Learn the kinds of row, by these features, in which the likely `wrong` cells gather."""
-        rare_levels, rows, odd = [], wrong[1], _oddities(scores, wrong)
+    def of(cls, table: Rows, scores: Floats, encoding: Encoding) -> Company:
+        """Learn the kinds of row, by their labels, times and keys, in which surprises gather."""
+        columns, rows = np.nonzero(np.abs(scores) > SUSPECT)
+        odd, rare_levels = _oddities(scores, (columns, rows)), []
         for codes in table.codes:
             levels, counts = np.unique(codes, return_counts=True)
             is_telling = counts[counts < _RARE_ROWS].sum() <= _MAX_RARE * len(codes)
             rare = np.append(levels[counts < _RARE_ROWS], UNSEEN) if is_telling else levels[:0]
             rare_levels.append(rare.astype(np.int64))
-        found = (p for f in features for p in _patterns(f, table.cells([f])[0], rows, odd))
-        return cls(rare_levels, np.reshape(list(found) if len(rows) > 1 else [], (-1, 3)))
+        first, patterns = len(table.numbers), []
+        features = {
+            **dict(enumerate(encoding.numbers[len(scores) :], len(scores))),
+            **dict(enumerate(encoding.categories, first)),
+        }
+        for index, feature in features.items() if len(rows) > 1 else ():
+            # A holiday moves by some days from year to year.
+            reach = (-1, 0, 1) if getattr(feature, "part", None) == "week" else (0,)
+            for value, oddity in _patterns(table.cells([index])[0], rows, odd):
+                patterns += [(index, value + step, oddity) for step in reach]
+        return cls(rare_levels, np.array(patterns, float).reshape(-1, 3))
 
     def has_rare_label(self, table: Rows, rows: Indices) -> Mask:
         """Mark the rows with a label that is new, or that few rows of the reference data held."""
@@ -70,8 +82,8 @@ class Company:
         return marked
 
 
-def _patterns(feature: int, values: Floats, rows: Indices, odd: Indices) -> Iterator[Floats]:
-    """Yield the values of a feature that more rows odd alike hold than chance would allow."""
+def _patterns(values: Floats, rows: Indices, odd: Indices) -> Iterator[tuple[float, int]]:
+    """Yield each value of a feature, with an oddity that gathers there beyond chance."""
     from scipy.special import pdtrc
 
     order = np.lexsort((values[rows], odd))
@@ -84,7 +96,7 @@ def _patterns(feature: int, values: Floats, rows: Indices, odd: Indices) -> Iter
         sizes = sizes[kinds.searchsorted(held[starts])]
         chance = pdtrc(counts - 1, sizes * np.bincount(odd)[odd[starts]] / len(values))
         for start in starts[(counts >= _MIN_SHARE * sizes) & (chance * len(kinds) < _CHANCE)]:
-            yield np.array([feature, held[start], odd[start]])
+            yield held[start], odd[start]
 
 
 def are_in_run(timeline: Timeline, scores: Floats, cells: Where, wrong: Where) -> Mask:

@@ -73,10 +73,13 @@ def _is_out_of_bounds(flags: Suggestions, _: Mask) -> Mask:
     return flags.validity.is_out_of_bounds(flags.suggested, flags.flagged[0])
 
 
-def _may_be_ordinary(flags: Suggestions) -> Mask:
-    """Mark the cells that something ordinary could explain: no swap, and no unmistakable code."""
-    causes = flags.belief.chosen.causes
-    return (causes != SWAP) & ((causes != PLACEHOLDER) | (np.abs(flags.observed) < NO_AMOUNT))  # type: ignore[no-any-return]
+def _may_be_ordinary(flags: Suggestions, largest: float = np.inf) -> Mask:
+    """Mark the cells that something ordinary could explain: no swap, nor a code such as -999."""
+    causes, is_amount = (
+        flags.belief.chosen.causes,
+        (flags.observed > -NO_AMOUNT) & (flags.observed < largest),
+    )
+    return (causes != SWAP) & ((causes != PLACEHOLDER) | is_amount)  # type: ignore[no-any-return]
 
 
 def _is_in_run(flags: Suggestions, _: Mask) -> Mask:
@@ -93,7 +96,7 @@ def _is_in_run(flags: Suggestions, _: Mask) -> Mask:
     is_smooth = cast(RobustScorer, flags.scorer).is_smooth(columns)
     return (  # type: ignore[no-any-return]
         marked
-        & _may_be_ordinary(flags)
+        & _may_be_ordinary(flags, NO_AMOUNT)
         & ~(is_smooth & (flags.belief.chosen.causes == PLACEHOLDER))
     )
 
@@ -113,7 +116,7 @@ def _has_rare_label(flags: Suggestions, _: Mask) -> Mask:
 def _has_pattern(flags: Suggestions, _: Mask) -> Mask:
     """Keep a cell that is odd as others of its label, date or time of year were."""
     marked = flags.company.has_pattern(flags.cells.rows, flags.cells.scores, flags.flagged)
-    return marked & _may_be_ordinary(flags)
+    return marked & _may_be_ordinary(flags, NO_AMOUNT)
 
 
 def _may_have_drifted(flags: Suggestions, _: Mask) -> Mask:
@@ -149,7 +152,7 @@ GUARDS = (
     Guard("it is a partition key", _is_partition, MODES, Flags),
     Guard("another cell may be the wrong one", _is_toss_up, of=Flags, doubts=True),
     Guard("it may be true", _is_unlikely, of=Flags, doubts=True),
-    Guard("its row holds totals", _is_total, doubts=True),
+    Guard("its row may hold totals", _is_total, doubts=True),
     Guard("its neighbours in time do the same", _is_in_run, doubts=True),
     Guard("its row is consistent", _is_consistent, _SURE, doubts=True),
     Guard("its row has a rare or new label", _has_rare_label, _SURE, doubts=True),

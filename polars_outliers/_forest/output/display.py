@@ -79,6 +79,15 @@ def _headlines(found: Findings, skipped: pl.DataFrame) -> list[str]:
         f"({len(rows) / max(n_cells, 1):.2%}) at threshold {found.options.threshold:g}; "
         f"{found.repaired.sum():,} repaired, {(~found.repaired).sum():,} kept"
     ]
+    is_likely = ~found.repaired & (found.probability > found.options.min_probability)
+    if is_likely.any():
+        remedy = (
+            "`apply_repairs`" if found.options.replace == "probable" else '`replace="probable"`'
+        )
+        lines.append(
+            f"Likely wrong but kept: {is_likely.sum():,}. See `kept_because`; "
+            f"to repair them, use {remedy} or `write_review`."
+        )
     counts = np.bincount(columns, minlength=len(found.names))
     by_count = [
         f"{printable(found.names[c])} {counts[c]:,}" for c in np.argsort(-counts, kind="stable")

@@ -76,11 +76,12 @@ def explain(found: Findings, encoding: Encoding, n: int | None) -> pl.DataFrame:
     ]
     described = pl.concat(parts)[np.argsort(np.argsort(~is_number, kind="stable"))]
     table = outliers.hstack(described).select(list(_SCHEMA))
+    sentences = table["sentence"] + (" It was kept, as " + table["kept_because"] + ".").fill_null(
+        ""
+    )
     if found.options.index:
-        table = table.with_columns(
-            sentence=row_labels(found, table["row"]) + ": " + table["sentence"]
-        )
-    return found.with_keys(table)
+        sentences = row_labels(found, table["row"]) + ": " + sentences
+    return found.with_keys(table.with_columns(sentence=sentences))
 
 
 def _of_others(found: Flags, outliers: pl.DataFrame) -> pl.DataFrame:
@@ -131,7 +132,15 @@ def _of_numbers(found: Flags, encoding: Encoding, outliers: pl.DataFrame) -> pl.
         sentence = _sentence(name, float(written[index]), ends[0, index], ends[1, index], named)
         code = int(found.belief.chosen.causes[index])
         listed = [_NEIGHBOURS if driver == name else driver for driver in named]
-        if (rule := found.belief.chosen.rules[index]) >= 0:
+        if found.cells.is_invalid[columns[index], rows[index]]:
+            is_banned = found.validity.is_out_of_bounds(found.observed[index], columns[index])
+            fault = "is outside its bounds" if is_banned else "fills other columns too"
+            listed, ends[:, index] = (
+                [],
+                found.validity.bounds[columns[index]] if is_banned else ends[:, index],
+            )
+            sentence = f"{printable(name)} is {number(float(written[index]), 12)}, which {fault}."
+        elif (rule := found.belief.chosen.rules[index]) >= 0:
             listed = [other for other in found.breaks.rulebook.rules[rule].columns if other != name]
             ends[:, index], sentence = _by_rule(found, index, float(written[index]))
         elif found.breaks.terms[columns[index], rows[index]]:

@@ -105,7 +105,7 @@ CASES = {
     "repairs are off": lambda: model().predict(SLIPPED, replace="no"),
     "another cell may be the wrong one": toss_up,
     "it may be true": lambda: model().predict(SLIPPED, min_probability=1),
-    "its row holds totals": subtotal,
+    "its row may hold totals": subtotal,
     "the repair has too many digits": long_slip,
     "no better value is known": wild,
     "the repair would break a rule": passed_on,

@@ -67,6 +67,7 @@ class Witnesses:
         # Zero and 99 are often true, and a small negative number may only have a sign.
         is_repeated = (np.bincount(rows, is_code)[rows] > 1) & (cells.values != 0)
         is_apart = is_contradicted | is_repeated | (outside > REMOTE - (cells.values < 0))
+        is_apart &= np.bincount(rows, is_far & ~is_code)[rows] == 0
         is_code &= (is_apart & (is_far | (cells.values >= 0))) | (cells.values < -NO_AMOUNT)
         return np.array([is_wrong, (is_wrong & (slips != SIGN)) | (is_slip & stands) | is_code])
 
