@@ -7,15 +7,18 @@ import unicodedata
 from collections import Counter
 from contextlib import suppress
 
-from polars_outliers._forest.learners import slips
+import polars as pl
+
+from polars_outliers._forest.learners.slips import ENCODING, LEADING_ZEROS, PLACEHOLDER, VARIANT
 
 Reading = tuple[int, str | None, float]  # a slip, the true value or else the text, and the odds
 
+MAX_LEVELS, MAX_LENGTH = 10_000, 256  # of a column's stored levels, and of a text that is read
 ESTABLISHED = 3  # cells, from which a level may be what another was meant to be
 DOMINANT = 20  # how many times as common a level is than any misspelling of it
 
 _PLAIN, _LIKELY, _POSSIBLE = 1000, 3, 0.5  # odds
-_MAX_PLACEHOLDERS = 0.1  # of a column; a commoner one is an answer, such as "not applicable"
+_MAX_PLACEHOLDERS = 0.25  # of a column; a commoner one is an answer, such as "not applicable"
 _RARE = 0.01  # of a column
 _SHORT = 3  # characters, in which case often has a meaning: mW and MW, Aa and AA
 _USUAL_WIDTH = 0.7  # the share of codes of one width, from which a shorter one has lost zeros
@@ -25,7 +28,13 @@ _CODE = re.compile(
     r"|NA|na|NaN|NAN|nan|NULL|null|undefined|\\N|[-\u2013\u2014.?]*"
 )
 _MAYBE_ANSWER = re.compile(r"(?i)none|nil|null|missing|unknown")
-_LETTERS, _DIGITS = re.compile(r"[^\W\d_]+"), re.compile(r"\d+")
+_LETTERS, _DIGITS, _SIGNS = map(re.compile, [r"[^\W\d_]+", r"\d+", r"\W+"])
+
+
+def counts_of(texts: pl.Series) -> dict[str, int]:
+    """Count the texts that are short enough to be labels, commonest first."""
+    counts = texts.filter(texts.str.len_chars() <= MAX_LENGTH).value_counts(name="n")
+    return dict(sorted(counts.rows(), key=lambda pair: (-pair[1], pair[0])))
 
 
 def folded(text: str) -> str:
@@ -33,12 +42,13 @@ def folded(text: str) -> str:
     return " ".join(unicodedata.normalize("NFC", text).lower().split())
 
 
+def usual_spellings(counts: dict[str, int]) -> dict[str, str]:
+    """Return the first level for each folded one."""
+    return {folded(level): level for level in reversed(counts)}
+
+
 def _shape(text: str) -> str:
     return _DIGITS.sub("9", _LETTERS.sub("a", text.strip()))
-
-
-def _in_ascii(text: str) -> str:
-    return text.encode("ascii", "replace").decode()
 
 
 class Forms:
@@ -46,7 +56,7 @@ class Forms:
 
     def __init__(self, counts: dict[str, int]) -> None:
         self.counts, self.n_cells = counts, sum(counts.values())
-        self.usual = {folded(level): level for level in reversed(counts)}
+        self.usual = usual_spellings(counts)
         labels = [level.strip() for level in counts if not _CODE.fullmatch(level.strip())]
         self.short = [label for label in labels if len(label) <= _SHORT + 1]
         self.n_labels = len(labels)
@@ -57,7 +67,9 @@ class Forms:
             self.shapes[_shape(level)] += count
             widths[len(level) * level.isdecimal()] += count
             if not level.isascii() and "\ufffd" not in level:
-                self.accented.setdefault(_in_ascii(level), []).append(level)
+                self.accented.setdefault(level.encode("ascii", "replace").decode(), []).append(
+                    level
+                )
         self.width = next((w for w in widths if widths[w] > _USUAL_WIDTH * self.n_cells), 0)
         self.is_padded = any(len(level) == self.width and level[:1] == "0" for level in counts)
         self.has_digits = any("9" in shape for shape, _ in self.shapes.most_common(1))
@@ -72,27 +84,18 @@ class Forms:
         """Explain a text that `count` cells hold. Odds of 0 say that it is no typo either."""
         if _CODE.fullmatch(bare := text.strip()):
             is_code = count <= max(_MAX_PLACEHOLDERS * self.n_cells, 2) and not self._fits(bare)
-            return slips.PLACEHOLDER, None, _PLAIN * is_code
+            return PLACEHOLDER, None, _PLAIN * is_code
         if found := self._decoded(text, count) or self._padded(text) or self._variant(text, count):
             return found
-        if _MAYBE_ANSWER.fullmatch(bare):
-            return (
-                slips.PLACEHOLDER,
-                None,
-                _POSSIBLE * (count < min(ESTABLISHED, _RARE * self.n_cells)),
-            )
-        return None
+        odds = _POSSIBLE * (count < min(ESTABLISHED, _RARE * self.n_cells))
+        return (PLACEHOLDER, None, odds) if _MAYBE_ANSWER.fullmatch(bare) else None
 
     def _fits(self, code: str) -> bool:
         """Tell whether a code looks like the labels: NA among countries' codes, or - beside +."""
         if code.isalpha():
             alike = (s.isalpha() and s.isupper() == code.isupper() for s in self.short)
             return len(code) <= _SHORT and 2 * sum(alike) >= self.n_labels
-        return (
-            bool(code)
-            and not any(map(str.isalnum, code))
-            and any(not any(map(str.isalnum, label)) for label in self.short)
-        )
+        return bool(_SIGNS.fullmatch(code)) and any(map(_SIGNS.fullmatch, self.short))
 
     def _decoded(self, text: str, count: int) -> Reading | None:
         """Undo UTF-8 that was read as a Western code page, or letters lost to question marks."""
@@ -100,28 +103,28 @@ class Forms:
             with suppress(UnicodeError):
                 value = text.encode(codec).decode()
                 odds = _PLAIN if value in self.counts else _LIKELY * (count <= _RARE * self.n_cells)
-                return slips.ENCODING, value, odds
+                return ENCODING, value, odds
         whole = self.accented.get(text.replace("\ufffd", "?"), [])
         if len(whole) == 1 and _LETTERS.search(text):
-            return slips.ENCODING, whole[0], _PLAIN
-        return (slips.ENCODING, text, _LIKELY) if "\ufffd" in text and count < ESTABLISHED else None
+            return ENCODING, whole[0], _PLAIN
+        return (ENCODING, text, _LIKELY) if "\ufffd" in text and count < ESTABLISHED else None
 
     def _padded(self, text: str) -> Reading | None:
         if not (self.is_padded and text.isdecimal() and len(text) < self.width):
             return None
         value = text.zfill(self.width)
-        return slips.LEADING_ZEROS, value, _PLAIN if value in self.counts else _LIKELY
+        return LEADING_ZEROS, value, _PLAIN if value in self.counts else _LIKELY
 
     def _variant(self, text: str, count: int) -> Reading | None:
         usual, bare = self.usual.get(folded(text), text), text.strip()
         if usual == text or self.counts[usual] < 2 * count:
             return None
         if text.split() == usual.split():  # no row speaks against that, but padding is never added
-            return slips.VARIANT, usual, _PLAIN**2 * (text != usual.strip())
+            return VARIANT, usual, _PLAIN**2 * (text != usual.strip())
         is_rare = self.counts[usual] >= DOMINANT * count
         may_mean = len(bare) <= _SHORT and (self.case_matters or not is_rare)
         is_key = re.fullmatch(r"\w*\d\w*", bare) and bare not in (bare.lower(), bare.upper())
-        return slips.VARIANT, usual, 0 if may_mean or is_key else _PLAIN
+        return VARIANT, usual, 0 if may_mean or is_key else _PLAIN
 
     def format_odds(self, text: str, count: int) -> float:
         """Return the odds that a text is wrong, by its pattern of letters, digits and signs.
@@ -129,9 +132,7 @@ class Forms:
         Names have any pattern, so digits must be part of it. Other odd ones make it less telling.
         """
         shape = _shape(text)
-        if max(self.shapes[shape], count) > _RARE * self.n_cells or not (
-            self.has_digits or "9" in shape
-        ):
-            return 0
-        n_odd = self.n_odd_shapes + (shape not in self.shapes)
-        return min(_ODD_FORMATS * len(self.counts) / n_odd**2, _LIKELY)
+        is_rare = max(self.shapes[shape], count) <= _RARE * self.n_cells
+        n_odd = max(self.n_odd_shapes + (shape not in self.shapes), 1)
+        odds = min(_ODD_FORMATS * len(self.counts) / n_odd**2, _LIKELY)
+        return odds * (is_rare and (self.has_digits or "9" in shape))

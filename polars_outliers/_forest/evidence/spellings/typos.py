@@ -8,12 +8,15 @@ from __future__ import annotations
 
 import re
 from collections import Counter, defaultdict
+from collections.abc import Iterator
 
 import numpy as np
 import polars as pl
 
 from polars_outliers._arrays import Array
 from polars_outliers._forest.evidence.spellings.forms import DOMINANT, ESTABLISHED, folded
+
+Pair = tuple[int, str, int, float]  # a text's place, a target, their edits, and the chance of that
 
 _WINDOW = 24  # levels, in each of the two orders
 _MAX_EDITS, _MAX_EDITED = 12, 0.4  # in characters, and as a share of them
@@ -38,24 +41,28 @@ class Lexicon:
                 self.uses[word] += count**0.5
         self.targets = np.array([k for k, n in self.counts.items() if n >= ESTABLISHED], object)
         self.sizes = np.array([self.counts[key] for key in self.targets], np.int64)
-        pairs = self._near(self.targets, self.sizes // DOMINANT).sort("chance")
-        pairs = pairs.unique("text", keep="first", maintain_order=True)
-        own, other, chances = (pairs[name].to_numpy() for name in ("text", "target", "chance"))
-        is_typo = (self.sizes[other] >= DOMINANT * self.sizes[own]) & (chances < _UNLIKE_CHANCE)
-        self.targets, self.sizes = (np.delete(a, own[is_typo]) for a in (self.targets, self.sizes))
-        self._chances = chances[~is_typo]
+        chances, is_typo = np.full(len(self.sizes), np.inf), np.zeros(len(self.sizes), bool)
+        for at, target, _, chance in self._near(self.targets, self.sizes // DOMINANT):
+            chances[at] = min(chances[at], chance)
+            is_typo[at] |= (
+                chance < _UNLIKE_CHANCE and self.counts[target] >= DOMINANT * self.sizes[at]
+            )
+        self.targets, self.sizes = self.targets[~is_typo], self.sizes[~is_typo]
+        self._chances = np.sort(chances[~is_typo])
 
-    def candidates(self, texts: list[str], counts: list[int]) -> pl.DataFrame:
-        """Return places in `texts` and in `targets`, with their `edits` and their `chance`."""
+    def candidates(self, texts: list[str], counts: list[int]) -> Iterator[Pair]:
+        """Yield what texts may be typos of. A lone one needs few cells beside it, and others many."""
         keys = np.array([folded(text) for text in texts], object)
         sizes = np.maximum(counts, [self.counts[key] for key in keys])
-        pairs = self._near(keys, sizes * np.minimum(ESTABLISHED * sizes, DOMINANT))
-        prior = pairs["chance"].to_numpy()
-        chance = self._chances.searchsorted(prior, "right") + _PRIOR_LEVELS * prior
-        is_new = [not self._is_in_use(keys[i], self.targets[j]) for i, j, *_ in pairs.rows()]
-        return pairs.with_columns(chance=chance / (len(self.sizes) + _PRIOR_LEVELS)).filter(is_new)
+        least = sizes * np.minimum(ESTABLISHED * sizes, DOMINANT)
+        for at, target, edits, prior in self._near(keys, least):
+            words = _differences(keys[at], target)
+            ours, theirs = (min(self.uses.get(word, 0) for word in own) for own in words)
+            if DOMINANT * (ours - self.counts[keys[at]] ** 0.5) < theirs:  # or it is Snow for Rain
+                n_near = self._chances.searchsorted(prior, "right") + _PRIOR_LEVELS * prior
+                yield at, target, edits, n_near / (len(self.sizes) + _PRIOR_LEVELS)
 
-    def _near(self, keys: Array, least: Array) -> pl.DataFrame:
+    def _near(self, keys: Array, least: Array) -> Iterator[Pair]:
         """Pair each key with its nearest targets, of those that have at `least` so many cells."""
         from rapidfuzz import distance, process
 
@@ -71,15 +78,13 @@ class Lexicon:
                 edits = process.cpdist(asked, self.targets[near], scorer=distance.OSA.distance)
                 is_near = (edits > 0) & (edits <= reach) & (least[places] <= self.sizes[near])
                 found.append(np.c_[places, near, edits][is_near])
-        pairs = pl.DataFrame(np.vstack(found), ["text", "target", "edits"], orient="row").unique()
-        pairs = pairs.filter(pl.col("edits") == pl.min("edits").over("text")).sort("text", "target")
-        chances = [_chance(keys[i], self.targets[j], edits) for i, j, edits in pairs.rows()]
-        return pairs.with_columns(chance=np.array(chances, float)).filter(pl.col("chance") < np.inf)
-
-    def _is_in_use(self, key: str, target: str) -> bool:
-        """Tell whether other levels use the words that differ, as Snow for Rain."""
-        ours, theirs = (min(self.uses.get(w, 0) for w in own) for own in _differences(key, target))
-        return bool(DOMINANT * (ours - self.counts[key] ** 0.5) >= theirs)
+        pairs, fewest = np.vstack(found), np.full(len(keys), _MAX_EDITS)
+        np.minimum.at(fewest, pairs[:, 0], pairs[:, 2])
+        for at, near, edits in np.unique(
+            pairs[pairs[:, 2] == fewest[pairs[:, 0]]], axis=0
+        ).tolist():
+            if (chance := _chance(keys[at], self.targets[near], edits)) < np.inf:
+                yield at, self.targets[near], edits, chance
 
 
 def _differences(key: str, target: str) -> tuple[Counter[str], Counter[str]]:

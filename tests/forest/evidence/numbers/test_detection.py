@@ -153,7 +153,7 @@ def test_missing_predictors(method, impute):
     # One RMSE for rows with and without gaps flags 1 to 1.5%, by the draw of the folds.
     share = 0.04 if impute == "sample" else 0.02 if method == "classic" else 0.015
     assert result.outliers.height < 2400 * share
-    assert result.scores.null_count().row(0) == frame.drop("g").null_count().row(0)
+    assert result.scores.null_count().equals(frame[result.scores.columns].null_count())
     assert result.cleaned.null_count().equals(frame.null_count())
 
 

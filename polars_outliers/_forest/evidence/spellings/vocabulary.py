@@ -1,0 +1,150 @@
+"""A column's levels, and the odds that a text is not what was meant.
+
+The odds of a typo are the column's expected typos, over its expected true rare levels times the
+chance that such a level lies so near a common one. The row then multiplies them.
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+import polars as pl
+
+from polars_outliers._arrays import Array, Floats, Indices, ranges
+from polars_outliers._forest.evidence.spellings.forms import ESTABLISHED, Forms, counts_of
+from polars_outliers._forest.evidence.spellings.typos import Lexicon
+from polars_outliers._forest.evidence.spellings.witnesses import Witness
+from polars_outliers._forest.learners.slips import FORMAT, PLACEHOLDER, TYPO
+from polars_outliers._frames import series_of
+from polars_outliers._storage.records import record
+
+PRIOR_RATES = np.array([1, 0.3, 0.03, 0.01])  # true rare levels; typos of one, two and more edits
+
+_NEW_TYPOS = 1e-3  # the share of new cells with a typo, however clean the reference data was
+_SAME_TYPO = 1e-3  # the share of a level's cells that may have one and the same typo
+_N_ROUNDS = 12
+_AGREES, _SETTLES, _CONTRADICTS = 5, 20, 1e-3  # the most that a row multiplies the odds by
+
+
+class Readings(NamedTuple):
+    """What some texts may stand for, a text's lines together. `chance` is that of a true one."""
+
+    texts: Array
+    causes: Indices
+    values: Array
+    odds: Floats
+    edits: Indices
+    chance: Floats
+
+    def take(self, lines: Indices) -> Readings:
+        """Keep or repeat some lines."""
+        return Readings(*(part[lines] for part in self))
+
+
+@record("vocabulary", "name levels counts doubted rates witnesses")
+@dataclass(frozen=True)
+class Vocabulary:
+    """`levels` come commonest first, and the `doubted` ones are likely wrong themselves."""
+
+    name: str
+    levels: list[str]
+    counts: Indices
+    doubted: list[str]
+    rates: Floats
+    witnesses: list[Witness]
+
+    @cached_property
+    def _readers(self) -> tuple[Forms, Lexicon, dict[str, int]]:
+        counts = dict(zip(self.levels, self.counts.tolist(), strict=True))
+        return Forms(counts), Lexicon(counts), {level: at for at, level in enumerate(counts)}
+
+    @cached_property
+    def _trusted(self) -> pl.Series:
+        return pl.Series([*{*self.levels} - {*self.doubted}], dtype=pl.String).implode()
+
+    def _readings(self, counts: dict[str, int]) -> Readings:
+        """List what each text may stand for. A typo's odds lack the rates, and all lack the row."""
+        (forms, lexicon, _), lines, rest = self._readers, [], []
+        for text, count in counts.items():
+            if not (found := forms.read(text, count)):
+                rest.append(text)
+                found = FORMAT, text, forms.format_odds(text, count)
+            if found[-1]:
+                lines.append((text, *found, 0, 0.0))
+        for place, target, edits, chance in lexicon.candidates(rest, [counts[t] for t in rest]):
+            text, size = rest[place], lexicon.counts[target]
+            repeats = max(counts[text] / (1 + _SAME_TYPO * size), 1)
+            odds = min(size * len(lexicon.targets) / forms.n_cells, 1) / chance / repeats**2
+            lines.append((text, TYPO, forms.usual[target], odds, edits, chance))
+        table = np.array(sorted(lines, key=lambda line: line[0]), object).reshape(-1, 6)
+        table[:, 4] = table[:, 4].clip(max=len(self.rates) - 1)
+        return Readings(*map(np.astype, table.T, (object, int, object, float, int, float)))
+
+    def _weighed(
+        self, frame: pl.DataFrame, lines: Readings, *, is_new: bool
+    ) -> tuple[Indices, Indices, Floats]:
+        """Return each reading's rows, and their factor. Unless new, its rows testify together."""
+        if not len(lines.texts):
+            return lines.edits, lines.edits, lines.odds
+        texts, starts, sizes = np.unique(lines.texts, return_index=True, return_counts=True)
+        codes = series_of(frame, self.name).cast(pl.Enum(texts), strict=False).to_physical()
+        rows, own = np.flatnonzero(codes.is_not_null()), codes.drop_nulls().to_numpy()
+        rows, which = np.repeat(rows, sizes[own]), ranges(starts[own], sizes[own])
+        is_code = lines.causes == PLACEHOLDER
+        meant = np.where(is_code, lines.texts, lines.values)
+        levels = np.array([self._readers[2].get(text, len(self.levels)) for text in meant])[which]
+        against, most, is_settled = np.zeros((3, len(rows)))
+        for witness in self.witnesses:
+            logs, settles = witness.heard(series_of(frame, witness.coding.name)[rows], levels)
+            against, most = against + logs.clip(max=0), np.maximum(most, logs)
+            is_settled[settles & (is_code[which] | bool(witness.coding.levels))] = 1
+        # Witnesses that agree may be saying one thing, and true look-alikes often share it.
+        units = np.arange(len(rows)) if is_new else which
+        said = np.bincount(units, against + most / (2 - is_settled)).round(6)
+        settled = 2 * np.bincount(units, is_settled) > np.bincount(units)
+        factors = np.exp(
+            said.clip(np.log(_CONTRADICTS), np.log(np.where(settled, _SETTLES, _AGREES)))
+        )
+        factors = np.where((meant == lines.texts)[which], 1, factors[units])
+        return rows, which, factors * ~(is_code[which] & settled[units])  # such a code is an answer
+
+    def learn(self, frame: pl.DataFrame) -> tuple[Vocabulary, Indices, Readings]:
+        """Measure the rates on a frame, and read its rows. No text counts towards its own rates."""
+        counts = counts_of(series_of(frame, self.name))
+        own = replace(self, counts=np.array([counts[level] for level in self.levels], np.int64))
+        lines = own._readings(counts)
+        rows, which, by_row = own._weighed(frame, lines, is_new=False)
+        factors = by_row[np.unique(which, return_index=True)[1]]
+        texts, odds = np.unique(lines.texts, return_inverse=True)[1], lines.odds * factors
+        is_rare = np.array([counts[text] < ESTABLISHED for text in lines.texts], bool)
+        n_rare = sum(count < ESTABLISHED for count in counts.values())
+        for _ in range(_N_ROUNDS):
+            shares = odds / (1 + np.bincount(texts, odds)[texts]) * (lines.causes != FORMAT)
+            wrong = np.bincount(texts, shares)[texts]
+            rates = PRIOR_RATES + np.bincount(lines.edits, shares, len(PRIOR_RATES))
+            rates[0] = PRIOR_RATES[0] + n_rare - shares[is_rare].sum()
+            ratios = (rates[lines.edits] - shares) / (rates[0] - is_rare * (1 - wrong))
+            odds = lines.odds * factors * np.where(lines.edits, ratios, 1)
+        rates[1] = max(rates[1], min(_NEW_TYPOS * frame.height, PRIOR_RATES[1] * rates[0]))
+        doubted = {*lines.texts[np.bincount(texts, odds)[texts] > 1]}
+        learnt = replace(self, doubted=sorted(doubted & {*self.levels}), rates=rates)
+        return learnt, rows, _with_odds(lines, odds, factors).take(which)
+
+    def read(self, frame: pl.DataFrame) -> tuple[Indices, Readings] | None:
+        """Read new rows, each by itself."""
+        series = series_of(frame, self.name)
+        if not len(texts := series.filter(~series.is_in(self._trusted))):
+            return None
+        lines = self._readings({t: self._readers[0].counts.get(t, 1) for t in counts_of(texts)})
+        rows, which, factors = self._weighed(frame, lines, is_new=True)
+        lines = lines.take(which)
+        return rows, _with_odds(
+            lines, lines.odds * factors * self.rates[lines.edits] / self.rates[0], factors
+        )
+
+
+def _with_odds(lines: Readings, odds: Floats, factors: Floats) -> Readings:
+    return lines._replace(odds=odds, chance=lines.chance / factors.clip(_CONTRADICTS))
