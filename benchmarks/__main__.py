@@ -7,7 +7,7 @@ import os
 import platform
 from importlib.metadata import version
 
-from benchmarks import accuracy, interfaces, memory, peers, series, verdicts
+from benchmarks import accuracy, interfaces, memory, mixed, peers, series, verdicts
 
 SUITES = {
     "lof": peers.lof,
@@ -22,6 +22,7 @@ SUITES = {
     "safety": accuracy.safety,
     "probabilities": accuracy.probabilities,
     "slips": accuracy.slips,
+    "spellings": mixed.spellings,
     "series": series.accuracy,
     "series-speed": series.speed,
     "verdicts": verdicts.run,
