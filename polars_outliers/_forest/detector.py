@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 import polars as pl
 
+from polars_outliers._arrays import Floats, Indices
 from polars_outliers._forest.columns.encoding import Encoding
 from polars_outliers._forest.columns.matrix import Rows
 from polars_outliers._forest.columns.validity import Validity
@@ -19,12 +21,14 @@ from polars_outliers._forest.evidence.numbers.diagnosis import propose
 from polars_outliers._forest.evidence.numbers.donors import Donors
 from polars_outliers._forest.evidence.numbers.scorer import Scorer
 from polars_outliers._forest.evidence.proposals import Proposals
+from polars_outliers._forest.evidence.rows.distances import Landmarks
 from polars_outliers._forest.evidence.rules.evidence import RuleEvidence
 from polars_outliers._forest.evidence.rules.rulebook import Breaks, Rulebook
 from polars_outliers._forest.evidence.series.context import Context
 from polars_outliers._forest.evidence.series.ordering import Ordering
 from polars_outliers._forest.evidence.series.timeline import Timeline
 from polars_outliers._forest.evidence.source import Evidence, Numbers, Source, Table
+from polars_outliers._forest.learners.error_model import ODD
 from polars_outliers._forest.output.findings import Findings
 from polars_outliers._forest.parameters import FlagParameters
 from polars_outliers._frames import Frame
@@ -35,7 +39,7 @@ from polars_outliers._types import require_kinds, shows_values
 @record(
     "detector",
     "threshold encoding scorer donors skipped ordering context index rulebook captions "
-    "columns kinds sources validity company",
+    "columns kinds sources validity company landmarks",
 )
 @dataclass(frozen=True, eq=False, repr=False)
 class Detector:
@@ -60,6 +64,7 @@ class Detector:
     sources: list[Source]
     validity: Validity
     company: Company
+    landmarks: Landmarks | None
 
     @property
     def rows_are_independent(self) -> bool:
@@ -102,7 +107,9 @@ class Detector:
         proposals = explain_numbers(
             cells, breaks, scorer, self.validity, options.threshold, n_threads
         )
-        mend = mend._replace(numbers=(scored := Numbers(self.encoding, scorer, cells, proposals)))
+        retry = partial(retry_numbers, cells, scorer, self.rulebook, self.validity, self.encoding)
+        scored = Numbers(self.encoding, scorer, cells, proposals, retry)
+        mend = mend._replace(numbers=scored)
         evidence += (source.examine(mend) for source in self.sources if source.needs_context)
         others, posterior = judge(table, scored, evidence, options.threshold)
         if keys := set(options.index):  # a column that the model checks may be this call's key
@@ -137,6 +144,7 @@ class Detector:
             timeline,
             options,
             in_order=self.columns,
+            landmarks=self.landmarks,
         )
 
 
@@ -156,6 +164,28 @@ def explain_numbers(
         breaks, cells.rows, scorer.for_new_data().errors, cells.sample, cells.is_new
     )
     return rules.added_to(proposals)
+
+
+def retry_numbers(
+    cells: Cells,
+    scorer: Scorer,
+    rulebook: Rulebook,
+    validity: Validity,
+    encoding: Encoding,
+    rows: Indices,
+    frame: pl.DataFrame,
+) -> tuple[Proposals, Floats]:
+    """Explain every number of some rows, once their labels or dates have been altered."""
+    numbers, codes = encoding.encode(frame)
+    invalid = validity.take_out(numbers)
+    numbers = np.vstack([numbers, cells.values[len(numbers) :, rows]])  # with a series' context
+    breaks = rulebook.breaks(altered := Rows(numbers, codes))
+    folds = None if cells.folds is None else cells.folds[rows]
+    trial = Cells.blank(altered, scorer.domain.standardized(numbers), folds, len(scorer.models))
+    trial.ages.update(encoding.ages(frame))
+    score_rows(trial, np.arange(len(rows)), breaks.unknowns, scorer, 1)
+    trial.put_back(*invalid, scorer.domain)
+    return explain_numbers(trial, breaks, scorer, validity, ODD, 1), trial.scores
 
 
 def judge(

@@ -22,9 +22,12 @@ from polars_outliers._forest.columns.validity import Validity
 from polars_outliers._forest.decide.company import Company
 from polars_outliers._forest.decide.others import mended
 from polars_outliers._forest.decide.totals import CAPTION_ROWS, find_captions
-from polars_outliers._forest.detector import Detector, explain_numbers, judge
+from polars_outliers._forest.detector import Detector, explain_numbers, judge, retry_numbers
+from polars_outliers._forest.evidence.consistency import Consistency
+from polars_outliers._forest.evidence.dates.invalid import InvalidDates
 from polars_outliers._forest.evidence.numbers.donors import Donors
 from polars_outliers._forest.evidence.numbers.fit.pipeline import Features, fit_cells
+from polars_outliers._forest.evidence.rows.distances import Landmarks
 from polars_outliers._forest.evidence.rules.discovery.search import find_rules
 from polars_outliers._forest.evidence.rules.rulebook import Rulebook, one_of_each
 from polars_outliers._forest.evidence.series.context import Context
@@ -41,7 +44,7 @@ from polars_outliers._threads import run_all, threads_for
 from polars_outliers._types import NUMBERS
 
 # The sources of evidence on columns that are not numbers.
-SOURCES: tuple[type[Source], ...] = (Spellings,)
+SOURCES: tuple[type[Source], ...] = (Spellings, InvalidDates, Consistency)
 
 
 class Outcome(NamedTuple):
@@ -118,7 +121,8 @@ class FitJob:
         if self.ordering:
             self.ordering.amend(roles)
         table = Table.of(frame, roles.others, len(roles.checked), self.n_threads)
-        sources, evidence = _fit_sources(table, Training(sample, roles.predictors, self.fit))
+        training = Training(sample, roles.predictors, self.fit, self.request.bounds)
+        sources, evidence = _fit_sources(table, training)
         mend = mended(table, evidence)
         encoding = Encoding.of(
             sampled, roles, mend.frame if sampled is frame else mend.frame[sample]
@@ -144,8 +148,9 @@ class FitJob:
             cells.copy_rows(originals, twins)
         cells.put_back(*invalid, scorer.domain)
         proposals = explain_numbers(cells, breaks, scorer, validity, threshold, self.n_threads)
-        mend = mend._replace(numbers=(scored := Numbers(encoding, scorer, cells, proposals)))
-        later, more = _fit_sources(mend, Training(learnt, roles.predictors, self.fit))
+        retry = partial(retry_numbers, cells, scorer, rulebook, validity, encoding)
+        mend = mend._replace(numbers=(scored := Numbers(encoding, scorer, cells, proposals, retry)))
+        later, more = _fit_sources(mend, training._replace(rows=learnt))
         others, posterior = judge(table, scored, evidence + more, threshold)
         donors = run_all(
             partial(Donors.of, cells, scorer.domain, learnt, threshold),
@@ -166,6 +171,7 @@ class FitJob:
             columns=[name for name in frame.schema if name not in roles.skipped],
             kinds=[[name, kind] for name, kind in roles.others.items()],
             sources=sources + later,
+            landmarks=Landmarks.of(cells, learnt, encoding),
             validity=validity,
             company=Company.of(cells.rows.take(learnt), cells.scores[:, learnt], encoding),
         )

@@ -63,6 +63,15 @@ class Result(Generic[FrameT]):
         """The prediction for every checked cell."""
         return cast(FrameT, self._frames.predictions)
 
+    @property
+    def row_scores(self) -> FrameT:
+        """For each row, `row_score` and `row_probability`.
+
+        The score is how far the row lies from the others, and about 1 for a usual one. The
+        probability is that something in it is wrong.
+        """
+        return cast(FrameT, self._frames.row_scores)
+
     def split(self) -> tuple[FrameT, FrameT]:
         """Return the input's rows, unchanged and in order, as `good, bad`.
 

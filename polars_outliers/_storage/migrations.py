@@ -41,7 +41,7 @@ def _from_version_2(tag: str, fields: dict[str, Any]) -> Record:
         fields["captions"] = [name for name, why in fields["skipped"] if why.startswith(of_type)]
         encoding = fields["encoding"].fields
         numbers = [number.fields["name"] for number in encoding["numbers"][: encoding["n_checked"]]]
-        fields |= {"columns": numbers, "kinds": [], "sources": []}
+        fields |= {"columns": numbers, "kinds": [], "sources": [], "landmarks": None}
     if tag == "outforest_model":
         fields["reference"] = fields["detector"].fields["reference"]
     return Record(tag, fields)

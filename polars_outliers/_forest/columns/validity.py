@@ -7,9 +7,10 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 from dataclasses import dataclass
-from datetime import date
+from datetime import date, datetime, time
 from decimal import Decimal
 from numbers import Real
+from zoneinfo import ZoneInfo
 
 import numpy as np
 import polars as pl
@@ -30,7 +31,8 @@ def checked_bounds(bounds: Bounds | None, schema: pl.Schema) -> Bounds:
     if not isinstance(bounds, Mapping | None):
         raise TypeError(refusal("bounds", "a dict or None", bounds))
     require_columns(schema, bounds or {}, "`bounds`")
-    for name, ends in (bounds or {}).items():
+    checked = dict(bounds or {})
+    for name, ends in checked.items():
         is_number, parameter = schema[name].is_numeric(), f"bounds[{name!r}]"
         if not (is_number or schema[name] in (pl.Date, pl.Datetime)):
             raise TypeError(f"`bounds` is for numbers and dates, but {name!r} is {schema[name]}")
@@ -43,9 +45,25 @@ def checked_bounds(bounds: Bounds | None, schema: pl.Schema) -> Bounds:
             and all(isinstance(e, kind) for e in given)
         ):
             raise TypeError(refusal(parameter, allowed, ends))
+        if not is_number:
+            dtype = schema[name]
+            checked[name] = _moment(ends[0], time.min, dtype), _moment(ends[1], time.max, dtype)
+            given = [end for end in checked[name] if end is not None]
         if given and not given[0] <= given[-1]:
             raise ValueError(refusal(parameter, allowed, ends))
-    return dict(bounds or {})
+    return checked
+
+
+def _moment(end: date | None, hour: time, dtype: pl.DataType) -> date | None:
+    """Return a bound in its column's terms: a date spans its whole day, on the column's clock."""
+    if end is None or not isinstance(dtype, pl.Datetime):
+        return end.date() if isinstance(end, datetime) else end
+    end = end if isinstance(end, datetime) else datetime.combine(end, hour)
+    if end.tzinfo and not dtype.time_zone:
+        raise TypeError(f"`bounds` has {end}, with a time zone, for a column that has none")
+    return (
+        end if end.tzinfo or not dtype.time_zone else end.replace(tzinfo=ZoneInfo(dtype.time_zone))
+    )
 
 
 @record("validity", "bounds code_columns codes")

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import ClassVar, NamedTuple, Protocol, Self
 
 import polars as pl
@@ -12,30 +12,36 @@ from polars_outliers._forest.columns.encoding import Encoding
 from polars_outliers._forest.evidence.numbers.cells import Cells
 from polars_outliers._forest.evidence.numbers.scorer import Scorer
 from polars_outliers._forest.evidence.proposals import Proposals
-from polars_outliers._forest.parameters import FitParameters
+from polars_outliers._forest.parameters import Bounds, FitParameters
 from polars_outliers._frames import series_of, with_series
 from polars_outliers._types import NUMBERS, TEXT, kind_of
 
 
 class Numbers(NamedTuple):
-    """The scored numbers of a table and their explanations, not yet weighed."""
+    """The scored numbers of a table and their explanations, not yet weighed.
+
+    `retry` explains every number of some rows again, given those rows in altered form. It
+    returns their scores too.
+    """
 
     encoding: Encoding
     scorer: Scorer
     cells: Cells
     proposals: Proposals
+    retry: Callable[[Indices, pl.DataFrame], tuple[Proposals, Floats]]
 
 
 class Table(NamedTuple):
     """A frame, in which checked text is String.
 
     `columns` has the checked columns that are not numbers, each with its number in `Proposals`.
-    Only a source that needs context gets `numbers`, and with them a mended frame.
+    Only a source that needs context gets `numbers`, and a frame that is the `given` one mended.
     """
 
     frame: pl.DataFrame
     columns: Mapping[str, int]
     n_threads: int
+    given: pl.DataFrame
     numbers: Numbers | None = None
 
     @classmethod
@@ -51,7 +57,7 @@ class Table(NamedTuple):
                 series = pl.Series(dtype=dtype).extend_constant(None, len(series))
             plain[name] = series.cast(pl.String) if kind == TEXT else series
         columns = {name: n_numbers + index for index, name in enumerate(kinds)}
-        return cls(with_series(frame, plain), columns, n_threads)
+        return cls(frame := with_series(frame, plain), columns, n_threads, frame)
 
 
 class Training(NamedTuple):
@@ -60,6 +66,7 @@ class Training(NamedTuple):
     rows: Indices
     predictors: list[str]
     options: FitParameters
+    bounds: Bounds
 
 
 class Evidence(NamedTuple):

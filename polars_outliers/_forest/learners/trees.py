@@ -15,7 +15,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from polars_outliers._arguments import refusal
-from polars_outliers._arrays import Floats, thinned
+from polars_outliers._arrays import Floats, Indices, thinned
 from polars_outliers._storage.records import record
 from polars_outliers._threads import stop_if_abandoned
 
@@ -76,6 +76,13 @@ class Forest:
         predicted = self._booster.inplace_predict(_as_rows(features), validate_features=False)
         return np.asarray(predicted, np.float64)
 
+    def leaves(self, features: Floats) -> Indices:
+        """Return the leaf of each row in each tree, of shape (n_trees, n_rows)."""
+        import xgboost
+
+        data = xgboost.DMatrix(_as_rows(features), nthread=1)
+        return self._booster.predict(data, pred_leaf=True).T.astype(np.intp)
+
     def contributions(self, features: Floats) -> Floats:
         """Return each feature's share of each prediction (SHAP values)."""
         import xgboost
@@ -129,7 +136,7 @@ class ForestBuilder:
         self._edges = xgboost.QuantileDMatrix(_as_rows(edges), nthread=1, max_bin=self._bins)
 
     def grow(self, features: Floats, labels: Floats, parameters: ForestParameters) -> Forest:
-        """Fit a forest to the labels."""
+        """Fit a forest to the labels, or to each row of them. A row's trees leave out its NaNs."""
         import xgboost
 
         stop_if_abandoned()
@@ -140,8 +147,9 @@ class ForestBuilder:
                 {**parameters.parameters(len(features)), "max_bin": self._bins}, [data]
             )
             # The gradient of squared error at 0; setting labels would wake all cores.
-            gradient = (-labels).astype(np.float32)
-            booster.boost(data, 0, grad=gradient, hess=np.ones_like(gradient))
+            for index, gradient in enumerate(np.atleast_2d(-labels).astype(np.float32)):
+                weights = (gradient == gradient).astype(np.float32)
+                booster.boost(data, index, grad=np.where(weights, gradient, weights), hess=weights)
             forest = Forest(bytes(booster.save_raw("ubj")))
             # A slice has the trees without the buffers of training, and is quicker than loading.
             vars(forest)["_booster"] = booster[:]

@@ -13,6 +13,7 @@ from polars_outliers._arrays import Array, Floats, Indices, Mask
 from polars_outliers._forest.decide.flags import Flags
 from polars_outliers._forest.decide.guards import GUARDS, REPAIRED, keepers
 from polars_outliers._forest.decide.suggestions import OtherSuggestions, Suggestions
+from polars_outliers._forest.evidence.rows.distances import Landmarks
 from polars_outliers._forest.learners.slips import COPY, SWAP, slip_label
 from polars_outliers._frames import Columns, listed, selected_names, series_of, with_series
 from polars_outliers._types import nullable
@@ -31,6 +32,8 @@ OUTLIERS_SCHEMA = pl.Schema(
         **dict.fromkeys(["kept_because", "observed_text", "suggested_text"], pl.String()),
     }
 )
+
+ROWS_SCHEMA = pl.Schema({"row_score": pl.Float64(), "row_probability": pl.Float64()})
 
 _OUTPUT_NAMES = {*OUTLIERS_SCHEMA, "low", "high", "drivers", "sentence"}  # with those of `explain`
 _REASONS = pl.Series([*(guard.reason for guard in GUARDS), None])
@@ -55,6 +58,7 @@ class Findings(Flags):
     """
 
     in_order: list[str] = field(kw_only=True)
+    landmarks: Landmarks | None = field(kw_only=True)
 
     @cached_property
     def is_number(self) -> Mask:
@@ -166,6 +170,18 @@ class Findings(Flags):
     @cached_property
     def predictions(self) -> pl.DataFrame:
         return self._by_column(self.cells.predicted)
+
+    @cached_property
+    def row_scores(self) -> pl.DataFrame:
+        belief, unknown = self.posterior, np.full(self.frame.height, np.nan)
+        is_sound = np.ones(len(unknown))
+        # Rivals share one trouble, which their shares count once.
+        np.multiply.at(is_sound, belief.rows, (1 - belief.trouble) ** belief.share)
+        parts = (
+            self.landmarks.scores(self.cells) if self.landmarks else unknown,
+            1 - is_sound if self.scorer.method == "robust" else unknown,
+        )
+        return pl.DataFrame(dict(zip(ROWS_SCHEMA, map(nullable, parts), strict=True)))
 
     def _by_column(self, matrix: Floats) -> pl.DataFrame:
         rows = dict(zip(self.names, matrix, strict=False))

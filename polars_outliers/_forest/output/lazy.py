@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 import polars as pl
 
-from polars_outliers._forest.output.findings import OUTLIERS_SCHEMA, Findings
+from polars_outliers._forest.output.findings import OUTLIERS_SCHEMA, ROWS_SCHEMA, Findings
 from polars_outliers._frames import column, map_frame, unused_name
 
 
@@ -19,6 +19,7 @@ class LazyFindings:
     cleaned: pl.LazyFrame
     scores: pl.LazyFrame
     predictions: pl.LazyFrame
+    row_scores: pl.LazyFrame
     split: Callable[[], tuple[pl.LazyFrame, pl.LazyFrame]]
 
 
@@ -85,8 +86,10 @@ def defer(
     flags = node.select(*keys, "row", "flags").drop_nulls("flags")
     flags = flags.explode("flags", empty_as_null=False).unnest("flags")
     outliers = flags.sort(-pl.col("score").abs(), "row", maintain_order=True).rename(keys)
+    # A node of its own, so that the other frames do not pay for it.
+    rows = map_frame(frame, lambda b: find(b).row_scores, ROWS_SCHEMA, rows_are_independent=streams)
     return LazyFindings(
-        outliers, view(node, data), view(node, scores), view(node, predictions), split
+        outliers, view(node, data), view(node, scores), view(node, predictions), rows, split
     )
 
 

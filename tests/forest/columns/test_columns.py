@@ -62,7 +62,7 @@ def test_each_kind_of_predictor_predicts_and_comes_back_unchanged(dtype, method)
     frame = with_cells(frame, 0, y=10.0 - frame[0, "y"]).with_columns(
         p=pl.when(INDEX != 50).then("p")
     )
-    outliers, cleaned = frame.outliers.outforest(method=method)
+    outliers, cleaned = frame.outliers.outforest(method=method, skip="p")
     assert outliers.row(0)[:2] == (0, "y")
     assert_series_equal(cleaned["p"], frame["p"])
 

@@ -1,0 +1,1 @@
+"""Dates and times that do not fit their column or their row."""

@@ -1,0 +1,67 @@
+"""Dates as days since 1970, and the slips that move them by whole days."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+import polars as pl
+
+from polars_outliers._arrays import Floats, Mask
+from polars_outliers._forest.learners.slips import DAY_AND_MONTH, YEAR
+from polars_outliers._types import to_floats, unit_of
+
+DAY, YEAR_DAYS = 864e11, 365.25  # in nanoseconds, and in days
+_YEARS = np.array([1, -1, 10, -10, 100, -100, 2000])  # what is added to undo a wrong year
+CAUSES = np.array([DAY_AND_MONTH, *[YEAR] * len(_YEARS)])
+# The last days of 32-bit seconds, of SQL Server's short type and of 64-bit nanoseconds.
+_LAST_DAYS = np.array(["2038-01-19", "2079-06-06", "2262-04-11"], "M8[D]").astype(float)
+_FUTURE, _NEVER = np.array(["2040", "2900"], "M8[D]").astype(float)
+
+
+def days_of(series: pl.Series) -> Floats:
+    """Return NaN for null, and for a far date that means "open-ended"."""
+    days = (to_floats(series) / DAY).round(10)  # so that equal steps are equal floats
+    late = np.flatnonzero(days > _LAST_DAYS[0] - 1)
+    is_open = (days[late] > _NEVER) | (np.abs(days[late, None] - _LAST_DAYS) < 1).any(axis=1)
+    days[late[is_open | ((days[late] > _FUTURE) & turns_year(days[late]))]] = np.nan
+    return days
+
+
+def turns_year(days: Floats) -> Mask:
+    """Mark the dates about New Year, in any time zone."""
+    before, after = ((days + step).astype("M8[D]").astype("M8[Y]") for step in (-1, 2))
+    return before != after  # type: ignore[no-any-return]
+
+
+def ends_of(bounds: tuple[Any, Any] | None) -> Floats:
+    """Return a column's bounds in nanoseconds. An open end is NaN."""
+    return np.concatenate([to_floats(pl.Series([end])) for end in bounds or (None, None)])
+
+
+def is_outside(nanoseconds: Floats, ends: Floats) -> Mask:
+    """Mark the times that bounds rule out."""
+    return (nanoseconds < ends[0]) | (nanoseconds > ends[1])  # type: ignore[no-any-return]
+
+
+def shifts_of(series: pl.Series) -> Floats:
+    """Return the days to add to undo each of `CAUSES`, or NaN where that gives no other date."""
+    dates = series.dt.date().to_physical().fill_null(0).to_numpy().astype("M8[D]")
+    months = dates.astype("M8[M]")
+    month, day = months.astype(np.intp) % 12, (dates - months).astype(np.intp)
+    others = np.vstack([months + day - month, months + 12 * _YEARS[:, None]])
+    undone = others.astype("M8[D]") + np.vstack([month, *[day] * len(_YEARS)])
+    is_valid = (undone.astype("M8[M]") == others) & (undone != dates)
+    is_valid[0] &= day < 12
+    return np.where(is_valid, (undone - dates).astype(float), np.nan)
+
+
+def moved(series: pl.Series, days: Floats) -> pl.Series:
+    """Add days on the local clock. NaN gives null."""
+    steps = pl.Series(days).cast(pl.Int64, strict=False)
+    if not isinstance(dtype := series.dtype, pl.Datetime):
+        return (series.to_physical() + steps).cast(pl.Date)
+    day = pl.Series([int(DAY) // unit_of(dtype)], dtype=pl.Int128)  # nanoseconds may overflow
+    local = series.dt.replace_time_zone(None).to_physical() + steps * day
+    times = local.cast(pl.Int64, strict=False).cast(pl.Datetime(dtype.time_unit))
+    return times.dt.replace_time_zone(dtype.time_zone, ambiguous="earliest", non_existent="null")

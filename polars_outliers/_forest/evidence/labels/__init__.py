@@ -1,0 +1,1 @@
+"""Labels and Booleans that do not fit their row."""

@@ -1,0 +1,151 @@
+"""How much less likely a row makes its label than the label's own frequency does."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+import numpy as np
+import polars as pl
+
+from polars_outliers._arrays import Floats, Indices, Mask
+from polars_outliers._forest.columns.matrix import NO_FOLD
+from polars_outliers._forest.evidence.assessment import RATE, Batch, Candidates, pooled
+from polars_outliers._forest.evidence.labels.groups import KeyGroups, LeafGroups
+from polars_outliers._forest.evidence.labels.witness import Witness, shares_of
+from polars_outliers._forest.learners.medians import Medians
+from polars_outliers._forest.learners.slips import NO_SLIP
+from polars_outliers._storage.records import record
+
+_N_KEYS, _N_TREE_FEATURES = 6, 10
+# Gains, as shares of the label's entropy: of any use, worth a model, and leaving nothing to learn.
+_USEFUL, _TELLING, _COMPLETE = 0.01, 0.05, 0.9
+_ESTABLISHED = 5  # rows; a rarer label may be a true one of which little is known
+_DOUBTED = 2  # a witness that makes a label this much less likely speaks against it
+_STARK = 10  # and this much, contradicts it
+_DETERMINED = 0.95  # the share of rows whose label a key foretells, if it determines them
+_MIN_SHARE = 0.25  # of a group, for the better label: a bin may straddle several
+_WIDER = 1.5  # a witness with fewer times another's rows may be only another name for it
+_DISCOUNT, _MAX_VOTES = 0.4, 8  # on further witnesses' log odds, since columns are correlated
+_SECONDED = 2  # in log odds, for two witnesses that are independent
+_QUARTILES = 1.35  # a normal's interquartile range
+
+
+@record("label_model", "feature sizes witnesses centres")
+@dataclass(frozen=True, eq=False)
+class LabelModel:
+    """`sizes` has each level's rows, and last a 0 for new ones. A forest is the last witness.
+
+    `centres` has the typical values, by level, of the witnesses that are measurements.
+    """
+
+    feature: int
+    sizes: Indices
+    witnesses: list[Witness]
+    centres: list[Medians]
+
+    @classmethod
+    def fit(
+        cls, feature: int, batch: Batch, keys: dict[KeyGroups, Indices], steady: set[int], seed: int
+    ) -> LabelModel | None:
+        """Choose the best `keys`. If measurements help, add a forest on the `steady` features."""
+        rows = np.flatnonzero(np.isfinite(codes := batch.features[feature]))
+        labels = codes[rows].astype(np.intp)
+        sizes = np.append(np.bincount(labels), 0)
+        if np.count_nonzero(sizes >= _ESTABLISHED) < 2:
+            return None
+        tried = {key: Witness.fit(key, groups[rows], labels, sizes) for key, groups in keys.items()}
+        best: dict[int, KeyGroups] = {}
+        for key in sorted(tried, key=lambda key: -tried[key].gain):
+            if tried[key].gain > _USEFUL:
+                best.setdefault(key.feature, key)
+        witnesses = [tried[key] for key in best.values()][:_N_KEYS]
+        if not witnesses or witnesses[0].gain < _TELLING:
+            return None
+        measures = [f for f in [*best][:_N_KEYS] if best[f].is_binned]
+        if measures and witnesses[0].gain < _COMPLETE:
+            features, folds = batch.features[:, rows], batch.folds[rows]
+            inputs = np.array([f for f in best if f in steady][:_N_TREE_FEATURES])
+            leaves = LeafGroups.fit(features, inputs, labels, folds, seed)
+            held_out = leaves(features, folds)
+            witnesses.append(Witness.fit(leaves, leaves(features), labels, sizes, held_out))
+        centres = [Medians.fit(f, True, codes, batch.features[f]) for f in measures]
+        return cls(feature, sizes, witnesses, centres)
+
+    @property
+    def _keys(self) -> list[KeyGroups]:
+        return [w.groups for w in self.witnesses if isinstance(w.groups, KeyGroups)]
+
+    @property
+    def drivers(self) -> list[int]:
+        return [key.feature for key in self._keys[:2]]
+
+    def assess(self, batch: Batch, column: object) -> tuple[Floats, Candidates]:
+        """Weigh each label, and look for a better one among the commonest of its groups."""
+        codes, own = batch.features[self.feature], (batch.folds != NO_FOLD).astype(np.intp)
+        labels = np.where((codes >= 0) & (codes < len(self.sizes)), codes, len(self.sizes) - 1)
+        labels = labels.astype(np.intp)
+        groups = [witness.groups(batch.features, batch.folds) for witness in self.witnesses]
+        ratios, _, n_rows = self._opinions(groups, labels, own, own)
+        # An average lets one witness that agrees clear a cell, since the others may be wrong.
+        weights = [
+            w.gain**2 * n / (n + w.prior) for w, n in zip(self.witnesses, n_rows, strict=True)
+        ]
+        # A wrong label is another row's, which one that no other row has can hardly be.
+        others = np.maximum(self.sizes[labels] - own, 0)
+        log_odds = np.log(RATE * (others + RATE) / (others + 1)) - pooled(np.log(ratios), weights)
+        log_odds[np.isnan(codes)] = -np.inf
+
+        rows = np.flatnonzero(log_odds > np.log(_DOUBTED * RATE))
+        groups, weights = [g[:, rows] for g in groups], [w[rows] for w in weights]
+        tried = np.array([*map(Witness.commonest, self.witnesses, groups)])
+        opinions = np.array([self._opinions(groups, label, own[rows], 0) for label in tried])
+        shares = shares_of(self.sizes[tried], self.sizes)
+        chances = pooled(np.log(opinions[:, 0]).swapaxes(0, 1), weights) + np.log(shares)
+        best = np.where(tried == labels[rows], -np.inf, chances).argmax(0), np.arange(len(rows))
+        better, keys, features = tried[best], slice(len(self._keys)), batch.features[:, rows]
+        backing = opinions[best[0], :, keys, best[1]].transpose(1, 2, 0)
+        backing[0] /= ratios[keys, rows]
+
+        # A row with a rare or new label is of a kind of which the witnesses know little.
+        is_known = (features[[k.feature for k in self._keys if not k.is_binned]] != -np.inf).all(0)
+        is_known &= (others[rows] >= _ESTABLISHED) & (better != labels[rows])
+        is_sure = is_known & self._are_seconded(backing, better)
+        log_odds[rows] += is_known * self._votes(backing[0], features, better) + _SECONDED * is_sure
+        levels = getattr(column, "levels", [False, True])
+        values = pl.Series([levels[level] for level in [0, *better]])[1:]  # typed even if empty
+        return log_odds, Candidates(values, rows, NO_SLIP + 0 * rows, shares[best], is_sure)
+
+    def _opinions(
+        self, groups: list[Indices], labels: Indices, own: Indices, less: Indices | int
+    ) -> Floats:
+        """Return by witness how much likelier it makes a label; the rows with it; and all rows."""
+        pairs, priors = (
+            zip(self.witnesses, groups, strict=True),
+            [[w.prior] for w in self.witnesses],
+        )
+        n_for, n_rows = np.stack([w.support(g, labels, own, less) for w, g in pairs], axis=1)
+        shares = shares_of(self.sizes[labels] - less, self.sizes)
+        return np.array([(n_for / shares + priors) / (n_rows + priors), n_for, n_rows])
+
+    def _votes(self, preferences: Floats, features: Floats, better: Indices) -> Floats:
+        """Add up the keys' log odds for the better label, but for the largest: it may be wrong."""
+        votes, places = np.log(preferences), np.flatnonzero([key.is_binned for key in self._keys])
+        # Counts cannot tell a row at the edge of its label from one deep among another's rows.
+        for place, centres in zip(places, self.centres, strict=True):
+            medians, widths = np.stack([*map(centres.predict, (features[self.feature], better))], 1)
+            own, other = ((features[centres.feature] - medians) * _QUARTILES / widths.max(0)) ** 2
+            votes[place] += np.nan_to_num((own - other) / 2, posinf=0, neginf=0)
+        return (_DISCOUNT * sum(np.sort(votes, axis=0)[:-1], 0.0 * better)).clip(0, _MAX_VOTES)
+
+    def _are_seconded(self, backing: Floats, better: Indices) -> Mask:
+        """Ask for a key that determines the better label, a second for it, and none against."""
+        (preferences, n_for, n_rows), is_binned = backing, np.c_[[k.is_binned for k in self._keys]]
+        agrees = (preferences > _STARK) & (n_for > 1) & (n_for > _MIN_SHARE * n_rows)
+        determines = np.c_[[w.purity > _DETERMINED for w in self.witnesses[: len(backing[0])]]]
+        decides = (agrees & determines & ~is_binned & (n_for >= _DETERMINED * n_rows)).any(axis=0)
+        # Two names for one customer are one witness of a town, but each of a third name.
+        least, most = np.where(agrees, n_for, np.inf).min(axis=0), (agrees * n_for).max(axis=0)
+        are_apart = (most > _WIDER * least) | (most >= _DETERMINED * self.sizes[better])
+        are_apart |= (agrees & is_binned).any(axis=0)
+        is_opposed = (_DOUBTED * preferences < 1).any(axis=0)
+        return decides & (agrees.sum(axis=0) > 1) & are_apart & ~is_opposed  # type: ignore[no-any-return]

@@ -1,0 +1,92 @@
+"""What the other rows of its group say of a label.
+
+Only the pairs that occur are counted, so the cost is the same for any number of levels.
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+
+from polars_outliers._arrays import Floats, Indices
+from polars_outliers._forest.evidence.labels.groups import KeyGroups, LeafGroups
+from polars_outliers._storage.records import record
+
+_PRIORS = np.geomspace(0.01, 1000, 8)[:, None]  # in rows, to choose from
+
+
+@record("label_witness", "groups pairs counts n_levels prior gain")
+@dataclass(frozen=True, eq=False)
+class Witness:
+    """`counts` has the rows of each of `pairs`, which are `group * n_levels + label`.
+
+    `prior` is the weight of a Dirichlet prior, and `gain` the share of entropy that is explained.
+    """
+
+    groups: KeyGroups | LeafGroups
+    pairs: Indices
+    counts: Indices
+    n_levels: int
+    prior: float = 0
+    gain: float = 0
+
+    @classmethod
+    def fit(
+        cls,
+        groups: KeyGroups | LeafGroups,
+        found: Indices,
+        labels: Indices,
+        sizes: Indices,
+        held_out: Indices | None = None,
+    ) -> Witness:
+        """Choose the prior under which the other rows of its groups best foretell each label."""
+        pairs, counts = np.unique((found * len(sizes) + labels)[found >= 0], return_counts=True)
+        witness, shares = cls(groups, pairs, counts, len(sizes)), shares_of(sizes - 1, sizes)
+        if held_out is None:  # the rows of a pair are alike, so one speaks for all
+            held_out, labels = np.divmod(pairs[None], len(sizes))
+        else:
+            counts = np.ones(len(labels), np.intp)
+        n_for, n_rows = witness.support(held_out, labels.ravel(), 1, 1)
+        ratios = (n_for / shares[labels] + _PRIORS) / (n_rows + _PRIORS)
+        gains = ((counts * np.log(ratios)).sum(axis=1) / -(sizes * np.log(shares)).sum()).round(9)
+        return replace(witness, prior=_PRIORS[gains.argmax(), 0], gain=gains.max())
+
+    @cached_property
+    def totals(self) -> Floats:
+        """The rows of each group, and last none."""
+        return np.append(np.bincount(self.pairs // self.n_levels, self.counts), 0)
+
+    @cached_property
+    def _modes(self) -> Indices:
+        """The commonest label of each group."""
+        order, modes = np.argsort(self.counts, kind="stable"), np.zeros(len(self.totals), np.intp)
+        modes[self.pairs[order] // self.n_levels] = self.pairs[order] % self.n_levels
+        return modes
+
+    @cached_property
+    def purity(self) -> float:
+        """The share of rows whose label is that of most others in their group."""
+        is_mode = self._modes[self.pairs // self.n_levels] == self.pairs % self.n_levels
+        return float((self.counts[is_mode] - 1).sum() / max((self.totals - 1).clip(0).sum(), 1))
+
+    def commonest(self, groups: Indices) -> Indices:
+        """Return the commonest label of one of each row's groups."""
+        return self._modes.take(groups.max(axis=0), mode="clip")  # type: ignore[no-any-return]
+
+    def support(
+        self, groups: Indices, labels: Indices, own: Indices | int, less: Indices | int
+    ) -> Floats:
+        """Return the rows with a label, `less` some, and all rows but its `own`: means by group."""
+        wanted = groups * self.n_levels + labels
+        places = self.pairs.searchsorted(wanted).clip(max=len(self.pairs) - 1)
+        found = (self.pairs[places] == wanted) * self.counts[places]
+        totals = self.totals[groups.clip(max=len(self.totals) - 1)]
+        sums = np.maximum([found - less, totals - own], 0).sum(axis=1)
+        return sums / np.maximum((groups >= 0).sum(axis=0), 1)  # type: ignore[no-any-return]
+
+
+def shares_of(others: Indices, sizes: Indices) -> Floats:
+    """Return labels' shares of all rows, from their `others`. A label that none has gets half."""
+    return np.maximum(others, 0.5) / sizes.sum()  # type: ignore[no-any-return]

@@ -1,0 +1,1 @@
+"""Rows that are odd as a whole."""
