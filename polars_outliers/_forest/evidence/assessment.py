@@ -34,7 +34,7 @@ class Candidates(NamedTuple):
     def likely(self, log_odds: Floats) -> Candidates:
         """Keep those that are worth explaining."""
         kept = np.flatnonzero(log_odds[self.rows] > CANDIDATE)
-        return self._make(cast(Any, field)[kept] for field in self)
+        return Candidates(*(cast(Any, field)[kept] for field in self))
 
 
 def pooled(opinions: Floats, weights: list[Floats]) -> Floats:

@@ -12,19 +12,18 @@ from polars_outliers._storage.records import record
 _BIN_ROWS, _MIN_GROUP_ROWS = 8, 3
 
 
-@record("medians", "feature knots medians widths is_label")
+@record("medians", "knots medians widths is_label")
 @dataclass(frozen=True, eq=False)
 class Medians:
     """The median and the interquartile range of a target at some values of a feature."""
 
-    feature: int
     knots: Floats
     medians: Floats
     widths: Floats
     is_label: bool
 
     @classmethod
-    def fit(cls, feature: int, is_label: bool, values: Floats, target: Floats) -> Medians:
+    def fit(cls, is_label: bool, values: Floats, target: Floats) -> Medians:
         """Group the rows by label, or a few at a time along a number."""
         rows = np.flatnonzero(np.isfinite(values + target))
         rows = rows[np.argsort(values[rows])]
@@ -32,7 +31,7 @@ class Medians:
         target, sizes = target[rows[np.lexsort((target[rows], groups))]], np.bincount(groups)
         starts, sizes = (part[sizes >= _MIN_GROUP_ROWS] for part in (edges_of(sizes)[:-1], sizes))
         low, medians, high = (target[starts + sizes * quarters // 4] for quarters in (1, 2, 3))
-        return cls(feature, values[rows[starts + sizes // 2]], medians, high - low, is_label)
+        return cls(values[rows[starts + sizes // 2]], medians, high - low, is_label)
 
     def predict(self, values: Floats) -> Floats:
         """Return medians and widths, or NaN for values unlike the known ones."""

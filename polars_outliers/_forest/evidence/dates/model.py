@@ -84,13 +84,13 @@ class DateModel:
                     by_chance = np.mean(sign * (own - np.roll(theirs, len(own) // 2)) < 0)
                     orders.append([other, sign, by_chance > _TAIL])
         references = find_references(features, days, unit, dates, is_label)
-        column, table = Reference(None, [], unit).measured(features, days), np.array(orders, int)
+        column, table = Reference.of(feature, None, unit, 0, 0 * days, days), np.array(orders, int)
         return cls(feature, low, high, column, references, table.reshape(-1, 3), bounds)
 
     @property
     def drivers(self) -> list[int]:
         ordered = self.orders[self.orders[:, 2] > 0, 0].tolist()
-        return [*dict.fromkeys([r.inputs[0] for r in self.references] + ordered)][:2]
+        return [*dict.fromkeys([r.feature for r in self.references] + ordered)][:2]
 
     def assess(self, batch: Batch, column: Any) -> tuple[Floats, Candidates]:
         """Weigh each date against the slips that could have made it, and against any error."""
@@ -99,15 +99,15 @@ class DateModel:
         days = np.where(is_banned, times / DAY, features[self.feature])
         tried = np.vstack([days + shifts, days])  # the last is the date as it stands
         outside = np.maximum(self.low - tried, tried - self.high).clip(0)
-        alone = self.column.densities(features, tried)
+        alone = self.column.densities(np.zeros(1), tried)
         if batch.is_new:
             span = self.high - self.low + YEAR_DAYS
             alone += _ELSEWHEN * span / (span + outside) ** 2
             alone[:, (days > self.high) & (outside[-1] < _CENTURY / 2)] = 1 / span  # time goes on
         opinions, weights = [np.log(alone)], [np.full(len(days), 1e-9)]
         for reference in self.references:
-            opinions.append(np.log(reference.densities(features, tried)))
-            is_past = batch.is_new & (outside[-1] > 0) & (reference.base is None)
+            opinions.append(np.log(reference.densities(features[reference.feature], tried)))
+            is_past = batch.is_new & (outside[-1] > 0) & bool(reference.medians)
             weights.append(reference.gain**2 * ~(np.isnan(opinions[-1][-1]) | is_past))
         true = np.exp(pooled(np.array(opinions), weights))
         is_broken = self._breaks(features, tried, self.orders[self.orders[:, 2] > 0])

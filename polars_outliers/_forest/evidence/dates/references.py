@@ -1,9 +1,9 @@
-"""What a date is measured from: another date of its row, or medians along other columns."""
+"""What a date is measured from: another date of its row, or medians along another column."""
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, field, replace
+from collections.abc import Mapping
+from dataclasses import dataclass
 
 import numpy as np
 
@@ -13,48 +13,45 @@ from polars_outliers._forest.parameters import MIN_ROWS
 from polars_outliers._storage.records import record
 
 _MAX_KEPT = 4096  # residuals of a reference
-_MAX_SCREENED = 2000  # rows
-_MAX_TERMS = 3
-_COVERAGE = 0.25  # the power of the share of rows that a term knows, in its gain
-_MIN_GAIN = np.log(2)  # a term must halve the errors
+_LEARNT, _TESTED = slice(0, 2000, 2), slice(1, 2000, 2)  # the rows that screen a column
+_COVERAGE = 0.25  # the power of the share of rows that a reference knows, in its gain
+_MIN_GAIN = np.log(2)  # a reference must halve the errors
 _WINDOW = 0.1  # of a residual's size, and of the interquartile range
 
 
-@record("date_reference", "base terms unit residuals gain")
+@record("date_reference", "feature medians unit gain residuals")
 @dataclass(frozen=True, eq=False)
 class Reference:
-    """The date in feature `base`, or else a sum of terms; and true dates' `residuals` from it.
+    """The `residuals` of true dates from `medians` along a feature, or else from the feature.
 
-    `unit` is the least step between dates, and `gain` the log of how much it narrows them down.
+    `unit` is the least step between dates, and `gain` the log of how much they are narrowed down.
     """
 
-    base: int | None
-    terms: list[Medians]
+    feature: int
+    medians: Medians | None
     unit: float
-    residuals: Floats = field(default_factory=lambda: np.zeros(0))
-    gain: float = 0
+    gain: float
+    residuals: Floats
 
-    @property
-    def inputs(self) -> list[int]:
-        return [term.feature for term in self.terms] if self.base is None else [self.base]
+    @classmethod
+    def of(
+        cls,
+        feature: int,
+        medians: Medians | None,
+        unit: float,
+        gain: float,
+        values: Floats,
+        days: Floats,
+    ) -> Reference:
+        """Measure dates from the feature's `values`."""
+        centre, width = medians.predict(values) if medians else (values, 0)
+        known = (residuals := (days - centre) / (width + unit))[np.isfinite(residuals)]
+        return cls(feature, medians, unit, gain, np.sort(thinned(known, _MAX_KEPT)))
 
-    def predict(self, features: Floats) -> tuple[Floats, Floats]:
-        """Return dates, and the unit of their residuals."""
-        centre, width = np.zeros((2, 1))
-        for term in self.terms:
-            medians, width = term.predict(features[term.feature])
-            centre = centre + medians
-        return centre if self.base is None else features[self.base], width + self.unit
-
-    def measured(self, features: Floats, days: Floats) -> Reference:
-        """Return it with the residuals of these dates, sorted."""
-        centre, width = self.predict(features)
-        residuals = (days - centre) / width
-        return replace(self, residuals=np.sort(thinned(residuals[~np.isnan(residuals)], _MAX_KEPT)))
-
-    def densities(self, features: Floats, days: Floats) -> Floats:
+    def densities(self, values: Floats, days: Floats) -> Floats:
         """Return the density of true dates, per day, from the residuals near theirs but one."""
-        (centre, width), known = self.predict(features), self.residuals
+        centre, width = self.medians.predict(values) if self.medians else (values, 0)
+        known, width = self.residuals, width + self.unit
         low, middle, high = known[len(known) * np.arange(1, 4) // 4]
         residuals, least = (days - centre) / width, self.unit / width
         distances, spread = np.abs(residuals - middle), high - low + least
@@ -67,34 +64,23 @@ class Reference:
 def find_references(
     features: Floats, days: Floats, unit: float, dates: list[int], is_label: Mapping[int, bool]
 ) -> list[Reference]:
-    """Take the best two columns, each by itself, and add further terms to the better one."""
+    """Take the two columns that narrow a date down most."""
 
-    def gain(rest: Floats, predicted: Floats) -> float:
-        known = ~np.isnan(rest - predicted)
-        if known.sum() < 2 * MIN_ROWS:
+    def gain_of(actual: Floats, predicted: Floats) -> float:
+        if (known := np.isfinite(predicted)).sum() < 2 * MIN_ROWS:
             return 0
-        both = np.array([rest, rest - predicted])[:, known]
+        both = np.array([actual, actual - predicted])[:, known]
         before, after = np.log(np.abs(both - quantiles(both, 0.5)[:, None]) + unit).mean(axis=1)
         return round((before - after) * known.mean() ** _COVERAGE, 9)  # type: ignore[no-any-return]
 
-    def extensions(start: Reference) -> Iterator[Reference]:
-        """Fit a term on half the rows, and if it helps the other half, on all."""
-        rest = days - start.predict(features)[0]
-        learnt, tested = slice(0, _MAX_SCREENED, 2), slice(1, _MAX_SCREENED, 2)
-        for f, values in ((f, features[f]) for f in is_label if f not in start.inputs):
-            term = Medians.fit(f, is_label[f], values[learnt], rest[learnt])
-            if (more := gain(rest[tested], term.predict(values[tested])[0])) > _MIN_GAIN:
-                terms = [*start.terms, Medians.fit(f, is_label[f], values, rest)]
-                yield replace(start, terms=terms, gain=start.gain + more)
-
-    # Another date is preferred to a curve along it, since it holds in later data too.
-    gaps = [Reference(f, [], unit, gain=gain(days, features[f])) for f in dates]
-    gaps = [gap for gap in gaps if gap.gain > _MIN_GAIN]
-    taken = [gap.inputs for gap in gaps]
-    curves = [curve for curve in extensions(Reference(None, [], unit)) if curve.inputs not in taken]
-    best = sorted(gaps + curves, key=lambda reference: -reference.gain)[:2]
-    for _ in range(_MAX_TERMS - 1) if best and best[0].terms else ():
-        if (longer := max([best[0], *extensions(best[0])], key=lambda r: r.gain)) is best[0]:
-            break
-        best[0] = longer
-    return [reference.measured(features, days) for reference in best]
+    found = []
+    for f, values in ((f, features[f]) for f in is_label):
+        # Another date is preferred to medians along it, since it holds in later data too.
+        if f in dates and (gain := gain_of(days, values)) > _MIN_GAIN:
+            found.append(Reference.of(f, None, unit, gain, values, days))
+            continue
+        medians = Medians.fit(is_label[f], values[_LEARNT], days[_LEARNT])
+        if (gain := gain_of(days[_TESTED], medians.predict(values[_TESTED])[0])) > _MIN_GAIN:
+            medians = Medians.fit(is_label[f], values, days)
+            found.append(Reference.of(f, medians, unit, gain, values, days))
+    return sorted(found, key=lambda reference: -reference.gain)[:2]

@@ -68,7 +68,7 @@ class LabelModel:
             leaves = LeafGroups.fit(features, inputs, labels, folds, seed)
             held_out = leaves(features, folds)
             witnesses.append(Witness.fit(leaves, leaves(features), labels, sizes, held_out))
-        centres = [Medians.fit(f, True, codes, batch.features[f]) for f in measures]
+        centres = [Medians.fit(True, codes, batch.features[f]) for f in measures]
         return cls(feature, sizes, witnesses, centres)
 
     @property
@@ -129,11 +129,11 @@ class LabelModel:
 
     def _votes(self, preferences: Floats, features: Floats, better: Indices) -> Floats:
         """Add up the keys' log odds for the better label, but for the largest: it may be wrong."""
-        votes, places = np.log(preferences), np.flatnonzero([key.is_binned for key in self._keys])
+        votes, bins = np.log(preferences), [(i, k) for i, k in enumerate(self._keys) if k.is_binned]
         # Counts cannot tell a row at the edge of its label from one deep among another's rows.
-        for place, centres in zip(places, self.centres, strict=True):
+        for (place, key), centres in zip(bins, self.centres, strict=True):
             medians, widths = np.stack([*map(centres.predict, (features[self.feature], better))], 1)
-            own, other = ((features[centres.feature] - medians) * _QUARTILES / widths.max(0)) ** 2
+            own, other = ((features[key.feature] - medians) * _QUARTILES / widths.max(0)) ** 2
             votes[place] += np.nan_to_num((own - other) / 2, posinf=0, neginf=0)
         return (_DISCOUNT * sum(np.sort(votes, axis=0)[:-1], 0.0 * better)).clip(0, _MAX_VOTES)
 
