@@ -23,12 +23,11 @@ class Batch(NamedTuple):
 
 
 class Candidates(NamedTuple):
-    """Suspect cells, each with its likeliest true value or null, and that value's prior chance."""
+    """Suspect cells, each with its likeliest true value or null, and the slip that led from it."""
 
     values: pl.Series
     rows: Indices
     causes: Indices
-    priors: Floats
     is_sure: Mask
 
     def likely(self, log_odds: Floats) -> Candidates:

@@ -9,7 +9,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 from functools import partial
-from typing import ClassVar
+from typing import ClassVar, cast
 
 import numpy as np
 import polars as pl
@@ -30,8 +30,9 @@ from polars_outliers._forest.evidence.dates.model import DateModel
 from polars_outliers._forest.evidence.labels.groups import KeyGroups
 from polars_outliers._forest.evidence.labels.model import LabelModel
 from polars_outliers._forest.evidence.proposals import CLEARED, EXCUSED, Proposals
-from polars_outliers._forest.evidence.source import Evidence, Table, Training
+from polars_outliers._forest.evidence.source import Evidence, Numbers, Table, Training
 from polars_outliers._forest.learners.error_model import ODD
+from polars_outliers._forest.learners.slips import NO_SLIP
 from polars_outliers._frames import series_of, with_series
 from polars_outliers._storage.records import record
 from polars_outliers._threads import run_all, threads_for
@@ -111,10 +112,10 @@ class Consistency:
 
     def _explain(self, table: Table, scores: Floats, part: slice) -> Proposals:
         """Return the explanations of some rows, and enter their `scores`."""
-        assert table.numbers
+        numbers = cast(Numbers, table.numbers)
         rows, features = np.r_[part], _encode(self.features, table.frame[part])
         odds, found = self._assess(table, rows, features)
-        of_numbers = _odds(table.numbers.proposals, table.numbers.cells.scores, part)
+        of_numbers, plain = _odds(numbers.proposals, numbers.cells.scores, part)
         is_muted = np.pad(of_numbers > _SUSPECT, ((0, len(features) - len(of_numbers)), (0, 0)))
         if len(again := np.flatnonzero(is_muted.any(axis=0))):
             muted = np.where(is_muted[:, again], -np.inf, features[:, again])
@@ -123,7 +124,7 @@ class Consistency:
         owners = np.repeat(np.arange(len(found)), [len(own.rows) for own in found])
         if not len(owners):
             return Proposals.join([])
-        places, causes, priors, is_sure = map(np.concatenate, [*zip(*found, strict=True)][1:])
+        places, causes, is_sure = map(np.concatenate, [*zip(*found, strict=True)][1:])
 
         rows, odds, was = rows[places], odds[:, places], of_numbers[:, places]
         trial, names = table.frame[rows], [self.features[m.feature].name for m in self.models]
@@ -133,26 +134,28 @@ class Consistency:
         muted = np.where(is_muted[:, places], -np.inf, _encode(self.features, trial))
         clears = (odds > CANDIDATE) & (self._assess(table, rows, muted)[0] < CANDIDATE)
         clears &= np.c_[: len(found)] != owners
-        now, is_retried = was.copy(), (was > _SUSPECT).any(axis=0) & (priors > 0)
+        # Dates go as integers, since Python's lack nanoseconds.
+        values = np.array([v for own in found for v in own.values.to_physical()], object)
+        is_known = np.array([value is not None for value in values])
+        now, is_retried = was.copy(), (was > _SUSPECT).any(axis=0) & is_known
         if is_retried.any():
-            now[:, is_retried] = _odds(
-                *table.numbers.retry(rows[is_retried], trial.filter(is_retried))
-            )
+            now[:, is_retried] = _odds(*numbers.retry(rows[is_retried], trial.filter(is_retried)))[
+                0
+            ]
         frees = (was > _SUSPECT) & (now < np.minimum(was + _SUSPECT, _SUSPECT))
         harm = np.maximum(np.logaddexp(0, now) - np.logaddexp(0, was), 0)
 
-        log_odds = odds[owners, np.arange(len(owners))]
-        chances = np.minimum(np.log(priors) + np.maximum(log_odds - np.log(RATE), 0), 0)
-        log_odds += np.where(frees.any(axis=0), chances, 0) + sum(np.where(frees, was - now, -harm))
-        log_odds += sum(clears * np.logaddexp(0, odds))
+        log_odds = odds[owners, np.arange(len(owners))] + sum(clears * np.logaddexp(0, odds)) / 2
+        log_odds += sum(np.where(frees, np.maximum(plain[:, places] - now, 0), -harm))
+        # Against one number and nothing else, either is as likely to be another row's.
+        log_odds += frees.any(axis=0) * (now.max(0, where=frees, initial=_LEAST) - np.log(RATE))
         scores[owners, rows] = surprises(log_odds)
         is_sure &= (now <= _SUSPECT).all(axis=0)  # a wrong number is no witness
-        # Dates go as integers, since Python's lack nanoseconds.
-        values = [np.nan if v is None else v for own in found for v in own.values.to_physical()]
+        for age in numbers.cells.ages.values():  # and what a key stands for may change in time
+            is_sure &= (age[rows] == 0) | (causes != NO_SLIP)
+        values[~is_known] = np.nan
         columns = np.array([table.columns[name] for name in names])
-        wrong = Proposals.of(
-            rows, columns[owners], log_odds, causes, np.array(values, object), is_sure=is_sure
-        )
+        wrong = Proposals.of(rows, columns[owners], log_odds, causes, values, is_sure=is_sure)
         spanned, which = np.nonzero(np.vstack([frees, clears]))
         columns = np.append(np.arange(len(frees)), columns)[spanned]
         cleared = Proposals.of(rows[which], columns, log_odds[which], CLEARED)
@@ -194,14 +197,14 @@ def _folds(table: Table) -> Indices:
 
 
 def _odds(lines: Proposals, scores: Floats, part: slice = slice(0, None)) -> Floats:
-    """Return the log odds against the numbers of some rows. A joint explanation's are shared."""
-    odds, rows = np.full(scores[:, part].shape, _LEAST), lines.rows - part.start
-    lines = lines.take((rows >= 0) & (rows < len(odds.T)) & (lines.causes != EXCUSED))
+    """Return the log odds against the numbers of some rows: of any error, and of all but slips."""
+    odds, rows = np.full((2, *scores[:, part].shape), _LEAST), lines.rows - part.start
+    lines = lines.take((rows >= 0) & (rows < odds.shape[-1]) & (lines.causes != EXCUSED))
     # Other lines are there only under a low threshold, on which no score may depend.
     is_odd = (np.abs(scores[lines.columns, lines.rows]) > ODD) | (lines.rules >= 0)
     lines = lines.take(np.isin(lines.explanations, lines.explanations[is_odd]))
     shared = lines.log_odds / np.bincount(lines.explanations)[lines.explanations]
-    np.logaddexp.at(
-        odds, (lines.columns, lines.rows - part.start), np.minimum(shared, lines.log_odds)
-    )
+    shared, cells = np.minimum(shared, lines.log_odds), (lines.columns, lines.rows - part.start)
+    np.logaddexp.at(odds[0], cells, shared)
+    np.logaddexp.at(odds[1], cells, np.where(lines.causes > NO_SLIP, -np.inf, shared))
     return odds

@@ -99,17 +99,18 @@ class DateModel:
         days = np.where(is_banned, times / DAY, features[self.feature])
         tried = np.vstack([days + shifts, days])  # the last is the date as it stands
         outside = np.maximum(self.low - tried, tried - self.high).clip(0)
-        alone = self.column.densities(np.zeros(1), tried)
+        alone, span = self.column.densities(np.zeros(1), tried), self.high - self.low + YEAR_DAYS
         if batch.is_new:
-            span = self.high - self.low + YEAR_DAYS
             alone += _ELSEWHEN * span / (span + outside) ** 2
-            alone[:, (days > self.high) & (outside[-1] < _CENTURY / 2)] = 1 / span  # time goes on
-        opinions, weights = [np.log(alone)], [np.full(len(days), 1e-9)]
+            alone[(tried > self.high) & (outside < _CENTURY / 2)] = 1 / span  # time goes on
+        opinions, weights = [alone], [np.full(len(days), 1e-9)]
         for reference in self.references:
-            opinions.append(np.log(reference.densities(features[reference.feature], tried)))
+            densities = reference.densities(features[reference.feature], tried)
+            # Of two dates that lie too far apart, the one that is odd in its column is to blame.
+            opinions.append(densities * (1 if reference.medians else np.minimum(alone * span, 1)))
             is_past = batch.is_new & (outside[-1] > 0) & bool(reference.medians)
-            weights.append(reference.gain**2 * ~(np.isnan(opinions[-1][-1]) | is_past))
-        true = np.exp(pooled(np.array(opinions), weights))
+            weights.append(reference.gain**2 * ~(np.isnan(densities[-1]) | is_past))
+        true = np.exp(pooled(np.log(opinions), weights))
         is_broken = self._breaks(features, tried, self.orders[self.orders[:, 2] > 0])
         true = np.nan_to_num(true) / np.where(is_broken, _BROKEN, 1)
         true[:-1] *= ~is_outside(times + shifts * DAY, self.bounds)
@@ -134,7 +135,7 @@ class DateModel:
         log_odds[rows[is_banned[rows] & is_sure]] = CERTAIN - np.log1p(-_CLEAR)
         values = moved(series.gather(rows), np.where(is_named, shifts[cells], np.nan))
         causes = np.where(is_named, CAUSES[best], NO_SLIP)
-        return log_odds, Candidates(values, rows, causes, np.where(is_named, share, 0), is_sure)
+        return log_odds, Candidates(values, rows, causes, is_sure)
 
     def _breaks(self, features: Floats, tried: Floats, orders: Indices) -> Mask:
         marked = np.zeros(tried.shape, bool)

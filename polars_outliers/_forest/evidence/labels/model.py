@@ -23,6 +23,7 @@ _ESTABLISHED = 5  # rows; a rarer label may be a true one of which little is kno
 _DOUBTED = 2  # a witness that makes a label this much less likely speaks against it
 _STARK = 10  # and this much, contradicts it
 _DETERMINED = 0.95  # the share of rows whose label a key foretells, if it determines them
+_ACCIDENTS = 0.01  # the share of a group that may hold one wrong label by chance
 _MIN_SHARE = 0.25  # of a group, for the better label: a bin may straddle several
 _WIDER = 1.5  # a witness with fewer times another's rows may be only another name for it
 _DISCOUNT, _MAX_VOTES = 0.4, 8  # on further witnesses' log odds, since columns are correlated
@@ -85,7 +86,7 @@ class LabelModel:
         labels = np.where((codes >= 0) & (codes < len(self.sizes)), codes, len(self.sizes) - 1)
         labels = labels.astype(np.intp)
         groups = [witness.groups(batch.features, batch.folds) for witness in self.witnesses]
-        ratios, _, n_rows = self._opinions(groups, labels, own, own)
+        ratios, n_alike, n_rows = self._opinions(groups, labels, own, own)
         # An average lets one witness that agrees clear a cell, since the others may be wrong.
         weights = [
             w.gain**2 * n / (n + w.prior) for w, n in zip(self.witnesses, n_rows, strict=True)
@@ -99,8 +100,7 @@ class LabelModel:
         groups, weights = [g[:, rows] for g in groups], [w[rows] for w in weights]
         tried = np.array([*map(Witness.commonest, self.witnesses, groups)])
         opinions = np.array([self._opinions(groups, label, own[rows], 0) for label in tried])
-        shares = shares_of(self.sizes[tried], self.sizes)
-        chances = pooled(np.log(opinions[:, 0]).swapaxes(0, 1), weights) + np.log(shares)
+        chances = pooled(np.log(opinions[:, 0]).swapaxes(0, 1), weights) + np.log(self.sizes[tried])
         best = np.where(tried == labels[rows], -np.inf, chances).argmax(0), np.arange(len(rows))
         better, keys, features = tried[best], slice(len(self._keys)), batch.features[:, rows]
         backing = opinions[best[0], :, keys, best[1]].transpose(1, 2, 0)
@@ -109,11 +109,13 @@ class LabelModel:
         # A row with a rare or new label is of a kind of which the witnesses know little.
         is_known = (features[[k.feature for k in self._keys if not k.is_binned]] != -np.inf).all(0)
         is_known &= (others[rows] >= _ESTABLISHED) & (better != labels[rows])
-        is_sure = is_known & self._are_seconded(backing, better)
+        # Accidents seldom agree: rows of a key that share the label are a pattern.
+        is_lone = n_alike[keys, rows] <= 1 + _ACCIDENTS * n_rows[keys, rows]
+        is_sure = is_known & self._are_seconded(backing, is_lone, better)
         log_odds[rows] += is_known * self._votes(backing[0], features, better) + _SECONDED * is_sure
         levels = getattr(column, "levels", [False, True])
         values = pl.Series([levels[level] for level in [0, *better]])[1:]  # typed even if empty
-        return log_odds, Candidates(values, rows, NO_SLIP + 0 * rows, shares[best], is_sure)
+        return log_odds, Candidates(values, rows, NO_SLIP + 0 * rows, is_sure)
 
     def _opinions(
         self, groups: list[Indices], labels: Indices, own: Indices, less: Indices | int
@@ -137,15 +139,15 @@ class LabelModel:
             votes[place] += np.nan_to_num((own - other) / 2, posinf=0, neginf=0)
         return (_DISCOUNT * sum(np.sort(votes, axis=0)[:-1], 0.0 * better)).clip(0, _MAX_VOTES)
 
-    def _are_seconded(self, backing: Floats, better: Indices) -> Mask:
+    def _are_seconded(self, backing: Floats, is_lone: Mask, better: Indices) -> Mask:
         """Ask for a key that determines the better label, a second for it, and none against."""
         (preferences, n_for, n_rows), is_binned = backing, np.c_[[k.is_binned for k in self._keys]]
         agrees = (preferences > _STARK) & (n_for > 1) & (n_for > _MIN_SHARE * n_rows)
         determines = np.c_[[w.purity > _DETERMINED for w in self.witnesses[: len(backing[0])]]]
-        decides = (agrees & determines & ~is_binned & (n_for >= _DETERMINED * n_rows)).any(axis=0)
+        decides = agrees & determines & ~is_binned & is_lone & (n_for >= _DETERMINED * n_rows)
         # Two names for one customer are one witness of a town, but each of a third name.
         least, most = np.where(agrees, n_for, np.inf).min(axis=0), (agrees * n_for).max(axis=0)
         are_apart = (most > _WIDER * least) | (most >= _DETERMINED * self.sizes[better])
         are_apart |= (agrees & is_binned).any(axis=0)
         is_opposed = (_DOUBTED * preferences < 1).any(axis=0)
-        return decides & (agrees.sum(axis=0) > 1) & are_apart & ~is_opposed  # type: ignore[no-any-return]
+        return decides.any(axis=0) & (agrees.sum(axis=0) > 1) & are_apart & ~is_opposed  # type: ignore[no-any-return]
