@@ -21,7 +21,7 @@ TABLES = (
     "ggplot2.mpg",
     "dplyr.storms",
     "gapminder.gapminder",
-    "forcats.gss_cat",
+    "openintro.gss2010",
     "modeldata.Sacramento",
     "modeldata.attrition",
     "openintro.mn_police_use_of_force",

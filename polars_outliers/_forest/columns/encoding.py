@@ -75,14 +75,15 @@ class Encoding:
 
     @classmethod
     def of(cls, sample: pl.DataFrame, roles: Roles, mended: pl.DataFrame) -> Encoding:
-        """Learn the levels of a sample as it came, and its ranges once it is `mended`."""
+        """Learn a sample's levels both as it came and once it is `mended`, and then its ranges."""
         encoding = cls([], [], len(roles.checked))
         calendar: list[CalendarFeature] = []
         for name in dict.fromkeys([*roles.checked, *roles.predictors]):
             series = series_of(sample, name)
             kind, known = kind_of(series.dtype) or NUMBERS, None
             if kind == TEXT:
-                levels = series.cast(pl.String).drop_nulls().unique().sort().to_list()
+                both = series.cast(pl.String).append(series_of(mended, name).cast(pl.String))
+                levels = both.drop_nulls().unique().sort().to_list()
                 encoding.categories.append(CategoryFeature(name, levels))
                 continue
             if name in roles.drifting:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 import unicodedata
-from collections import Counter
+from collections import Counter, defaultdict
 from contextlib import suppress
 
 import polars as pl
@@ -22,12 +22,14 @@ _MAX_PLACEHOLDERS = 0.25  # of a column; a commoner one is an answer, such as "n
 _RARE = 0.01  # of a column
 _SHORT = 3  # characters, in which case often has a meaning: mW and MW, Aa and AA
 _USUAL_WIDTH = 0.7  # the share of codes of one width, from which a shorter one has lost zeros
-_ODD_FORMATS = 0.02  # the share of levels that a fault gives another format
+_ODD_FORMATS = 0.05  # the share of levels that a fault gives another format
 _CODE = re.compile(
     r"(?i:#?n[/.]a\.?|#(value!|ref!|name\?|div/0!|null!|num!)|[<(\[](na|null|none|blank)[>)\]])"
     r"|NA|na|NaN|NAN|nan|NULL|null|undefined|\\N|[-\u2013\u2014.?]*"
 )
 _MAYBE_ANSWER = re.compile(r"(?i)none|nil|null|missing|unknown")
+_INVISIBLE = re.compile(r"[\u00ad\u200b\ufeff]")
+_MISREAD = re.compile("[ÃÂ]|â€")  # how UTF-8's accented letters and quotes then begin
 _LETTERS, _DIGITS, _SIGNS = map(re.compile, [r"[^\W\d_]+", r"\d+", r"\W+"])
 
 
@@ -39,12 +41,21 @@ def counts_of(texts: pl.Series) -> dict[str, int]:
 
 def folded(text: str) -> str:
     """Return what is left of a label without its case and spacing."""
-    return " ".join(unicodedata.normalize("NFC", text).lower().split())
+    return " ".join(unicodedata.normalize("NFC", _INVISIBLE.sub("", text)).lower().split())
 
 
 def usual_spellings(counts: dict[str, int]) -> dict[str, str]:
     """Return the first level for each folded one."""
     return {folded(level): level for level in reversed(counts)}
+
+
+def _has_inner_capital(text: str) -> bool:
+    return text.isalnum() and text not in (text.lower(), text.upper(), text.capitalize())
+
+
+def _start(code: str) -> str:
+    """Return a code's leading zeros and the digit after them."""
+    return code[: len(code) - len(code.lstrip("0")) + 1]
 
 
 def _shape(text: str) -> str:
@@ -60,18 +71,17 @@ class Forms:
         labels = [level.strip() for level in counts if not _CODE.fullmatch(level.strip())]
         self.short = [label for label in labels if len(label) <= _SHORT + 1]
         self.n_labels = len(labels)
-        self.accented: dict[str, list[str]] = {}
+        self.accented: defaultdict[str, list[str]] = defaultdict(list)
         self.shapes: Counter[str] = Counter()
         widths: Counter[int] = Counter()
         for level, count in counts.items():
             self.shapes[_shape(level)] += count
             widths[len(level) * level.isdecimal()] += count
             if not level.isascii() and "\ufffd" not in level:
-                self.accented.setdefault(level.encode("ascii", "replace").decode(), []).append(
-                    level
-                )
+                self.accented[level.encode("ascii", "replace").decode()].append(level)
         self.width = next((w for w in widths if widths[w] > _USUAL_WIDTH * self.n_cells), 0)
-        self.is_padded = any(len(level) == self.width and level[:1] == "0" for level in counts)
+        self.starts = {_start(level) for level in counts if len(level) == self.width}
+        self.is_padded = any(start[:1] == "0" for start in self.starts)
         self.has_digits = any("9" in shape for shape, _ in self.shapes.most_common(1))
         self.n_odd_shapes = sum(n <= _RARE * self.n_cells for n in self.shapes.values())
         self.case_matters = any(
@@ -99,11 +109,16 @@ class Forms:
 
     def _decoded(self, text: str, count: int) -> Reading | None:
         """Undo UTF-8 that was read as a Western code page, or letters lost to question marks."""
-        for codec in () if text.isascii() else ("cp1252", "latin-1"):
+        value = text
+        for codec in () if text.isascii() else ("cp1252", "latin-1") * 2:  # it may happen twice
             with suppress(UnicodeError):
-                value = text.encode(codec).decode()
-                odds = _PLAIN if value in self.counts else _LIKELY * (count <= _RARE * self.n_cells)
-                return ENCODING, value, odds
+                value = value.encode(codec).decode()
+        if value != text:
+            return (
+                ENCODING,
+                value,
+                _PLAIN if value in self.counts or _MISREAD.search(text) else _LIKELY,
+            )
         whole = self.accented.get(text.replace("\ufffd", "?"), [])
         if len(whole) == 1 and _LETTERS.search(text):
             return ENCODING, whole[0], _PLAIN
@@ -113,7 +128,7 @@ class Forms:
         if not (self.is_padded and text.isdecimal() and len(text) < self.width):
             return None
         value = text.zfill(self.width)
-        return LEADING_ZEROS, value, _PLAIN if value in self.counts else _LIKELY
+        return LEADING_ZEROS, value, _PLAIN if _start(value) in self.starts else _LIKELY
 
     def _variant(self, text: str, count: int) -> Reading | None:
         usual, bare = self.usual.get(folded(text), text), text.strip()
@@ -123,8 +138,8 @@ class Forms:
             return VARIANT, usual, _PLAIN**2 * (text != usual.strip())
         is_rare = self.counts[usual] >= DOMINANT * count
         may_mean = len(bare) <= _SHORT and (self.case_matters or not is_rare)
-        is_key = re.fullmatch(r"\w*\d\w*", bare) and bare not in (bare.lower(), bare.upper())
-        return VARIANT, usual, 0 if may_mean or is_key else _PLAIN
+        is_cased = _has_inner_capital(usual) and (len(bare) <= _SHORT or _has_inner_capital(bare))
+        return VARIANT, usual, 0 if may_mean or is_cased else _PLAIN
 
     def format_odds(self, text: str, count: int) -> float:
         """Return the odds that a text is wrong, by its pattern of letters, digits and signs.
@@ -134,5 +149,5 @@ class Forms:
         shape = _shape(text)
         is_rare = max(self.shapes[shape], count) <= _RARE * self.n_cells
         n_odd = max(self.n_odd_shapes + (shape not in self.shapes), 1)
-        odds = min(_ODD_FORMATS * len(self.counts) / n_odd**2, _LIKELY)
+        odds = min((_POSSIBLE + _ODD_FORMATS * len(self.counts)) / n_odd**2, _LIKELY)
         return odds * (is_rare and (self.has_digits or "9" in shape))

@@ -19,7 +19,7 @@ from polars_outliers._forest.learners.slips import FORMAT, NO_SLIP
 from polars_outliers._frames import series_of
 from polars_outliers._storage.records import record
 
-_SURE, _BY_CHANCE = 0.9, 0.1  # a sure reading is that likely, and no commoner by chance
+_SURE = 0.9  # nearness alone does not reach this probability, unless chance all but excludes it
 _ERRORS = 0.01  # the share of wrong cells at which odds are read as a surprise
 _N_CANDIDATES = 24  # the nearest columns, among which witnesses are sought
 
@@ -80,7 +80,7 @@ def _evidence(table: Table, found: dict[str, tuple[Indices, Readings]]) -> Evide
         surprises[name][rows] = np.abs(ndtri(np.minimum(_ERRORS / totals, 1) / 2))
         causes = np.where(totals > 1, lines.causes, NO_SLIP)  # or its value would not be suggested
         values = np.where(lines.values == lines.texts, np.nan, lines.values)
-        is_sure = (lines.odds > _SURE * (1 + totals)) & (lines.chance < _BY_CHANCE)
+        is_sure = lines.odds > _SURE * (1 + totals)
         cells = rows, table.columns[name], np.log(lines.odds), causes, values
         tables.append(Proposals.of(*cells, is_sure=is_sure))
     return Evidence(surprises, Proposals.join(tables), {})

@@ -7,8 +7,10 @@ with the number of texts, and not with its square.
 from __future__ import annotations
 
 import re
+import unicodedata
 from collections import Counter, defaultdict
 from collections.abc import Iterator
+from os.path import commonprefix
 
 import numpy as np
 import polars as pl
@@ -16,15 +18,16 @@ import polars as pl
 from polars_outliers._arrays import Array
 from polars_outliers._forest.evidence.spellings.forms import DOMINANT, ESTABLISHED, folded
 
-Pair = tuple[int, str, int, float]  # a text's place, a target, their edits, and the chance of that
+# A text's place, a target, their edits, the chance of that, and whether it may be a true word.
+Pair = tuple[int, str, int, float, bool]
 
 _WINDOW = 24  # levels, in each of the two orders
 _MAX_EDITS, _MAX_EDITED = 12, 0.4  # in characters, and as a share of them
 # The chance that a true level lies within a share x of another's letters is about 12 x^3.5.
 _SCALE, _POWER = 12, 3.5
-_ENDING, _TRANSPOSED = 5, 0.3  # true words often differ in their last letter, and seldom in order
+_WORDLIKE, _TRANSPOSED = 3, 0.3  # factors on it: true words seldom differ in the order of letters
 _PRIOR_LEVELS = 20  # the weight of that chance, beside the column's own levels
-_UNLIKE_CHANCE = 0.05  # an established level this near a dominant one is taken for its typo
+_USUAL = 0.1  # a chance from which any edit may leave a true word, as in short ones
 _WORD = re.compile(r"\d+|[^\W\d_]+|\S")
 
 
@@ -42,31 +45,30 @@ class Lexicon:
         self.targets = np.array([k for k, n in self.counts.items() if n >= ESTABLISHED], object)
         self.sizes = np.array([self.counts[key] for key in self.targets], np.int64)
         chances, is_typo = np.full(len(self.sizes), np.inf), np.zeros(len(self.sizes), bool)
-        for at, target, _, chance in self._near(self.targets, self.sizes // DOMINANT):
+        for at, target, _, chance, is_wordlike in self._near(self.targets, self.sizes // DOMINANT):
             chances[at] = min(chances[at], chance)
-            is_typo[at] |= (
-                chance < _UNLIKE_CHANCE and self.counts[target] >= DOMINANT * self.sizes[at]
-            )
+            is_dominated = self.counts[target] >= DOMINANT * self.sizes[at]
+            is_typo[at] |= is_dominated and not is_wordlike
         self.targets, self.sizes = self.targets[~is_typo], self.sizes[~is_typo]
         self._chances = np.sort(chances[~is_typo])
 
     def candidates(self, texts: list[str], counts: list[int]) -> Iterator[Pair]:
-        """Yield what texts may be typos of. A lone one needs few cells beside it, and others many."""
+        """Yield what texts may be typos of. A repeated one needs a far commoner target."""
         keys = np.array([folded(text) for text in texts], object)
         sizes = np.maximum(counts, [self.counts[key] for key in keys])
         least = sizes * np.minimum(ESTABLISHED * sizes, DOMINANT)
-        for at, target, edits, prior in self._near(keys, least):
+        for at, target, edits, prior, is_wordlike in self._near(keys, least):
             words = _differences(keys[at], target)
             ours, theirs = (min(self.uses.get(word, 0) for word in own) for own in words)
             if DOMINANT * (ours - self.counts[keys[at]] ** 0.5) < theirs:  # or it is Snow for Rain
                 n_near = self._chances.searchsorted(prior, "right") + _PRIOR_LEVELS * prior
-                yield at, target, edits, n_near / (len(self.sizes) + _PRIOR_LEVELS)
+                yield at, target, edits, n_near / (len(self.sizes) + _PRIOR_LEVELS), is_wordlike
 
     def _near(self, keys: Array, least: Array) -> Iterator[Pair]:
         """Pair each key with its nearest targets, of those that have at `least` so many cells."""
         from rapidfuzz import distance, process
 
-        found, width = [np.empty((0, 3), np.int64)], min(_WINDOW, len(self.targets))
+        parts, width = [np.empty((0, 3), np.int64)], min(_WINDOW, len(self.targets))
         places = np.flatnonzero(least <= self.sizes.max(initial=-1))
         asked = keys[places]
         reach = np.minimum([len(key) * _MAX_EDITED for key in asked], _MAX_EDITS)
@@ -77,14 +79,13 @@ class Lexicon:
             for near in (order[starts + offset] for offset in range(width)):
                 edits = process.cpdist(asked, self.targets[near], scorer=distance.OSA.distance)
                 is_near = (edits > 0) & (edits <= reach) & (least[places] <= self.sizes[near])
-                found.append(np.c_[places, near, edits][is_near])
-        pairs, fewest = np.vstack(found), np.full(len(keys), _MAX_EDITS)
+                parts.append(np.c_[places, near, edits][is_near])
+        pairs, fewest = np.vstack(parts), np.full(len(keys), _MAX_EDITS)
         np.minimum.at(fewest, pairs[:, 0], pairs[:, 2])
-        for at, near, edits in np.unique(
-            pairs[pairs[:, 2] == fewest[pairs[:, 0]]], axis=0
-        ).tolist():
-            if (chance := _chance(keys[at], self.targets[near], edits)) < np.inf:
-                yield at, self.targets[near], edits, chance
+        pairs = np.unique(pairs[pairs[:, 2] == fewest[pairs[:, 0]]], axis=0)
+        for at, near, edits in pairs.tolist():
+            if found := _likeness(keys[at], self.targets[near], edits):
+                yield at, self.targets[near], edits, *found
 
 
 def _differences(key: str, target: str) -> tuple[Counter[str], Counter[str]]:
@@ -92,12 +93,28 @@ def _differences(key: str, target: str) -> tuple[Counter[str], Counter[str]]:
     return ours - theirs, theirs - ours
 
 
-def _chance(key: str, target: str, edits: int) -> float:
-    """Return how often true levels are so alike, by the words that differ. Infinity is no typo."""
+def _likeness(key: str, target: str, edits: int) -> tuple[float, bool] | None:
+    """Return how often true levels are so alike, by the words that differ, if a typo can be."""
     added, lost = map("".join, _differences(key, target))
     letters = [[*filter(str.isalpha, words)] for words in (added, lost)]
     if not (added and lost) or (letters[0] == letters[1] and not (added + lost).isalpha()):
-        return np.inf  # a word more or less, or other digits and signs
-    is_ending = added[:-1] in (lost, lost[:-1]) or added == lost[:-1]
-    factor = _TRANSPOSED if sorted(added) == sorted(lost) else _ENDING if is_ending else 1
-    return float(factor * _SCALE * (edits / len(lost)) ** _POWER)
+        return None  # a word more or less, or other digits and signs
+    chance = float(_SCALE * (edits / len(lost)) ** _POWER)
+    if edits == 1 and sorted(added) == sorted(lost):
+        return _TRANSPOSED * chance, chance > _USUAL
+    is_wordlike = _is_wordlike(added, lost, edits)
+    return chance * _WORDLIKE**is_wordlike, is_wordlike or chance > _USUAL
+
+
+def _is_wordlike(first: str, second: str, edits: int) -> bool:
+    """Tell whether words differ as true ones do: in their ending, a syllable, or a like letter."""
+    head, tail = (len(commonprefix([first[::step], second[::step]])) for step in (1, -1))
+    length = max(len(first), len(second))
+    if edits > 1:  # slips of the hand would be scattered
+        return length - head - tail <= edits
+    return head == length - 1 or _syllables(first) == _syllables(second)
+
+
+def _syllables(word: str) -> list[int]:
+    """Return a word's pattern of vowels, consonants and other characters."""
+    return [c.isalpha() + (unicodedata.normalize("NFD", c)[0] in "aeiouy") for c in word]

@@ -13,7 +13,7 @@ from typing import NamedTuple
 import numpy as np
 import polars as pl
 
-from polars_outliers._arrays import Array, Floats, Indices, ranges
+from polars_outliers._arrays import Array, Floats, Indices, Mask, ranges
 from polars_outliers._forest.evidence.spellings.forms import ESTABLISHED, Forms, counts_of
 from polars_outliers._forest.evidence.spellings.typos import Lexicon
 from polars_outliers._forest.evidence.spellings.witnesses import Witness
@@ -25,12 +25,14 @@ PRIOR_RATES = np.array([1, 0.3, 0.03, 0.01])  # true rare levels; typos of one, 
 
 _NEW_TYPOS = 1e-3  # the share of new cells with a typo, however clean the reference data was
 _SAME_TYPO = 1e-3  # the share of a level's cells that may have one and the same typo
+_LOOK_ALIKES = 0.4  # any column may hold an Andrea beside its Andrew, however few its rare levels
+_WORDLIKE_WEIGHT = 0.3  # of such a one in the count of typos, or a few would convict each other
 _N_ROUNDS = 12
 _AGREES, _SETTLES, _CONTRADICTS = 5, 20, 1e-3  # the most that a row multiplies the odds by
 
 
 class Readings(NamedTuple):
-    """What some texts may stand for, a text's lines together. `chance` is that of a true one."""
+    """What some texts may stand for, a text's lines together. `edits` is 0 for no typo."""
 
     texts: Array
     causes: Indices
@@ -38,10 +40,16 @@ class Readings(NamedTuple):
     odds: Floats
     edits: Indices
     chance: Floats
+    is_wordlike: Mask
 
     def take(self, lines: Indices) -> Readings:
         """Keep or repeat some lines."""
         return Readings(*(part[lines] for part in self))
+
+    def rated(self, n_typos: Floats, n_true: Floats) -> Floats:
+        """Return the odds in a column that has so many typos and true rare levels."""
+        n_alike = n_true * self.chance + _LOOK_ALIKES * self.is_wordlike
+        return self.odds * np.where(self.edits, n_typos / n_alike, 1)
 
 
 @record("vocabulary", "name levels counts doubted rates witnesses")
@@ -73,15 +81,15 @@ class Vocabulary:
                 rest.append(text)
                 found = FORMAT, text, forms.format_odds(text, count)
             if found[-1]:
-                lines.append((text, *found, 0, 0.0))
-        for place, target, edits, chance in lexicon.candidates(rest, [counts[t] for t in rest]):
+                lines.append((text, *found, 0, 1, False))
+        for place, target, *typo in lexicon.candidates(rest, [counts[t] for t in rest]):
             text, size = rest[place], lexicon.counts[target]
             repeats = max(counts[text] / (1 + _SAME_TYPO * size), 1)
-            odds = min(size * len(lexicon.targets) / forms.n_cells, 1) / chance / repeats**2
-            lines.append((text, TYPO, forms.usual[target], odds, edits, chance))
-        table = np.array(sorted(lines, key=lambda line: line[0]), object).reshape(-1, 6)
+            odds = min(size * len(lexicon.targets) / forms.n_cells, 1) / repeats**2
+            lines.append((text, TYPO, forms.usual[target], odds, *typo))
+        table = np.array(sorted(lines, key=lambda line: line[0]), object).reshape(-1, 7)
         table[:, 4] = table[:, 4].clip(max=len(self.rates) - 1)
-        return Readings(*map(np.astype, table.T, (object, int, object, float, int, float)))
+        return Readings(*map(np.astype, table.T, (object, int, object, float, int, float, bool)))
 
     def _weighed(
         self, frame: pl.DataFrame, lines: Readings, *, is_new: bool
@@ -105,9 +113,8 @@ class Vocabulary:
         units = np.arange(len(rows)) if is_new else which
         said = np.bincount(units, against + most / (2 - is_settled)).round(6)
         settled = 2 * np.bincount(units, is_settled) > np.bincount(units)
-        factors = np.exp(
-            said.clip(np.log(_CONTRADICTS), np.log(np.where(settled, _SETTLES, _AGREES)))
-        )
+        factors = np.exp(said.clip(np.log(_CONTRADICTS), np.log(_AGREES)))
+        factors[settled & (said > 0)] = _SETTLES
         factors = np.where((meant == lines.texts)[which], 1, factors[units])
         return rows, which, factors * ~(is_code[which] & settled[units])  # such a code is an answer
 
@@ -118,20 +125,24 @@ class Vocabulary:
         lines = own._readings(counts)
         rows, which, by_row = own._weighed(frame, lines, is_new=False)
         factors = by_row[np.unique(which, return_index=True)[1]]
-        texts, odds = np.unique(lines.texts, return_inverse=True)[1], lines.odds * factors
+        texts, odds = (
+            np.unique(lines.texts, return_inverse=True)[1],
+            lines.rated(PRIOR_RATES[lines.edits], PRIOR_RATES[0]) * factors,
+        )
         is_rare = np.array([counts[text] < ESTABLISHED for text in lines.texts], bool)
         n_rare = sum(count < ESTABLISHED for count in counts.values())
         for _ in range(_N_ROUNDS):
             shares = odds / (1 + np.bincount(texts, odds)[texts]) * (lines.causes != FORMAT)
             wrong = np.bincount(texts, shares)[texts]
-            rates = PRIOR_RATES + np.bincount(lines.edits, shares, len(PRIOR_RATES))
+            counted = shares * np.where(lines.is_wordlike, _WORDLIKE_WEIGHT, 1)
+            rates = PRIOR_RATES + np.bincount(lines.edits, counted, len(PRIOR_RATES))
             rates[0] = PRIOR_RATES[0] + n_rare - shares[is_rare].sum()
-            ratios = (rates[lines.edits] - shares) / (rates[0] - is_rare * (1 - wrong))
-            odds = lines.odds * factors * np.where(lines.edits, ratios, 1)
+            n_true = rates[0] - is_rare * (1 - wrong)
+            odds = lines.rated(rates[lines.edits] - counted, n_true) * factors
         rates[1] = max(rates[1], min(_NEW_TYPOS * frame.height, PRIOR_RATES[1] * rates[0]))
         doubted = {*lines.texts[np.bincount(texts, odds)[texts] > 1]}
         learnt = replace(self, doubted=sorted(doubted & {*self.levels}), rates=rates)
-        return learnt, rows, _with_odds(lines, odds, factors).take(which)
+        return learnt, rows, lines._replace(odds=odds).take(which)
 
     def read(self, frame: pl.DataFrame) -> tuple[Indices, Readings] | None:
         """Read new rows, each by itself."""
@@ -140,11 +151,5 @@ class Vocabulary:
             return None
         lines = self._readings({t: self._readers[0].counts.get(t, 1) for t in counts_of(texts)})
         rows, which, factors = self._weighed(frame, lines, is_new=True)
-        lines = lines.take(which)
-        return rows, _with_odds(
-            lines, lines.odds * factors * self.rates[lines.edits] / self.rates[0], factors
-        )
-
-
-def _with_odds(lines: Readings, odds: Floats, factors: Floats) -> Readings:
-    return lines._replace(odds=odds, chance=lines.chance / factors.clip(_CONTRADICTS))
+        odds = lines.rated(self.rates[lines.edits], self.rates[0])
+        return rows, lines.take(which)._replace(odds=odds[which] * factors)

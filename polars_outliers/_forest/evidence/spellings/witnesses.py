@@ -17,7 +17,7 @@ _SHARES = [0.005, *np.arange(1, 10) / 10, 0.995]  # at which numbers are cut int
 _CONCENTRATIONS = 4.0 ** np.arange(-3, 5)[:, None]  # to choose from
 _MIN_GAIN, _N_WITNESSES = 0.05, 3  # the gain is in log likelihood a row
 _MISTAKEN = 0.01  # the share of rows in which a witness is wrong itself
-_SETTLED = 0.8  # the share of a value's rows that hold one level, if it determines that
+_SETTLED = 0.2  # a value determines a level if it leaves this share of the others' usual rows
 
 
 @record("coding", "name levels edges")
@@ -76,7 +76,8 @@ class Witness:
         of_level = np.bincount(self.pairs // size, self.counts, MAX_LEVELS + 1)[levels]
         ratios = both * self.counts.sum() / np.maximum(of_value, 1) + self.concentration
         ratios = np.maximum(ratios / (of_level + self.concentration), _MISTAKEN)
-        is_settled = (both >= np.maximum(ESTABLISHED, _SETTLED * (of_value - 1))) & (ratios > 2)
+        n_others = (of_value - 1) * (1 - of_level / self.counts.sum())  # as chance would have it
+        is_settled = (both >= ESTABLISHED) & (of_value - 1 - both < _SETTLED * n_others - 1 / 2)
         return np.log(ratios) * (codes >= 0), is_settled
 
 
