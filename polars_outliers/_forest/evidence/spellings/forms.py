@@ -23,39 +23,26 @@ _RARE = 0.01  # of a column
 _SHORT = 3  # characters, in which case often has a meaning: mW and MW, Aa and AA
 _USUAL_WIDTH = 0.7  # the share of codes of one width, from which a shorter one has lost zeros
 _ODD_FORMATS = 0.05  # the share of levels that a fault gives another format
-_CODE = re.compile(
+CODE = re.compile(
     r"(?i:#?n[/.]a\.?|#(value!|ref!|name\?|div/0!|null!|num!)|[<(\[](na|null|none|blank)[>)\]])"
     r"|NA|na|NaN|NAN|nan|NULL|null|undefined|\\N|[-\u2013\u2014.?]*"
 )
 _MAYBE_ANSWER = re.compile(r"(?i)none|nil|null|missing|unknown")
 _INVISIBLE = re.compile(r"[\u00ad\u200b\ufeff]")
 _MISREAD = re.compile("[ÃÂ]|â€")  # how UTF-8's accented letters and quotes then begin
+_CAMEL = re.compile(r"\w*[a-z]\d*[A-Z]\w*")
 _LETTERS, _DIGITS, _SIGNS = map(re.compile, [r"[^\W\d_]+", r"\d+", r"\W+"])
 
 
-def counts_of(texts: pl.Series) -> dict[str, int]:
+def counts_of(texts: pl.Series, most: int | None = MAX_LEVELS) -> dict[str, int]:
     """Count the texts that are short enough to be labels, commonest first."""
     counts = texts.filter(texts.str.len_chars() <= MAX_LENGTH).value_counts(name="n")
-    return dict(sorted(counts.rows(), key=lambda pair: (-pair[1], pair[0])))
+    return dict(sorted(counts.rows(), key=lambda pair: (-pair[1], pair[0]))[:most])
 
 
 def folded(text: str) -> str:
     """Return what is left of a label without its case and spacing."""
     return " ".join(unicodedata.normalize("NFC", _INVISIBLE.sub("", text)).lower().split())
-
-
-def usual_spellings(counts: dict[str, int]) -> dict[str, str]:
-    """Return the first level for each folded one."""
-    return {folded(level): level for level in reversed(counts)}
-
-
-def _has_inner_capital(text: str) -> bool:
-    return text.isalnum() and text not in (text.lower(), text.upper(), text.capitalize())
-
-
-def _start(code: str) -> str:
-    """Return a code's leading zeros and the digit after them."""
-    return code[: len(code) - len(code.lstrip("0")) + 1]
 
 
 def _shape(text: str) -> str:
@@ -67,8 +54,8 @@ class Forms:
 
     def __init__(self, counts: dict[str, int]) -> None:
         self.counts, self.n_cells = counts, sum(counts.values())
-        self.usual = usual_spellings(counts)
-        labels = [level.strip() for level in counts if not _CODE.fullmatch(level.strip())]
+        self.usual = {folded(level): level for level in reversed(counts)}
+        labels = [level.strip() for level in counts if not CODE.fullmatch(level.strip())]
         self.short = [label for label in labels if len(label) <= _SHORT + 1]
         self.n_labels = len(labels)
         self.accented: defaultdict[str, list[str]] = defaultdict(list)
@@ -80,19 +67,16 @@ class Forms:
             if not level.isascii() and "\ufffd" not in level:
                 self.accented[level.encode("ascii", "replace").decode()].append(level)
         self.width = next((w for w in widths if widths[w] > _USUAL_WIDTH * self.n_cells), 0)
-        self.starts = {_start(level) for level in counts if len(level) == self.width}
-        self.is_padded = any(start[:1] == "0" for start in self.starts)
+        self.starts = {level[:2] for level in counts if len(level) == self.width}
+        self.is_padded = min(self.starts, default="").startswith("0")
         self.has_digits = any("9" in shape for shape, _ in self.shapes.most_common(1))
         self.n_odd_shapes = sum(n <= _RARE * self.n_cells for n in self.shapes.values())
-        self.case_matters = any(
-            level != (usual := self.usual[folded(level)]).strip() and counts[usual] < DOMINANT * n
-            for level in self.short
-            if (n := counts.get(level, 0)) >= ESTABLISHED
-        )
+        common = {s for s in self.short if DOMINANT * counts.get(s, 0) >= self.n_cells}
+        self.case_matters = len({*map(folded, common)}) < len(common)
 
     def read(self, text: str, count: int) -> Reading | None:
         """Explain a text that `count` cells hold. Odds of 0 say that it is no typo either."""
-        if _CODE.fullmatch(bare := text.strip()):
+        if CODE.fullmatch(bare := text.strip()):
             is_code = count <= max(_MAX_PLACEHOLDERS * self.n_cells, 2) and not self._fits(bare)
             return PLACEHOLDER, None, _PLAIN * is_code
         if found := self._decoded(text, count) or self._padded(text) or self._variant(text, count):
@@ -114,11 +98,8 @@ class Forms:
             with suppress(UnicodeError):
                 value = value.encode(codec).decode()
         if value != text:
-            return (
-                ENCODING,
-                value,
-                _PLAIN if value in self.counts or _MISREAD.search(text) else _LIKELY,
-            )
+            is_plain = value in self.counts or _MISREAD.search(text)
+            return ENCODING, value, _PLAIN if is_plain else _LIKELY
         whole = self.accented.get(text.replace("\ufffd", "?"), [])
         if len(whole) == 1 and _LETTERS.search(text):
             return ENCODING, whole[0], _PLAIN
@@ -128,7 +109,7 @@ class Forms:
         if not (self.is_padded and text.isdecimal() and len(text) < self.width):
             return None
         value = text.zfill(self.width)
-        return LEADING_ZEROS, value, _PLAIN if _start(value) in self.starts else _LIKELY
+        return LEADING_ZEROS, value, _PLAIN if value[:2] in self.starts else _LIKELY
 
     def _variant(self, text: str, count: int) -> Reading | None:
         usual, bare = self.usual.get(folded(text), text), text.strip()
@@ -138,7 +119,7 @@ class Forms:
             return VARIANT, usual, _PLAIN**2 * (text != usual.strip())
         is_rare = self.counts[usual] >= DOMINANT * count
         may_mean = len(bare) <= _SHORT and (self.case_matters or not is_rare)
-        is_cased = _has_inner_capital(usual) and (len(bare) <= _SHORT or _has_inner_capital(bare))
+        is_cased = _CAMEL.fullmatch(usual) and (len(bare) <= _SHORT or _CAMEL.fullmatch(bare))
         return VARIANT, usual, 0 if may_mean or is_cased else _PLAIN
 
     def format_odds(self, text: str, count: int) -> float:

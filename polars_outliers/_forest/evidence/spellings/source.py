@@ -9,19 +9,16 @@ import numpy as np
 import polars as pl
 
 from polars_outliers._arrays import Indices
-from polars_outliers._forest.columns.encoding import CategoryFeature
 from polars_outliers._forest.evidence.proposals import Proposals
 from polars_outliers._forest.evidence.source import Evidence, Table, Training
-from polars_outliers._forest.evidence.spellings.forms import MAX_LEVELS, counts_of, usual_spellings
-from polars_outliers._forest.evidence.spellings.vocabulary import PRIOR_RATES, Readings, Vocabulary
-from polars_outliers._forest.evidence.spellings.witnesses import Coding, choose_witnesses
+from polars_outliers._forest.evidence.spellings.associations import classified
+from polars_outliers._forest.evidence.spellings.vocabulary import Readings, Vocabulary
 from polars_outliers._forest.learners.slips import FORMAT, NO_SLIP
 from polars_outliers._frames import series_of
 from polars_outliers._storage.records import record
 
-_SURE = 0.9  # nearness alone does not reach this probability, unless chance all but excludes it
-_ERRORS = 0.01  # the share of wrong cells at which odds are read as a surprise
-_N_CANDIDATES = 24  # the nearest columns, among which witnesses are sought
+_SURE = 0.9  # which nearness does not reach, unless the row or the column's other levels agree
+_N_CANDIDATES = 24  # the nearest columns, among which associations are sought
 
 
 @record("spellings", "vocabularies")
@@ -40,24 +37,14 @@ class Spellings:
         names = [name for name in table.columns if schema[name] == pl.String]
         places = {name: place for place, name in enumerate(schema)}
         able = [name for name in training.predictors if names and not schema[name].is_temporal()]
-        codings = (Coding.of(name, series_of(sample, name)) for name in able)
-        coded = {own.name: (own, own.encode(series_of(sample, own.name))) for own in codings}
+        coded = {name: classified(series_of(sample, name)) for name in able}
         for name in names:
-            counts = dict([*counts_of(series_of(sample, name)).items()][:MAX_LEVELS])
-            # Variants are left out, or whatever made them would seem to be a witness.
-            usual = {*usual_spellings(counts).values()}
-            codes = np.array([*(at if t in usual else -1 for at, t in enumerate(counts)), -1])
-            codes = codes[CategoryFeature(name, [*counts]).encode(sample)]
-            near = sorted(able, key=lambda other: abs(places[other] - places[name]))[:_N_CANDIDATES]
-            witnesses = choose_witnesses(codes, [coded[other] for other in near if other != name])
-            sizes = np.array([*counts.values()], np.int64)
-            own, rows, lines = Vocabulary(name, [*counts], sizes, [], PRIOR_RATES, witnesses).learn(
-                sample
-            )
-            found[name] = (
-                (rows, lines) if len(sample) == len(table.frame) else own.learn(table.frame)[1:]
-            )
-            source.vocabularies.append(own)
+            near = sorted(coded, key=lambda other: abs(places[other] - places[name]))
+            others = {other: coded[other] for other in near[:_N_CANDIDATES] if other != name}
+            vocabulary, found[name] = Vocabulary.of(name, sample, others).learn(sample)
+            source.vocabularies.append(vocabulary)
+            if sample.height < table.frame.height:
+                found[name] = vocabulary.learn(table.frame)[1]
         return source, _evidence(table, found)
 
     def examine(self, table: Table) -> Evidence:
@@ -69,18 +56,16 @@ class Spellings:
 def _evidence(table: Table, found: dict[str, tuple[Indices, Readings]]) -> Evidence:
     from scipy.special import ndtri
 
-    surprises, tables = {}, []
+    scores, tables = {name: np.zeros(table.frame.height) for name in found}, []
     for name, (every, readings) in found.items():
         is_format = readings.causes == FORMAT  # which is no rival of a likely typo
         is_explained = np.bincount(every, readings.odds * ~is_format)[every] > 1
         kept = np.flatnonzero((readings.odds > 0) & ~(is_format & is_explained))
         rows, lines = every[kept], readings.take(kept)
         totals = np.bincount(rows, lines.odds)[rows]
-        surprises[name] = np.zeros(table.frame.height)
-        surprises[name][rows] = np.abs(ndtri(np.minimum(_ERRORS / totals, 1) / 2))
+        scores[name][rows] = -ndtri(np.minimum(0.01 / totals, 1) / 2)
         causes = np.where(totals > 1, lines.causes, NO_SLIP)  # or its value would not be suggested
         values = np.where(lines.values == lines.texts, np.nan, lines.values)
-        is_sure = lines.odds > _SURE * (1 + totals)
         cells = rows, table.columns[name], np.log(lines.odds), causes, values
-        tables.append(Proposals.of(*cells, is_sure=is_sure))
-    return Evidence(surprises, Proposals.join(tables), {})
+        tables.append(Proposals.of(*cells, is_sure=lines.odds > _SURE * (1 + totals)))
+    return Evidence(scores, Proposals.join(tables), {})

@@ -7,10 +7,8 @@ with the number of texts, and not with its square.
 from __future__ import annotations
 
 import re
-import unicodedata
 from collections import Counter, defaultdict
 from collections.abc import Iterator
-from os.path import commonprefix
 
 import numpy as np
 import polars as pl
@@ -28,6 +26,7 @@ _SCALE, _POWER = 12, 3.5
 _WORDLIKE, _TRANSPOSED = 3, 0.3  # factors on it: true words seldom differ in the order of letters
 _PRIOR_LEVELS = 20  # the weight of that chance, beside the column's own levels
 _USUAL = 0.1  # a chance from which any edit may leave a true word, as in short ones
+_VOWELS = "aeiouyàáâãäåèéêëìíîïòóôõöøùúûü"
 _WORD = re.compile(r"\d+|[^\W\d_]+|\S")
 
 
@@ -108,13 +107,10 @@ def _likeness(key: str, target: str, edits: int) -> tuple[float, bool] | None:
 
 def _is_wordlike(first: str, second: str, edits: int) -> bool:
     """Tell whether words differ as true ones do: in their ending, a syllable, or a like letter."""
-    head, tail = (len(commonprefix([first[::step], second[::step]])) for step in (1, -1))
-    length = max(len(first), len(second))
+    from rapidfuzz.distance import Postfix, Prefix
+
+    head, length = Prefix.similarity(first, second), max(len(first), len(second))
     if edits > 1:  # slips of the hand would be scattered
-        return length - head - tail <= edits
-    return head == length - 1 or _syllables(first) == _syllables(second)
-
-
-def _syllables(word: str) -> list[int]:
-    """Return a word's pattern of vowels, consonants and other characters."""
-    return [c.isalpha() + (unicodedata.normalize("NFD", c)[0] in "aeiouy") for c in word]
+        return length - head - Postfix.similarity(first, second) <= edits
+    kinds = {c.isalpha() + (c in _VOWELS) for c in first[head : head + 1] + second[head : head + 1]}
+    return head == length - 1 or (len(first) == len(second) and len(kinds) == 1)

@@ -14,14 +14,14 @@ import numpy as np
 import polars as pl
 
 from polars_outliers._arrays import Array, Floats, Indices, Mask, ranges
+from polars_outliers._forest.evidence.spellings.associations import Association, Coded, associated
 from polars_outliers._forest.evidence.spellings.forms import ESTABLISHED, Forms, counts_of
 from polars_outliers._forest.evidence.spellings.typos import Lexicon
-from polars_outliers._forest.evidence.spellings.witnesses import Witness
 from polars_outliers._forest.learners.slips import FORMAT, PLACEHOLDER, TYPO
 from polars_outliers._frames import series_of
 from polars_outliers._storage.records import record
 
-PRIOR_RATES = np.array([1, 0.3, 0.03, 0.01])  # true rare levels; typos of one, two and more edits
+_PRIOR_RATES = np.array([1, 0.3, 0.03, 0.01])  # true rare levels; typos of one, two and more edits
 
 _NEW_TYPOS = 1e-3  # the share of new cells with a typo, however clean the reference data was
 _SAME_TYPO = 1e-3  # the share of a level's cells that may have one and the same typo
@@ -52,7 +52,7 @@ class Readings(NamedTuple):
         return self.odds * np.where(self.edits, n_typos / n_alike, 1)
 
 
-@record("vocabulary", "name levels counts doubted rates witnesses")
+@record("vocabulary", "name levels counts doubted rates associations")
 @dataclass(frozen=True)
 class Vocabulary:
     """`levels` come commonest first, and the `doubted` ones are likely wrong themselves."""
@@ -62,7 +62,17 @@ class Vocabulary:
     counts: Indices
     doubted: list[str]
     rates: Floats
-    witnesses: list[Witness]
+    associations: list[Association]
+
+    @classmethod
+    def of(cls, name: str, sample: pl.DataFrame, others: dict[str, Coded]) -> Vocabulary:
+        """Count a column's levels, and their rows in the other columns."""
+        counts = counts_of(series := series_of(sample, name))
+        # Variants are left out, or whatever made them would seem to bear them out.
+        usual = {*Forms(counts).usual.values()}
+        places = {level: at for at, level in enumerate(counts) if level in usual}
+        found = associated(series.replace_strict(places, default=-1).to_numpy(), others)
+        return cls(name, [*counts], np.array([*counts.values()]), [], _PRIOR_RATES, found)
 
     @cached_property
     def _readers(self) -> tuple[Forms, Lexicon, dict[str, int]]:
@@ -94,62 +104,58 @@ class Vocabulary:
     def _weighed(
         self, frame: pl.DataFrame, lines: Readings, *, is_new: bool
     ) -> tuple[Indices, Indices, Floats]:
-        """Return each reading's rows, and their factor. Unless new, its rows testify together."""
-        if not len(lines.texts):
-            return lines.edits, lines.edits, lines.odds
+        """Return each reading's rows, and their factor. Unless new, its rows count together."""
         texts, starts, sizes = np.unique(lines.texts, return_index=True, return_counts=True)
-        codes = series_of(frame, self.name).cast(pl.Enum(texts), strict=False).to_physical()
+        codes = series_of(frame, self.name).cast(pl.Enum([*texts]), strict=False).to_physical()
         rows, own = np.flatnonzero(codes.is_not_null()), codes.drop_nulls().to_numpy()
         rows, which = np.repeat(rows, sizes[own]), ranges(starts[own], sizes[own])
         is_code = lines.causes == PLACEHOLDER
         meant = np.where(is_code, lines.texts, lines.values)
-        levels = np.array([self._readers[2].get(text, len(self.levels)) for text in meant])[which]
+        levels = np.array([self._readers[2].get(text, len(self.levels)) for text in meant], int)
         against, most, is_settled = np.zeros((3, len(rows)))
-        for witness in self.witnesses:
-            logs, settles = witness.heard(series_of(frame, witness.coding.name)[rows], levels)
+        for other in self.associations if len(rows) else ():
+            logs, settles = other.support(series_of(frame, other.name)[rows], levels[which])
             against, most = against + logs.clip(max=0), np.maximum(most, logs)
-            is_settled[settles & (is_code[which] | bool(witness.coding.levels))] = 1
-        # Witnesses that agree may be saying one thing, and true look-alikes often share it.
+            is_settled[settles & (is_code[which] | isinstance(other.classes, list))] = 1
+        # Columns that agree may be saying one thing, and true look-alikes often share it.
         units = np.arange(len(rows)) if is_new else which
-        said = np.bincount(units, against + most / (2 - is_settled)).round(6)
+        said = np.bincount(units, against + most / 2).round(6)
         settled = 2 * np.bincount(units, is_settled) > np.bincount(units)
         factors = np.exp(said.clip(np.log(_CONTRADICTS), np.log(_AGREES)))
         factors[settled & (said > 0)] = _SETTLES
         factors = np.where((meant == lines.texts)[which], 1, factors[units])
         return rows, which, factors * ~(is_code[which] & settled[units])  # such a code is an answer
 
-    def learn(self, frame: pl.DataFrame) -> tuple[Vocabulary, Indices, Readings]:
+    def learn(self, frame: pl.DataFrame) -> tuple[Vocabulary, tuple[Indices, Readings]]:
         """Measure the rates on a frame, and read its rows. No text counts towards its own rates."""
-        counts = counts_of(series_of(frame, self.name))
+        counts = counts_of(series_of(frame, self.name), None)
         own = replace(self, counts=np.array([counts[level] for level in self.levels], np.int64))
         lines = own._readings(counts)
         rows, which, by_row = own._weighed(frame, lines, is_new=False)
         factors = by_row[np.unique(which, return_index=True)[1]]
-        texts, odds = (
-            np.unique(lines.texts, return_inverse=True)[1],
-            lines.rated(PRIOR_RATES[lines.edits], PRIOR_RATES[0]) * factors,
-        )
+        texts, odds = np.unique(lines.texts, return_inverse=True)[1], lines.odds * factors
         is_rare = np.array([counts[text] < ESTABLISHED for text in lines.texts], bool)
         n_rare = sum(count < ESTABLISHED for count in counts.values())
         for _ in range(_N_ROUNDS):
             shares = odds / (1 + np.bincount(texts, odds)[texts]) * (lines.causes != FORMAT)
             wrong = np.bincount(texts, shares)[texts]
             counted = shares * np.where(lines.is_wordlike, _WORDLIKE_WEIGHT, 1)
-            rates = PRIOR_RATES + np.bincount(lines.edits, counted, len(PRIOR_RATES))
-            rates[0] = PRIOR_RATES[0] + n_rare - shares[is_rare].sum()
+            rates = _PRIOR_RATES + np.bincount(lines.edits, counted, len(_PRIOR_RATES))
+            rates[0] = _PRIOR_RATES[0] + n_rare - shares[is_rare].sum()
             n_true = rates[0] - is_rare * (1 - wrong)
             odds = lines.rated(rates[lines.edits] - counted, n_true) * factors
-        rates[1] = max(rates[1], min(_NEW_TYPOS * frame.height, PRIOR_RATES[1] * rates[0]))
+        rates[1] = max(rates[1], min(_NEW_TYPOS * frame.height, _PRIOR_RATES[1] * rates[0]))
         doubted = {*lines.texts[np.bincount(texts, odds)[texts] > 1]}
         learnt = replace(self, doubted=sorted(doubted & {*self.levels}), rates=rates)
-        return learnt, rows, lines._replace(odds=odds).take(which)
+        return learnt, (rows, lines._replace(odds=odds).take(which))
 
     def read(self, frame: pl.DataFrame) -> tuple[Indices, Readings] | None:
         """Read new rows, each by itself."""
         series = series_of(frame, self.name)
         if not len(texts := series.filter(~series.is_in(self._trusted))):
             return None
-        lines = self._readings({t: self._readers[0].counts.get(t, 1) for t in counts_of(texts)})
+        known = self._readers[0].counts
+        lines = self._readings({text: known.get(text, 1) for text in counts_of(texts, None)})
         rows, which, factors = self._weighed(frame, lines, is_new=True)
         odds = lines.rated(self.rates[lines.edits], self.rates[0])
         return rows, lines.take(which)._replace(odds=odds[which] * factors)
