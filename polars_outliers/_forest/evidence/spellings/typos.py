@@ -12,6 +12,7 @@ from collections.abc import Iterator
 
 import numpy as np
 import polars as pl
+from rapidfuzz import distance, process
 
 from polars_outliers._arrays import Array
 from polars_outliers._forest.evidence.spellings.forms import DOMINANT, ESTABLISHED, folded
@@ -46,8 +47,7 @@ class Lexicon:
         chances, is_typo = np.full(len(self.sizes), np.inf), np.zeros(len(self.sizes), bool)
         for at, target, _, chance, is_wordlike in self._near(self.targets, self.sizes // DOMINANT):
             chances[at] = min(chances[at], chance)
-            is_dominated = self.counts[target] >= DOMINANT * self.sizes[at]
-            is_typo[at] |= is_dominated and not is_wordlike
+            is_typo[at] |= self.counts[target] >= DOMINANT * self.sizes[at] and not is_wordlike
         self.targets, self.sizes = self.targets[~is_typo], self.sizes[~is_typo]
         self._chances = np.sort(chances[~is_typo])
 
@@ -65,8 +65,6 @@ class Lexicon:
 
     def _near(self, keys: Array, least: Array) -> Iterator[Pair]:
         """Pair each key with its nearest targets, of those that have at `least` so many cells."""
-        from rapidfuzz import distance, process
-
         parts, width = [np.empty((0, 3), np.int64)], min(_WINDOW, len(self.targets))
         places = np.flatnonzero(least <= self.sizes.max(initial=-1))
         asked = keys[places]
@@ -101,16 +99,10 @@ def _likeness(key: str, target: str, edits: int) -> tuple[float, bool] | None:
     chance = float(_SCALE * (edits / len(lost)) ** _POWER)
     if edits == 1 and sorted(added) == sorted(lost):
         return _TRANSPOSED * chance, chance > _USUAL
-    is_wordlike = _is_wordlike(added, lost, edits)
+    # True words differ in their ending, in a letter for one of its kind, or in a whole syllable.
+    head, tail = (own.similarity(added, lost) for own in (distance.Prefix, distance.Postfix))
+    span = max(len(added), len(lost)) - head - tail
+    kinds = [c.isalpha() + (c in _VOWELS) for c in added[head : head + 1] + lost[head : head + 1]]
+    is_like = len(added) == len(lost) and kinds[0] == kinds[1]
+    is_wordlike = 0 < span <= edits and (edits > 1 or not tail or is_like)
     return chance * _WORDLIKE**is_wordlike, is_wordlike or chance > _USUAL
-
-
-def _is_wordlike(first: str, second: str, edits: int) -> bool:
-    """Tell whether words differ as true ones do: in their ending, a syllable, or a like letter."""
-    from rapidfuzz.distance import Postfix, Prefix
-
-    head, length = Prefix.similarity(first, second), max(len(first), len(second))
-    if edits > 1:  # slips of the hand would be scattered
-        return length - head - Postfix.similarity(first, second) <= edits
-    kinds = {c.isalpha() + (c in _VOWELS) for c in first[head : head + 1] + second[head : head + 1]}
-    return head == length - 1 or (len(first) == len(second) and len(kinds) == 1)
