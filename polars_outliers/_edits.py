@@ -94,7 +94,10 @@ def faults(held: pl.Series, lines: pl.DataFrame, values: pl.Series) -> Faults:
         is_near = is_same | are_near(now, old, _LAST_DIGIT if dtype.is_float() else _LAST_BITS)
         advice = "if a spreadsheet rounded that, have it show all digits before it saves"
         yield ~is_near & are_near(now, old, _SHOWN_DIGITS), f"{changed}; {advice}"
-    yield ~is_near | (_is_set(observed, dtype) == held.is_null().to_numpy()), changed
+    is_changed = ~is_near | (_is_set(observed, dtype) == held.is_null().to_numpy())
+    if kind_of(dtype) == TEXT:  # a spreadsheet may save "" and " " as blanks
+        is_changed &= (as_texts(observed).is_not_null() | as_texts(held).is_not_null()).to_numpy()
+    yield is_changed, changed
     if dtype.is_integer() or dtype.is_decimal():
         is_long = as_type(pl.Series(now), dtype).ne_missing(held).to_numpy()
         problem = f"it holds {{now}}, which a Float64 cannot; in `observed`, {_AS_TEXT}"

@@ -15,7 +15,6 @@ from polars_outliers._frames import FrameT, listed, numbered, schema_of
 from polars_outliers._keys import label
 from polars_outliers._repairs import apply_repairs
 from polars_outliers._storage.container import PathLike, as_path
-from polars_outliers._types import TEXT, kind_of
 
 DECISIONS = ("keep", "replace", "null")
 # The second is hidden. It has each line as it was written, with all its digits and its slip.
@@ -80,10 +79,7 @@ def apply_review(frame: FrameT, path: PathLike) -> FrameT:
         warn(f"{len(unused)} edited line(s) say 'keep' and change nothing, the first at {place}")
     is_number = pl.col("col").is_in([name for name in schema if schema[name].is_numeric()])
     new = pl.when(is_number & new_stays).then(written["suggested"]).otherwise("suggested")
-    # A sheet shows an empty string as a blank, and a null is never flagged.
-    is_text = pl.col("col").is_in([name for name in schema if kind_of(schema[name]) == TEXT])
-    old = pl.coalesce("observed", pl.when(is_text).then(pl.lit("")))
-    values = {"observed": old, "suggested": pl.when(decision != "null").then(new)}
+    values = {"observed": pl.col("observed"), "suggested": pl.when(decision != "null").then(new)}
     repairs = lines.select(
         "col",
         written["slip"],

@@ -142,7 +142,8 @@ def _fit(found: Findings) -> alt.TopLevelMixin:
 def _cells(found: Findings) -> alt.TopLevelMixin:
     rows, names, cells = chart_data.cells(found)
     labels = pl.Series([number(value, 4) for value in cells["observed"]], dtype=pl.String)
-    base = start_chart(cells.with_columns(label=cells["observed_text"].fill_null(labels))).encode(
+    texts = cells["observed_text"].str.replace(r"(?s)^(|\s.*|.*\s)$", "'$1'")  # to show the spaces
+    base = start_chart(cells.with_columns(label=texts.fill_null(labels))).encode(
         alt.X(
             "col:N",
             title=None,

@@ -55,9 +55,8 @@ class Forms:
     def __init__(self, counts: dict[str, int]) -> None:
         self.counts, self.n_cells = counts, sum(counts.values())
         self.usual = {folded(level): level for level in reversed(counts)}
-        labels = [level.strip() for level in counts if not CODE.fullmatch(level.strip())]
-        self.short = [label for label in labels if len(label) <= _SHORT + 1]
-        self.n_labels = len(labels)
+        self.labels = [level.strip() for level in counts if not CODE.fullmatch(level.strip())]
+        self.short = [label for label in self.labels if len(label) <= _SHORT + 1]
         self.accented: defaultdict[str, list[str]] = defaultdict(list)
         self.shapes: Counter[str] = Counter()
         widths: Counter[int] = Counter()
@@ -67,9 +66,8 @@ class Forms:
             if not level.isascii() and "\ufffd" not in level:
                 self.accented[level.encode("ascii", "replace").decode()].append(level)
         self.width = next((w for w in widths if widths[w] > _USUAL_WIDTH * self.n_cells), 0)
-        self.starts = {level[:2] for level in counts if len(level) == self.width}
-        self.is_padded = min(self.starts, default="").startswith("0")
-        self.has_digits = any("9" in shape for shape, _ in self.shapes.most_common(1))
+        self.starts = {s[:2] for s in counts if len(s) == self.width and s[:1] == "0"}
+        self.has_digits = "9" in max(self.shapes, key=self.shapes.__getitem__, default="")
         self.n_odd_shapes = sum(n <= _RARE * self.n_cells for n in self.shapes.values())
         common = {s for s in self.short if DOMINANT * counts.get(s, 0) >= self.n_cells}
         self.case_matters = len({*map(folded, common)}) < len(common)
@@ -88,7 +86,7 @@ class Forms:
         """Tell whether a code looks like the labels: NA among countries' codes, or - beside +."""
         if code.isalpha():
             alike = (s.isalpha() and s.isupper() == code.isupper() for s in self.short)
-            return len(code) <= _SHORT and 2 * sum(alike) >= self.n_labels
+            return len(code) <= _SHORT and 2 * sum(alike) >= len(self.labels)
         return bool(_SIGNS.fullmatch(code)) and any(map(_SIGNS.fullmatch, self.short))
 
     def _decoded(self, text: str, count: int) -> Reading | None:
@@ -106,7 +104,7 @@ class Forms:
         return (ENCODING, text, _LIKELY) if "\ufffd" in text and count < ESTABLISHED else None
 
     def _padded(self, text: str) -> Reading | None:
-        if not (self.is_padded and text.isdecimal() and len(text) < self.width):
+        if not (text.isdecimal() and len(text) < self.width and self.starts):
             return None
         value = text.zfill(self.width)
         return LEADING_ZEROS, value, _PLAIN if value[:2] in self.starts else _LIKELY

@@ -9,6 +9,7 @@ import numpy as np
 import polars as pl
 
 from polars_outliers._arrays import Indices
+from polars_outliers._forest.evidence.assessment import surprises
 from polars_outliers._forest.evidence.proposals import Proposals
 from polars_outliers._forest.evidence.source import Evidence, Table, Training
 from polars_outliers._forest.evidence.spellings.associations import classified
@@ -54,16 +55,14 @@ class Spellings:
 
 
 def _evidence(table: Table, found: dict[str, tuple[Indices, Readings]]) -> Evidence:
-    from scipy.special import ndtri
-
     scores, tables = {name: np.zeros(table.frame.height) for name in found}, []
     for name, (every, readings) in found.items():
         is_format = readings.causes == FORMAT  # which is no rival of a likely typo
         is_explained = np.bincount(every, readings.odds * ~is_format)[every] > 1
         kept = np.flatnonzero((readings.odds > 0) & ~(is_format & is_explained))
-        rows, lines = every[kept], readings.take(kept)
+        rows, lines = every[kept], readings[kept]
         totals = np.bincount(rows, lines.odds)[rows]
-        scores[name][rows] = -ndtri(np.minimum(0.01 / totals, 1) / 2)
+        scores[name][rows] = surprises(np.log(totals))
         causes = np.where(totals > 1, lines.causes, NO_SLIP)  # or its value would not be suggested
         values = np.where(lines.values == lines.texts, np.nan, lines.values)
         cells = rows, table.columns[name], np.log(lines.odds), causes, values

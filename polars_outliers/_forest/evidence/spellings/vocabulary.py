@@ -8,12 +8,12 @@ from __future__ import annotations
 
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import NamedTuple
+from typing import Any
 
 import numpy as np
 import polars as pl
 
-from polars_outliers._arrays import Array, Floats, Indices, Mask, ranges
+from polars_outliers._arrays import Floats, Indices, ranges
 from polars_outliers._forest.evidence.spellings.associations import Association, Coded, associated
 from polars_outliers._forest.evidence.spellings.forms import ESTABLISHED, Forms, counts_of
 from polars_outliers._forest.evidence.spellings.typos import Lexicon
@@ -27,29 +27,19 @@ _NEW_TYPOS = 1e-3  # the share of new cells with a typo, however clean the refer
 _SAME_TYPO = 1e-3  # the share of a level's cells that may have one and the same typo
 _LOOK_ALIKES = 0.4  # any column may hold an Andrea beside its Andrew, however few its rare levels
 _WORDLIKE_WEIGHT = 0.3  # of such a one in the count of typos, or a few would convict each other
-_N_ROUNDS = 12
+_MANY_EDITS, _N_ROUNDS = len(_PRIOR_RATES) - 1, 12
 _AGREES, _SETTLES, _CONTRADICTS = 5, 20, 1e-3  # the most that a row multiplies the odds by
 
+# What texts may stand for, a text's lines together. Only a typo has any edits.
+Readings = np.recarray[Any, Any]
+_FIELDS = {"texts": object, "causes": int, "values": object, "odds": float}
+_TYPO_FIELDS = {"edits": int, "chance": float, "is_wordlike": bool}
 
-class Readings(NamedTuple):
-    """What some texts may stand for, a text's lines together. `edits` is 0 for no typo."""
 
-    texts: Array
-    causes: Indices
-    values: Array
-    odds: Floats
-    edits: Indices
-    chance: Floats
-    is_wordlike: Mask
-
-    def take(self, lines: Indices) -> Readings:
-        """Keep or repeat some lines."""
-        return Readings(*(part[lines] for part in self))
-
-    def rated(self, n_typos: Floats, n_true: Floats) -> Floats:
-        """Return the odds in a column that has so many typos and true rare levels."""
-        n_alike = n_true * self.chance + _LOOK_ALIKES * self.is_wordlike
-        return self.odds * np.where(self.edits, n_typos / n_alike, 1)
+def _rated(lines: Readings, n_typos: Floats, n_true: Floats) -> Floats:
+    """Return the odds in a column that has so many typos and true rare levels."""
+    n_alike = n_true * lines.chance + _LOOK_ALIKES * lines.is_wordlike
+    return lines.odds * np.where(lines.edits, n_typos / n_alike, 1)  # type: ignore[no-any-return]
 
 
 @record("vocabulary", "name levels counts doubted rates associations")
@@ -85,21 +75,21 @@ class Vocabulary:
 
     def _readings(self, counts: dict[str, int]) -> Readings:
         """List what each text may stand for. A typo's odds lack the rates, and all lack the row."""
-        (forms, lexicon, _), lines, rest = self._readers, [], []
+        (forms, lexicon, _), rest = self._readers, []
+        lines: list[tuple[Any, ...]] = []
         for text, count in counts.items():
             if not (found := forms.read(text, count)):
                 rest.append(text)
                 found = FORMAT, text, forms.format_odds(text, count)
             if found[-1]:
                 lines.append((text, *found, 0, 1, False))
-        for place, target, *typo in lexicon.candidates(rest, [counts[t] for t in rest]):
+        for place, target, edits, *typo in lexicon.candidates(rest, [counts[t] for t in rest]):
             text, size = rest[place], lexicon.counts[target]
             repeats = max(counts[text] / (1 + _SAME_TYPO * size), 1)
             odds = min(size * len(lexicon.targets) / forms.n_cells, 1) / repeats**2
-            lines.append((text, TYPO, forms.usual[target], odds, *typo))
-        table = np.array(sorted(lines, key=lambda line: line[0]), object).reshape(-1, 7)
-        table[:, 4] = table[:, 4].clip(max=len(self.rates) - 1)
-        return Readings(*map(np.astype, table.T, (object, int, object, float, int, float, bool)))
+            lines.append((text, TYPO, forms.usual[target], odds, min(edits, _MANY_EDITS), *typo))
+        lines.sort(key=lambda line: line[0])
+        return np.array(lines, [*(_FIELDS | _TYPO_FIELDS).items()]).view(np.recarray)
 
     def _weighed(
         self, frame: pl.DataFrame, lines: Readings, *, is_new: bool
@@ -143,11 +133,12 @@ class Vocabulary:
             rates = _PRIOR_RATES + np.bincount(lines.edits, counted, len(_PRIOR_RATES))
             rates[0] = _PRIOR_RATES[0] + n_rare - shares[is_rare].sum()
             n_true = rates[0] - is_rare * (1 - wrong)
-            odds = lines.rated(rates[lines.edits] - counted, n_true) * factors
+            odds = _rated(lines, rates[lines.edits] - counted, n_true) * factors
         rates[1] = max(rates[1], min(_NEW_TYPOS * frame.height, _PRIOR_RATES[1] * rates[0]))
         doubted = {*lines.texts[np.bincount(texts, odds)[texts] > 1]}
         learnt = replace(self, doubted=sorted(doubted & {*self.levels}), rates=rates)
-        return learnt, (rows, lines._replace(odds=odds).take(which))
+        lines.odds = odds
+        return learnt, (rows, lines[which])
 
     def read(self, frame: pl.DataFrame) -> tuple[Indices, Readings] | None:
         """Read new rows, each by itself."""
@@ -157,5 +148,6 @@ class Vocabulary:
         known = self._readers[0].counts
         lines = self._readings({text: known.get(text, 1) for text in counts_of(texts, None)})
         rows, which, factors = self._weighed(frame, lines, is_new=True)
-        odds = lines.rated(self.rates[lines.edits], self.rates[0])
-        return rows, lines.take(which)._replace(odds=odds[which] * factors)
+        lines = lines[which]
+        lines.odds = _rated(lines, self.rates[lines.edits], self.rates[0]) * factors
+        return rows, lines
