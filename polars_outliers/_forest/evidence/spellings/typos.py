@@ -65,9 +65,8 @@ class Lexicon:
 
     def _near(self, keys: Array, least: Array) -> Iterator[Pair]:
         """Pair each key with its nearest targets, of those that have at `least` so many cells."""
-        parts, width = [np.empty((0, 3), np.int64)], min(_WINDOW, len(self.targets))
-        places = np.flatnonzero(least <= self.sizes.max(initial=-1))
-        asked = keys[places]
+        parts, width = [np.empty((0, 3), np.int32)], min(_WINDOW, len(self.targets))
+        asked = keys[places := np.flatnonzero(least <= self.sizes.max(initial=-1))]
         reach = np.minimum([len(key) * _MAX_EDITED for key in asked], _MAX_EDITS)
         for step in (1, -1)[: 1 + (width < len(self.targets))] if len(asked) else ():
             targets, texts = (pl.Series([k[::step] for k in own]) for own in (self.targets, asked))
@@ -76,13 +75,12 @@ class Lexicon:
             for near in (order[starts + offset] for offset in range(width)):
                 edits = process.cpdist(asked, self.targets[near], scorer=distance.OSA.distance)
                 is_near = (edits > 0) & (edits <= reach) & (least[places] <= self.sizes[near])
-                parts.append(np.c_[places, near, edits][is_near])
-        pairs, fewest = np.vstack(parts), np.full(len(keys), _MAX_EDITS)
-        np.minimum.at(fewest, pairs[:, 0], pairs[:, 2])
-        pairs = np.unique(pairs[pairs[:, 2] == fewest[pairs[:, 0]]], axis=0)
-        for at, near, edits in pairs.tolist():
-            if found := _likeness(keys[at], self.targets[near], edits):
-                yield at, self.targets[near], edits, *found
+                reach[is_near] = edits[is_near]
+                parts.append(np.c_[np.arange(len(asked)), near, edits][is_near].astype(np.int32))
+        pairs = np.vstack([part[part[:, 2] == reach[part[:, 0]]] for part in parts])
+        for at, near, edits in np.unique(pairs, axis=0).tolist():
+            if found := _likeness(asked[at], self.targets[near], edits):
+                yield places[at], self.targets[near], edits, *found
 
 
 def _differences(key: str, target: str) -> tuple[Counter[str], Counter[str]]:

@@ -8,7 +8,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 import polars as pl
@@ -31,7 +31,7 @@ _MANY_EDITS, _N_ROUNDS = len(_PRIOR_RATES) - 1, 12
 _AGREES, _SETTLES, _CONTRADICTS = 5, 20, 1e-3  # the most that a row multiplies the odds by
 
 # What texts may stand for, a text's lines together. Only a typo has any edits.
-Readings = np.recarray[Any, Any]
+Readings: TypeAlias = Any  # a record array
 _FIELDS = {"texts": object, "causes": int, "values": object, "odds": float}
 _TYPO_FIELDS = {"edits": int, "chance": float, "is_wordlike": bool}
 
