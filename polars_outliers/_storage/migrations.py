@@ -27,6 +27,9 @@ def _rewrite(value: Any, step: Callable[[str, dict[str, Any]], Record]) -> Any:
 
 def _from_version_2(tag: str, fields: dict[str, Any]) -> Record:
     """Give each record what version 3 added to it."""
+    if tag in ("scorer", "robust_scorer"):
+        ends = np.hstack([fields["transform"].fields[end] for end in ("low", "high")])
+        fields["calibration"].fields["span"] = ends[: len(fields["models"])]
     if tag == "robust_scorer":
         # Twenty times as far as the data was seen to run.
         limits = fields["transform"].fields["extreme"][: len(fields["models"]), 0] * 20 / 3

@@ -8,7 +8,6 @@ from __future__ import annotations
 
 import math
 from dataclasses import dataclass
-from functools import cached_property
 
 import numpy as np
 
@@ -32,7 +31,8 @@ class Posterior:
     """What is believed of some cells. All fields are of shape (n_cells,).
 
     `probability` is that a cell is wrong, and `trouble` that it or one of its rivals is. `chosen`
-    has the line that explains each cell best, and `confidence` the probability of its cause.
+    has the line that explains each cell best, and `breaks_rule` marks the serious candidates for a
+    broken rule.
     """
 
     rows: Indices
@@ -40,20 +40,12 @@ class Posterior:
     probability: Floats
     trouble: Floats
     chosen: Proposals
-    confidence: Floats
+    breaks_rule: Mask
 
     @property
     def share(self) -> Floats:
         """Each cell's part of the blame that it and its rivals bear."""
         return (self.probability + _TINY) / (self.trouble + _TINY)
-
-    @cached_property
-    def breaks_rule(self) -> Mask:
-        """Which cells are serious candidates for the reason why their row breaks a rule."""
-        marked: Mask = self.chosen.rules >= 0
-        rows, share = np.unique(self.rows[marked], return_inverse=True)[1], self.share[marked]
-        marked[marked] = share >= (1 - TOSS_UP) * _largest(rows, share)
-        return marked
 
     @property
     def is_certain(self) -> Mask:
@@ -69,7 +61,7 @@ class Posterior:
         """Return the belief about some cells, each of which an explanation spoke of."""
         cells = _keys(self.columns, self.rows).searchsorted(_keys(columns, rows))
         parts = self.probability[cells], self.trouble[cells], self.chosen.take(cells)
-        return Posterior(rows, columns, *parts, self.confidence[cells])
+        return Posterior(rows, columns, *parts, self.breaks_rule[cells])
 
 
 def weigh(lines: Proposals) -> Posterior:
@@ -94,8 +86,11 @@ def weigh(lines: Proposals) -> Posterior:
     chosen = lines.take(best)
     chosen.causes[~is_named[best]], chosen.values[~is_stated[best]] = NO_SLIP, np.nan
     probability = np.bincount(cells, chances * is_wrong).clip(max=1)
+    shares = (probability + _TINY) / (trouble + _TINY) * (np.bincount(cells, lines.rules >= 0) > 0)
+    rows = np.cumsum(np.diff(chosen.rows, prepend=-1) > 0)
+    breaks_rule = (chosen.rules >= 0) & (shares >= (1 - TOSS_UP) * _largest(rows, shares))
     return Posterior(
-        chosen.rows, chosen.columns, probability, trouble.clip(max=1), chosen, confidence[best]
+        chosen.rows, chosen.columns, probability, trouble.clip(max=1), chosen, breaks_rule
     )
 
 

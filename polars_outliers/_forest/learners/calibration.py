@@ -16,7 +16,7 @@ _NEW_DATA_PLACEHOLDERS = 1e-4
 
 @record(
     "calibration",
-    "quantiles floors reach tail_mass tail_shape negative piles rates placeholder_rates",
+    "quantiles floors reach tail_mass tail_shape negative piles rates placeholder_rates span",
 )
 @dataclass(frozen=True)
 class Calibration:
@@ -40,6 +40,8 @@ class Calibration:
         The share of cells that are wrong in each way.
     placeholder_rates : of shape (n_checked, 2)
         The share of cells that hold a code for "no answer": zero, and any other.
+    span : of shape (n_checked, 2)
+        The lowest and highest value that is likely true, in standardized units.
     """
 
     quantiles: Floats
@@ -51,6 +53,7 @@ class Calibration:
     piles: Floats
     rates: Floats
     placeholder_rates: Floats
+    span: Floats
 
 
 def with_new_data_rates(calibration: Calibration) -> Calibration:

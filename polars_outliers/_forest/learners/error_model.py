@@ -109,10 +109,12 @@ class ErrorModel:
         """
         mirrored = self.with_values(cells, -cells.values).standardized
         expected = self.units.untransformed(cells.mean, cells.columns)
-        outside = self.units.outside(
-            np.array([cells.standardized, mirrored, expected]), cells.columns
+        values, (low, high) = (
+            np.array([cells.standardized, mirrored, expected]),
+            self.calibration.span[cells.columns].T,
         )
-        return (outside[:2] > FAR).all(axis=0) & (outside[2] < FAR)  # type: ignore[no-any-return]
+        is_far = np.maximum(low - values, values - high) > FAR * np.maximum(high - low, 1)
+        return is_far[0] & is_far[1] & ~is_far[2]  # type: ignore[no-any-return]
 
     def rarity(self, columns: Indices | int, values: Floats) -> Floats:
         """Return the factor on the density of a true value for its sign."""

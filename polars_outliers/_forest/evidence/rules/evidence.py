@@ -37,7 +37,7 @@ _GAP_SIZES = 25  # a gap's sign and power of e is any of this many, each as like
 _ORDERED = 20  # how much likelier a row is for keeping an ordering
 _SPOILT = 0.02  # the least factor for breaking another rule: an error may have been passed on
 _RARER = 0.03  # a wrong key beside a wrong value, and a true value off its column's grid
-_UNSUSPECTED = 0.2  # a cell's odds of having broken a rule, where no forest suspects it
+_UNSUSPECTED = 0.2  # a bound's odds of being the wrong one, where no forest suspects it
 _LIKELY = 3  # odds of a cell that is wrong, rule or no rule
 
 
@@ -163,8 +163,9 @@ class RuleEvidence:
             # The key may be wrong instead, or the one other row that the value comes from.
             keys = Proposals.of(rows, rule.features[1], 0.0, rules=index)
             gains = self._gains(keys, 0, len(rows))
-            is_checked, suspicions = len(own_odds) > 1, own_odds + _UNSUSPECTED
-            odds = plain * (suspicions[1] / suspicions[0] if is_checked else _RARER)
+            suspicions = own_odds + _RARER
+            odds = plain * (suspicions[1] / suspicions[0] if len(own_odds) > 1 else _RARER)
+            odds *= np.where(np.isin(cells[0], relation.values), 1, _RARER)  # another key's value
             yield keys._replace(log_odds=log_odds + gains + np.log(odds))
             is_lone = relation.witnesses(cells) == 1
             yield Proposals.of(rows, feature, prior + np.log((plain + by_slip) * is_lone), CLEARED)

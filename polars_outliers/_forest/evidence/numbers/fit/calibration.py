@@ -70,6 +70,7 @@ def default_calibration(observed: Floats) -> Calibration:
             piles=np.zeros((n, 2, 2)),
             rates=np.zeros((n, len(KINDS))),
             placeholder_rates=np.zeros((n, 2)),
+            span=np.zeros((n, 2)),
         )
     )
 
@@ -171,6 +172,8 @@ def calibrate(scorer: RobustScorer, matrix: Matrix, estimates: Estimates) -> Rob
         found_share = (n_negative + _PRIOR_NEGATIVES) / (expected_negative + _PRIOR_NEGATIVES)
         negative = np.where(seldom_negative, np.minimum(found_share, 1), 1)
 
+    trusted = np.where(known, everything.standardized, 0)
+    trusted[is_far] *= true > total / 2
     return scorer.calibrated(
         replace(
             scorer.calibration,
@@ -179,5 +182,6 @@ def calibrate(scorer: RobustScorer, matrix: Matrix, estimates: Estimates) -> Rob
             tail_shape=shape.reshape(n_checked, 2, -1),
             negative=negative,
             rates=rates.T,
+            span=np.column_stack([trusted.min(axis=1), trusted.max(axis=1)]),
         )
     )
