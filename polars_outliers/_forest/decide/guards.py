@@ -53,7 +53,7 @@ def _is_toss_up(flags: Flags, _: Mask) -> Mask:
 
 def _is_unlikely(flags: Flags, _: Mask) -> Mask:
     """Keep a cell that is rare, but not likely enough to be wrong."""
-    return flags.belief.probability <= flags.options.min_probability
+    return flags.probability <= flags.options.min_probability
 
 
 def _is_total(flags: Suggestions, due: Mask) -> Mask:

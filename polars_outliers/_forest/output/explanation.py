@@ -166,7 +166,7 @@ def _expected_range(
         1
     ]
     # Values at the ends get no weight, yet a cell that its weight alone flagged must be outside.
-    weight = score_weight(found.probability[own])
+    weight = score_weight(found.belief.probability[own])
     weight[np.abs(found.cells.scores[column, rows]) <= weight * found.options.threshold] = 1
     width, ones = found.options.threshold * rmse * weight / at_observed, np.ones(len(own))
     low, high = (

@@ -20,7 +20,7 @@ from polars_outliers._forest.learners.slips import COPY, FACTORS, NO_SLIP, PLACE
 from polars_outliers._threads import run_all
 
 _SWAPS = 2e-4  # the share of rows in which two cells are exchanged
-_WORTH_WITNESSES = -3  # in log odds
+_WORTH_WITNESSES = -1  # in log odds
 _COMMON = 0.05  # of a column
 _DECISIVE = 1e9  # a weight that leaves nothing to the other causes
 _MIN_COPIED_DIGITS = 3  # fewer are often equal by chance
@@ -58,49 +58,68 @@ def _explanations(
         columns, rows = columns[~is_infinite], rows[~is_infinite]
     if not len(rows):
         return
-    sample, is_odd = cells.sample(columns, rows), np.abs(cells.scores[columns, rows]) > ODD
-    causes, is_invalid = scorer.errors.wrong_densities(sample), cells.is_invalid[columns, rows]
+    errors, sample = scorer.errors, cells.sample(columns, rows)
+    sizes, is_invalid = np.abs(cells.scores[columns, rows]), cells.is_invalid[columns, rows]
+    causes = errors.wrong_densities(sample)
     if is_invalid.any():
         causes[-PLACEHOLDER:, is_invalid] = _invalid_causes(
-            scorer.errors, validity, sample.take(is_invalid)
+            errors, validity, sample.take(is_invalid)
         )
     wrong = causes.sum(axis=0)
-    is_blamed = is_odd & scorer.is_blamed(sample, cells.masked[columns, rows])
+    is_blamed = (sizes > ODD) & scorer.is_blamed(sample, cells.masked[columns, rows])
     matrix = cells.matrix(distinct := np.unique(rows), scorer.domain)
     masked, own = cells.masked[:, distinct], distinct.searchsorted(rows)
     true = np.log(scorer.true_density(matrix, masked, sample, own, wrong, is_blamed))
     true[is_invalid] = np.log(wrong[is_invalid]) - CERTAIN
+    yield _swaps(errors, sample.take(is_blamed), rows[is_blamed], true[is_blamed])
 
-    # A cell that lost a contest for the blame is only odd beside the winner.
-    winners, keys = cells.lost_to[columns, rows], rows * len(cells.scores) + columns
-    places = keys.searchsorted(keys + winners - columns).clip(max=len(keys) - 1)
-    is_rival = (winners >= 0) & (keys[places] == keys + winners - columns) & is_odd[places]
-    is_rival &= ~is_invalid & ~is_invalid[places]
-    losers, winners, shares = np.flatnonzero(is_rival), places[is_rival], cells.share[columns, rows]
-    log_odds = np.log(wrong[winners] * shares[losers] / shares[winners]) - true[winners]
-    yield Proposals.of(rows[losers], columns[[losers, winners]], log_odds, [[NO_SLIP], [CLEARED]])
+    slips, by_slip, values, sources = _likeliest_slips(
+        sample, rows, causes, cells.observed, is_invalid
+    )
+    other = np.log(np.maximum(wrong - by_slip, causes.min(axis=0) + 1e-300)) - true
+    by_slip = np.log(by_slip) - true
+    log_odds = np.logaddexp(other, by_slip)
+    is_rival, rivals = _rivals(cells, columns, rows, log_odds, (sizes > ODD) & ~is_invalid)
+    yield rivals
 
-    slips, by_slip = causes[-PLACEHOLDER:].argmax(axis=0) + 1, causes[-PLACEHOLDER:].max(axis=0)
-    sources = _copy_sources(sample, rows, cells.observed)
-    sources[(slips == PLACEHOLDER) | is_invalid] = -1
-    values = np.where(sources >= 0, np.nan, sample.values / np.append(FACTORS, np.nan)[slips - 1])
-    slips[sources >= 0], by_slip[sources >= 0] = COPY, wrong[sources >= 0]
-    slips[by_slip <= wrong / 2] = NO_SLIP  # it could never be likelier than not
     is_sure = np.array([is_invalid, is_invalid])
-    heard = np.flatnonzero(is_odd & ~is_invalid & (np.log(wrong) - true > _WORTH_WITNESSES))
+    heard = np.flatnonzero((sizes > ODD) & ~is_invalid & (log_odds > _WORTH_WITNESSES))
     if len(heard) and scorer.method == "robust":
         is_sure[:, heard] = witnesses.confirm(
             sample.take(heard), rows[heard], slips[heard], values[heard]
         )
-    other = (
-        np.log(np.maximum(wrong - by_slip * (slips != NO_SLIP), causes.min(axis=0) + 1e-300)) - true
-    )
     yield Proposals.of(rows, columns, other, is_sure=is_sure[0]).take(~is_rival)
-    named = Proposals.of(
-        rows, columns, np.log(by_slip) - true, slips, values, sources, -1, is_sure[1]
-    )
+    named = Proposals.of(rows, columns, by_slip, slips, values, sources, is_sure=is_sure[1])
     yield named.take(~is_rival & (slips != NO_SLIP))
-    yield _swaps(scorer.errors, sample.take(is_blamed), rows[is_blamed], true[is_blamed])
+
+
+def _rivals(
+    cells: Cells, columns: Indices, rows: Indices, log_odds: Floats, may_win: Mask
+) -> tuple[Mask, Proposals]:
+    """Mark the cells that lost a contest for the blame, and propose each in the winner's place."""
+    winners, keys = cells.lost_to[columns, rows], rows * len(cells.scores) + columns
+    places = keys.searchsorted(keys + winners - columns).clip(max=len(keys) - 1)
+    is_rival = (winners >= 0) & (keys[places] == keys + winners - columns) & may_win[places]
+    is_rival &= ~cells.is_invalid[columns, rows]
+    losers, winners, shares = np.flatnonzero(is_rival), places[is_rival], cells.share[columns, rows]
+    log_odds = log_odds[winners] + np.log(shares[losers] / shares[winners])
+    said = [[NO_SLIP], [CLEARED]]
+    return is_rival, Proposals.of(rows[losers], columns[[losers, winners]], log_odds, said)
+
+
+def _likeliest_slips(
+    cells: Sample, rows: Indices, causes: Floats, observed: Floats, is_invalid: Mask
+) -> tuple[Indices, Floats, Floats, Indices]:
+    """Return each cell's slip if one is likelier than all else, its density, value and source."""
+    slips, densities = causes[-PLACEHOLDER:].argmax(axis=0) + 1, causes[-PLACEHOLDER:].max(axis=0)
+    sources = np.where(
+        (slips == PLACEHOLDER) | is_invalid, -1, _copy_sources(cells, rows, observed)
+    )
+    values = np.where(sources >= 0, np.nan, cells.values / np.append(FACTORS, np.nan)[slips - 1])
+    wrong = causes.sum(axis=0)
+    slips[sources >= 0], densities[sources >= 0] = COPY, wrong[sources >= 0]
+    is_likely = densities > wrong / 2
+    return slips * is_likely, densities * is_likely, values, sources
 
 
 def _invalid_causes(errors: ErrorModel, validity: Validity, cells: Sample) -> Floats:

@@ -43,33 +43,32 @@ class Witnesses:
         That takes one of four things: a slip that lands in a narrow prediction; a value far outside
         its column that other measurements contradict; a code; or one lone, absurd value.
         """
-        errors, columns = self.scorer.errors, cells.columns
-        outside = errors.units.outside(cells.standardized, columns)
-        is_far = errors.is_far(cells)
+        errors, columns, values = self.scorer.errors, cells.columns, cells.values
+        outside, is_far = errors.units.outside(cells.standardized, columns), errors.is_far(cells)
         fits = precision(errors, errors.with_values(cells, undone))
-        is_slip = is_factor(slips) & (slips != SIGN) & (fits > NARROW)
-        is_code = slips == PLACEHOLDER
+        is_slip, is_code = (
+            is_factor(slips) & (slips != SIGN) & (fits > NARROW),
+            slips == PLACEHOLDER,
+        )
         is_contradicted = self._are_contradicted(cells, rows, is_far | is_slip | is_code)
 
-        # Cells that are off together and alike may be a large order or another currency.
-        ways = np.where(is_slip, slips, is_far * np.sign(cells.standardized) / 2)
-        kinds, counts = np.unique(
-            rows * 2.0 * SIGN + ways, return_inverse=True, return_counts=True
-        )[1:]
-        has_digits = np.abs(cells.values) >= 10 * np.nan_to_num(
-            10 ** -errors.marginals.decimals[columns]
-        )
-        stands = is_contradicted | (
-            (counts[kinds] == 1) & ((outside > 0) | ((fits > _SHARP) & has_digits))
-        )
-        is_lone = self._lone_limits[columns] < np.abs(cells.standardized)
-        is_wrong = (is_far & is_contradicted) | (is_lone & (np.bincount(rows, is_far)[rows] < 2))
+        def in_row(marked: Mask) -> Floats:
+            return np.bincount(rows, marked)[rows]
+
+        is_lone = (np.abs(cells.standardized) > self._lone_limits[columns]) & (in_row(is_far) < 2)
+        is_wrong = (is_far & is_contradicted) | is_lone
+
+        # Cells that slipped alike may be a large order. A value of one digit fits by chance.
+        kinds = np.unique(rows * SIGN + slips * is_slip, return_inverse=True)[1]
+        has_digits = ~(np.abs(values) < 10 ** (1 - errors.marginals.decimals[columns]))
+        is_plain = (outside > 0) | ((fits > _SHARP) & has_digits)
+        is_slip &= is_contradicted | (is_plain & (np.bincount(kinds)[kinds] == 1))
+
         # Zero and 99 are often true, and a small negative number may only have a sign.
-        is_repeated = (np.bincount(rows, is_code)[rows] > 1) & (cells.values != 0)
-        is_apart = is_contradicted | is_repeated | (outside > REMOTE - (cells.values < 0))
-        is_apart &= np.bincount(rows, is_far & ~is_code)[rows] == 0
-        is_code &= (is_apart & (is_far | (cells.values >= 0))) | (cells.values < -NO_AMOUNT)
-        return np.array([is_wrong, (is_wrong & (slips != SIGN)) | (is_slip & stands) | is_code])
+        is_apart = (outside > REMOTE - (values < 0)) | ((in_row(is_code) > 1) & (values != 0))
+        is_apart = (is_apart | is_contradicted) & (in_row(is_far & ~is_code) == 0)
+        is_code &= (is_apart & (is_far | (values >= 0))) | (values < -NO_AMOUNT)
+        return np.array([is_wrong, (is_wrong & (slips != SIGN)) | is_slip | is_code])
 
     @cached_property
     def _lone_limits(self) -> Floats:
@@ -87,19 +86,12 @@ class Witnesses:
 
         Labels, times and neighbours do not count: they would not know of a sale or a storm.
         """
-        added = np.zeros(len(rows))
+        added, scorer = np.zeros(len(rows)), self.scorer
         for column in np.unique(cells.columns[asked]).tolist():
             own = asked & (cells.columns == column)
-            matrix, masked = (
-                self.cells.matrix(rows[own], self.scorer.domain),
-                self.cells.masked[:, rows[own]],
-            )
-            unmeasured = masked | (np.arange(len(masked)) < len(self.scorer.models))[:, None]
-            now, without = (
-                self.scorer.inputs(
-                    matrix, column, np.arange(len(matrix)), np.ascontiguousarray(m)
-                ).variance
-                for m in (masked, unmeasured)
-            )
-            added[own] = without - now
+            matrix = self.cells.matrix(rows[own], scorer.domain)
+            masked, every = self.cells.masked.take(rows[own], axis=1), np.arange(len(matrix))
+            added[own] -= scorer.inputs(matrix, column, every, masked).variance
+            masked[: len(scorer.models)] = True
+            added[own] += scorer.inputs(matrix, column, every, masked).variance
         return added > _TELLING * cells.residual_std**2  # type: ignore[no-any-return]

@@ -80,11 +80,8 @@ class RuleEvidence:
         copies = copies.take(rule.check(self.table.cells(rule.features, copies.rows))[0])
         columns = sum(rule.features) - copies.columns
         is_alike = (copies.causes <= PLACEHOLDER) & (rule.relation.gap(np.zeros((2, 1)))[0] == 0)
-        ratios = (
-            self.table.numbers[columns, copies.rows]
-            / self.table.numbers[copies.columns, copies.rows]
-        )
-        values = np.where(is_alike, copies.values * ratios, np.nan)
+        source, copy = self.table.numbers[[copies.columns, columns], copies.rows]
+        values = np.where(is_alike, copies.values * copy / source, np.nan)
         copies = copies._replace(columns=columns, causes=copies.causes * is_alike, values=values)
         return Proposals.stack([lines, copies])
 
@@ -113,10 +110,8 @@ class RuleEvidence:
             explanations, first, which = np.unique(lines.explanations[own], True, True)
             before = self.table.cells(rule.features, lines.rows[own[first]])
             after, moved = before.copy(), before.copy()
-            after[terms, which], moved[terms, which] = (
-                lines.values[own],
-                lines.values[own] + room[own],
-            )
+            after[terms, which] = lines.values[own]
+            moved[terms, which] = lines.values[own] + room[own]
             slack = np.nan_to_num(np.abs(rule.relation.gap(moved)[0] - rule.relation.gap(after)[0]))
             is_broken = np.subtract(*np.abs(rule.relation.gap(after))) > slack
             spoilt = rule.check(before)[0] * math.log(_SPOILT)
@@ -143,12 +138,8 @@ class RuleEvidence:
                 size = _GAP_SIZES * np.abs(cells[term] - value) * ~is_kind
                 other, by_slip, slips, value = self._causes(sample, value, room, rule.steps[term])
                 plain, by_slip = rates[feature] + other * size, by_slip * size
-                exceptions *= (
-                    1
-                    + size
-                    * self.errors.marginals.density(sample.standardized, sample.columns)
-                    / self.errors.units.spread[feature]
-                )
+                usual = self.errors.marginals.density(sample.standardized, sample.columns)
+                exceptions *= 1 + size * usual / self.errors.units.spread[feature]
                 is_sure = self.errors.is_far(sample) & (not is_constant)
                 log_odds = prior + self._fit(rule, term, sample, value)
             lines = Proposals.of(rows, feature, 0.0, slips, value, rules=index)
@@ -191,10 +182,9 @@ class RuleEvidence:
         is_shrunk = np.abs(FACTORS[:, None] - 0.5) < 0.5
         window = np.abs(FACTORS[:, None]) * room + step / 2 * is_shrunk + float_error(observed)
         fits = (np.abs(observed - FACTORS[:, None] * demanded) <= window) & (observed != 0)
-        rates = (self.errors.calibration.rates[column, KIND_OF_CAUSE] * SHARE_OF_KIND)[
-            -len(FACTORS) :
-        ]
-        by_slip = fits * rates[:, None] / np.maximum(2 * window, max(step, 1e-6 * spread))
+        rates = self.errors.calibration.rates[column, KIND_OF_CAUSE] * SHARE_OF_KIND
+        widths = np.maximum(2 * window, max(step, 1e-6 * spread))
+        by_slip = fits * rates[-len(FACTORS) :, None] / widths
         other = self.errors.wrong_densities(cells)[[OTHER_ROW, ANYTHING]].sum(axis=0) / spread
         slips = np.where(by_slip.max(axis=0) > other, by_slip.argmax(axis=0) + 1, NO_SLIP)
         undone = observed / FACTORS[slips - 1]
@@ -228,14 +218,8 @@ class RuleEvidence:
             sample = self.sample(np.full(len(rows), rule.features[term]), rows)
             predicted = to_grid(self.errors.predicted(sample), rule.steps[term], rule.steps[term])
             value = toward(predicted, cells[1 - term])
-            lines = Proposals.of(
-                rows,
-                columns[term],
-                log_odds[term],
-                values=value,
-                rules=index,
-                is_sure=self.errors.is_far(sample),
-            )
+            lines = Proposals.of(rows, columns[term], log_odds[term], values=value, rules=index)
+            lines = lines._replace(is_sure=self.errors.is_far(sample))
             yield lines._replace(log_odds=lines.log_odds + self._gains(lines, 0, len(rows)))
         swaps = Proposals.of(rows, columns, 0.0, SWAP, cells[::-1], columns[::-1], index, True)
         gains = self._gains(swaps, 0, len(rows))
@@ -249,9 +233,6 @@ def _surprise(rule: Rule, cells: Floats, slack: Floats) -> Floats:
     """Return the log odds against each row's gap, to within rounding. They are 0 if it has none."""
     gap, tolerance = np.abs(rule.relation.gap(cells))
     width = 2 * np.maximum(tolerance + slack, min(rule.steps) / 2) + 1e-6 * gap
-    odds = (
-        _ORDERED
-        if isinstance(rule.relation, Inequality)
-        else _GAP_SIZES * gap / width / _EXCEPTIONS
-    )
+    is_ordering = isinstance(rule.relation, Inequality)
+    odds = _ORDERED if is_ordering else _GAP_SIZES * gap / width / _EXCEPTIONS
     return np.where(gap > tolerance, np.log(odds), 0)

@@ -18,6 +18,7 @@ from polars_outliers._forest.evidence.numbers.robust import RobustScorer
 from polars_outliers._forest.evidence.numbers.scorer import Estimates
 from polars_outliers._forest.learners.calibration import Calibration, with_new_data_rates
 from polars_outliers._forest.learners.error_model import (
+    ANYTHING,
     DEGREES_OF_FREEDOM,
     KIND_OF_CAUSE,
     KINDS,
@@ -104,14 +105,20 @@ class _Tails:
         mass = counts / (self.n_known + _PRIOR_ROWS)
         return mass.clip(max=_MAX_TAIL_MASS), _normalized(_SHAPE_PRIOR + evidence)
 
-    def reach(self, weights: Floats) -> Floats:
-        """Return how far each tail runs before only `_FLAGGED` of the true values are left."""
-        # A tail thins out. Cells past `SUSPECT` that outnumber those on the way are errors.
+    def thinned(self, weights: Floats) -> Floats:
+        """Lower the weights of cells past `SUSPECT` that outnumber those on the way there.
+
+        A true tail thins out, so they are errors, though a heavy tail could pass for them.
+        """
         is_past = self.sizes > SUSPECT
         on_the_way = self.near[:, -2:].sum(axis=1) + self.total(weights * ~is_past)
         thinning = (on_the_way + 1) / (self.total(weights * is_past) + 1)
         credit = np.minimum((_MAX_FAR_OUT * thinning) ** 2, 1)
-        mass, shape = self.fit(weights * np.where(is_past, credit[self.tails], 1))
+        return weights * np.where(is_past, credit[self.tails], 1)
+
+    def reach(self, weights: Floats) -> Floats:
+        """Return how far each tail runs before only `_FLAGGED` of the true values are left."""
+        mass, shape = self.fit(weights)
         survival = tail_survival(_GRID)
         left = mass[:, None] * np.einsum("td,gd->tg", shape, survival / survival[0])
         ends = [np.interp(-math.log(_FLAGGED), -np.log(own), _GRID) for own in left]
@@ -172,12 +179,14 @@ def calibrate(scorer: RobustScorer, matrix: Matrix, estimates: Estimates) -> Rob
         found_share = (n_negative + _PRIOR_NEGATIVES) / (expected_negative + _PRIOR_NEGATIVES)
         negative = np.where(seldom_negative, np.minimum(found_share, 1), 1)
 
+    credited = tails.thinned(true / total)
+    rates[ANYTHING] += (true / total - credited).sum() / n_known.sum()
     trusted = np.where(known, everything.standardized, 0)
     trusted[is_far] *= true > total / 2
     return scorer.calibrated(
         replace(
             scorer.calibration,
-            reach=tails.reach(true / total).reshape(-1, 2),
+            reach=tails.reach(credited).reshape(-1, 2),
             tail_mass=mass.reshape(-1, 2),
             tail_shape=shape.reshape(n_checked, 2, -1),
             negative=negative,
