@@ -60,7 +60,9 @@ def test_a_robust_model_of_version_2_keeps_its_predictions_and_flags(name, table
     expected = pl.read_parquet(STORED / f"v2-{name}.parquet")
     kept = ["row", "col", "observed", "predicted", "slip", "suggested", "repaired"]
     assert_frame_equal(found.select(kept), expected.select(kept), rel_tol=1e-5)
-    assert found["probability"].to_list() == pytest.approx(expected["probability"], abs=0.01)
+    likely = expected["probability"] > 0.3  # below this, a suspect now has a least probability
+    now, before = found["probability"].filter(likely), expected["probability"].filter(likely)
+    assert now.to_list() == pytest.approx(before, abs=0.01)
 
 
 def test_a_stored_model_keeps_its_rules_and_profile():

@@ -56,9 +56,8 @@ class Suggestions(Flags):
         mode, predicted = options.mode_of(self.names[column]), self.cells.predicted[column, rows]
         if mode in ("null", "predictions"):
             return predicted * (np.nan if mode == "null" else 1)  # type: ignore[no-any-return]
-        rmse = self.cells.rmse[column, rows] * score_weight(
-            self.belief.probability[own]
-        )  # were it true
+        weight = score_weight(self.belief.probability[own])
+        rmse = self.cells.rmse[column, rows] * weight  # were it true
         if not self._is_explained[own[0]]:
             reach = rmse * (_DONOR_REACH if self.scorer.method == "robust" else np.inf)
             return donors.draw(predicted, reach, self.observed[own], options.pmm_k, options.seed)

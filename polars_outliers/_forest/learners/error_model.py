@@ -109,12 +109,11 @@ class ErrorModel:
         """
         mirrored = self.with_values(cells, -cells.values).standardized
         expected = self.units.untransformed(cells.mean, cells.columns)
-        values, (low, high) = (
-            np.array([cells.standardized, mirrored, expected]),
-            self.calibration.span[cells.columns].T,
-        )
-        is_far = np.maximum(low - values, values - high) > FAR * np.maximum(high - low, 1)
-        return is_far[0] & is_far[1] & ~is_far[2]  # type: ignore[no-any-return]
+        values = np.array([cells.standardized, mirrored, expected])
+        low, high = self.calibration.span[cells.columns].T
+        margin = FAR * np.maximum(high - low, 1)
+        side, of_mirror, of_expected = 1 * (values > high + margin) - (values < low - margin)
+        return (side != 0) & (of_mirror != 0) & (side != of_expected)  # type: ignore[no-any-return]
 
     def rarity(self, columns: Indices | int, values: Floats) -> Floats:
         """Return the factor on the density of a true value for its sign."""

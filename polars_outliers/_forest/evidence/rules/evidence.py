@@ -136,7 +136,8 @@ class RuleEvidence:
             if feature < self._n_checked:
                 sample = self.sample(np.full(len(rows), feature), rows)
                 size = _GAP_SIZES * np.abs(cells[term] - value) * ~is_kind
-                other, by_slip, slips, value = self._causes(sample, value, room, rule.steps[term])
+                other, by_slip, slips, tidy = self._causes(sample, value, room, rule.steps[term])
+                value = value if is_constant else tidy  # another row has its very digits
                 plain, by_slip = rates[feature] + other * size, by_slip * size
                 usual = self.errors.marginals.density(sample.standardized, sample.columns)
                 exceptions *= 1 + size * usual / self.errors.units.spread[feature]

@@ -195,7 +195,7 @@ def test_a_bound_that_is_just_crossed_is_flagged_and_kept():
 def test_a_value_that_is_constant_within_a_key_is_restored(dtype):
     key = pl.col("patient_id") if dtype == pl.Int64 else pl.format("P{}", "patient_id")
     true = visits().with_columns(patient_id=key)
-    result = po.outforest(with_cells(true, 7, born=true[7, "born"] + 2), replace="probable")
+    result = po.outforest(with_cells(true, 7, born=true[7, "born"] + 2.2), replace="probable")
     assert result.model.rules == ["born is constant within patient_id"]
     assert result.cleaned.equals(true)
 

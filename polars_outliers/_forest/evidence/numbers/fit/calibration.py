@@ -41,6 +41,7 @@ _SHAPE_PRIOR = -2 * np.log(DEGREES_OF_FREEDOM / 5) ** 2  # log-normal, around 5 
 _MAX_TAIL_MASS = 0.45  # so that the two tails leave some for the core
 _POOLED = 0.9  # the weight of the table's rates beside a column's own
 _PRIOR_ERRORS, _PRIOR_CELLS = 0.1, 5000
+_FEW = 0.03  # of a column, at each end
 _FLAGGED = 0.0045  # the share of true values past a score of `SUSPECT`, on one side
 _FIRST_NEGATIVE = 0.1  # where `Calibration.negative` starts, if negative values are scarce
 _PRIOR_NEGATIVES = 0.5  # cells, so that no sign is impossible
@@ -181,8 +182,12 @@ def calibrate(scorer: RobustScorer, matrix: Matrix, estimates: Estimates) -> Rob
 
     credited = tails.thinned(true / total)
     rates[ANYTHING] += (true / total - credited).sum() / n_known.sum()
-    trusted = np.where(known, everything.standardized, 0)
-    trusted[is_far] *= true > total / 2
+    # Errors must not stretch the range that they are judged by. But they are few.
+    values = np.where(known, everything.standardized, 0)
+    n_few = int(_FEW * values.shape[1])
+    inner = np.partition(values, [n_few, -1 - n_few], axis=1)[:, [n_few, -1 - n_few]]
+    values[is_far] *= true > total / 2
+    trusted = np.hstack([values, inner])
     return scorer.calibrated(
         replace(
             scorer.calibration,
