@@ -102,17 +102,18 @@ class FitJob:
         anywhere = np.random.default_rng(0).integers(profiles[digest].n_values, size=sample.height)
         order = pl.when(column(position).is_unique()).then(position).otherwise(pl.Series(anywhere))
         sample = sample.sort(order, digest).drop(position, digest)
-        return self.run(sample, profiles, profiles[digest])
+        return self.run(sample, profiles, profiles[digest], frame)
 
     def run(
         self,
         frame: pl.DataFrame,
         profiles: Profiles | None = None,
         hashes: Profile | None = None,
+        whole: Frame | None = None,
         *,
         scores_rest: bool = True,
     ) -> Outcome:
-        """Fit and score a frame. With the profiles of a larger one, it is the sample of that."""
+        """Fit and score a frame. With the profiles of a larger `whole`, it is its sample."""
         frame, threshold = frame.clone(), self.flags.threshold
         profiles = Profiles.of(frame) if profiles is None else profiles
         sample, originals, twins = self._sampler.choose(frame, profiles)
@@ -177,7 +178,14 @@ class FitJob:
         )
         findings = detector.findings(frame, cells, others, breaks, posterior, timeline, self.flags)
         measure_reference = partial(
-            Reference.of, frame, self._expected, sample, hashes, encoding, roles.drifting, cells
+            Reference.of,
+            frame,
+            self._expected,
+            sample,
+            hashes,
+            detector,
+            cells,
+            frame if whole is None else whole,
         )
         return Outcome(detector, findings, measure_reference)
 

@@ -13,9 +13,10 @@ from importlib.metadata import distributions
 import polars as pl
 
 from polars_outliers._arguments import check_choice, one_or_several
-from polars_outliers._forest.check.limits import LimitsArgument
+from polars_outliers._forest.check.layout import Period
+from polars_outliers._forest.check.limits import LimitsArgument, parse_limits
 from polars_outliers._forest.check.reference import Reference
-from polars_outliers._forest.check.run import check_batch, check_limits
+from polars_outliers._forest.check.run import check_batch, expected_kinds
 from polars_outliers._forest.check.verdict import Verdict
 from polars_outliers._forest.detector import Detector
 from polars_outliers._forest.files.clean import clean_files
@@ -49,8 +50,8 @@ from polars_outliers._types import TEXT
 class OutForestModel:
     """Forests fitted on reference data, from `fit_outforest`.
 
-    It holds values of the reference data: the donors for mean matching, all text levels, and each
-    key of a rule that a value is constant within it.
+    It holds values of the reference data: the donors for mean matching, all text levels, the
+    names of its series, and each key of a rule that a value is constant within it.
     """
 
     _detector: Detector
@@ -110,7 +111,12 @@ class OutForestModel:
         return result
 
     def check(
-        self, batch: Frame, *, limits: LimitsArgument | None = None, n_threads: int | None = None
+        self,
+        batch: Frame,
+        *,
+        period: Period | None = None,
+        limits: LimitsArgument | None = None,
+        n_threads: int | None = None,
     ) -> Verdict:
         """Say whether a batch looks like the reference data.
 
@@ -120,6 +126,9 @@ class OutForestModel:
         ----------
         batch
             A DataFrame or LazyFrame.
+        period
+            The `(start, end)` that the batch should fill, where start <= time < end; by default,
+            its own span. It needs a model with `order_by`, or with one date in its `index`.
         limits
             Limits to use in place of the learned ones, by check or by column and check, as in
             `{"nulls": 0.2, ("chol", "nulls"): 0.6}`. None turns a check off.
@@ -130,7 +139,9 @@ class OutForestModel:
         -------
         A verdict, with `ok`, `report` and `raise_if_failed()`.
         """
-        return check_batch(self._detector, self._reference, batch, limits, thread_count(n_threads))
+        return check_batch(
+            self._detector, self._reference, batch, limits, period, thread_count(n_threads)
+        )
 
     def clean_files(
         self,
@@ -193,7 +204,7 @@ class OutForestModel:
         check_choice("check", check, (True, False))
         if limits is not None and not check:
             raise ValueError("`limits` needs `check=True`")
-        check_limits(self._detector, self._reference, limits)
+        parse_limits(limits, expected_kinds(self._detector, self._reference))
         limits = dict(limits or {})  # a worker may have to unpickle it
         index = None if index is None else one_or_several(index)  # each file reads it again
         keys = index and [
@@ -296,7 +307,7 @@ def _verdict(
     file: Frame,
     partition_keys: Collection[str],
 ) -> Verdict:
-    """Check one file, in which a partition key has one value by design."""
+    """Check one file, which may be a part of a period, and has one value of a partition key."""
     known = model._reference.names if model._reference else ()
     waived = {
         (key, check): None
@@ -304,4 +315,5 @@ def _verdict(
         if key in known
         for check in ("constant", "zeros", "unit", "shuffled")
     }
-    return model.check(file, limits={**waived, **limits}, n_threads=n_threads)
+    of_a_part = {"row_count": None, "missing_series": None}
+    return model.check(file, limits={**waived, **of_a_part, **limits}, n_threads=n_threads)

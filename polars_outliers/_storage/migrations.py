@@ -45,6 +45,11 @@ def _from_version_2(tag: str, fields: dict[str, Any]) -> Record:
         encoding = fields["encoding"].fields
         numbers = [number.fields["name"] for number in encoding["numbers"][: encoding["n_checked"]]]
         fields |= {"columns": numbers, "kinds": [], "sources": [], "landmarks": None}
+    if tag == "value_profile":
+        fields["floor"] = np.full(len(fields["mode"]), np.nan)
+    if tag == "reference":
+        fields |= {"shared_rows": np.zeros(len(fields.pop("is_steady"))), "key_twins": np.nan}
+        fields |= {"schedule": None, "series": None, "drifts": []}
     if tag == "outforest_model":
         fields["reference"] = fields["detector"].fields["reference"]
     return Record(tag, fields)

@@ -9,16 +9,19 @@ from collections.abc import Iterator
 import numpy as np
 import polars as pl
 
-from polars_outliers._forest.check.limits import Measurement, Numbers, share_limit
+from polars_outliers._forest.check.limits import STRAYS, Measurement, Numbers, share_limit
 from polars_outliers._forest.check.reference import Reference
-from polars_outliers._forest.check.tally import Repetition, Tally, row_hashes
+from polars_outliers._forest.check.tally import Tally
 from polars_outliers._forest.columns.encoding import CategoryFeature
 from polars_outliers._forest.columns.matrix import UNSEEN
-from polars_outliers._frames import series_of
+from polars_outliers._frames import listed, series_of
 
 _REPEATS_MARGIN, _NULLS_MARGIN, _MARGIN = 0.1, 0.25, 0.3
 _EXAMPLES_SHOWN = 3
-_DATE_AS_TEXT = re.compile(r"\d{4}[-/]\d\d\b|\d\d?[-/.]\d\d?[-/.]\d{4}")
+_MONTH = r"jan(uary)?|feb(ruary)?|mar(ch)?|apr(il)?|may|june?|july?|aug(ust)?|sep(t|tember)?"
+_DATE_AS_TEXT = re.compile(
+    rf"(?i)\d{{4}}[-/]\d\d\b|\d\d?[-/.]\d\d?[-/.]\d{{4}}|({_MONTH}|oct(ober)?|(nov|dec)(ember)?)\b"
+)
 
 
 def empty(n_rows: int) -> Measurement:
@@ -54,11 +57,19 @@ def nulls(tally: Tally, reference: Reference) -> Measurement:
 def repeated_rows(tally: Tally, reference: Reference) -> Measurement:
     """Measure the share of rows that have an identical twin."""
     usual = reference.repetition.share(tally.n_rows)
-    found = Repetition.of(row_hashes(tally.sample, tally.names), tally.hashes)
-    share = 1 - found.single_share if tally.names == reference.names else np.nan
     # Where rows repeat by nature they do so in bursts, as the bookings of a group do.
     limit = share_limit(usual, usual, min(_REPEATS_MARGIN + 2 * usual, _MARGIN), tally.n_rows / 2)
-    return Measurement("repeated_rows", [None], usual, np.array([share]), limit)
+    return Measurement(
+        "repeated_rows", [None], usual, np.array([tally.twins(reference.names)]), limit
+    )
+
+
+def duplicate_keys(tally: Tally, reference: Reference, key: list[str], strict: bool) -> Measurement:
+    """Measure the share of rows whose key repeats. A `strict` key that never did may not."""
+    usual, share = reference.key_twins, np.array([tally.twins(key)])
+    limit = share_limit(usual, usual, min(STRAYS + 2 * usual, 1 / 2), tally.n_rows / 2)
+    limit = 0 if strict and not usual else limit
+    return Measurement("duplicate_keys", [None], usual, share, limit, lambda _: listed(key))
 
 
 def new_categories(

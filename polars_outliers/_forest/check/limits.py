@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
-from itertools import compress
 from numbers import Real
 from typing import Any, TypeAlias
 
@@ -25,10 +24,15 @@ CHECKS = {
     "empty": "the batch {detail}",
     "missing_column": "{col} is missing",
     "wrong_type": "{col} is {detail}",
+    "time_range": "{col} is {detail} in {share} of rows",
+    "missing_series": "the batch has no rows",
+    "row_count": "the batch has only {detail}",
     "repeated_rows": "{share} of rows are repeated, where {usual} would be usual",
+    "duplicate_keys": "{share} of rows have the same {detail} as another",
     "nulls": "{col} is null in {share} of rows, against {usual} in the reference data",
     "zeros": "{col} is zero in {share} of its values, against {usual} in the reference data",
     "constant": "{col} has gone constant: {share} of it is {detail}",
+    "frozen": "{col} is frozen for {detail} readings",
     "swapped": "{detail} look swapped",
     "new_categories": "{col} has unseen categories in {share} of its values{detail}",
     "unit": "{col} is about {detail} than usual: its unit may have changed; if not, refit",
@@ -37,10 +41,16 @@ CHECKS = {
     "broken_rule": "{share} of rows break the rule {detail}",
     "wrong_cells": "{col} looks wrong in {share} of its cells{detail}",
 }
-_OF_WHOLE_BATCH = ("empty", "repeated_rows")
-_RANGES = {"empty": ("a number of rows", 0, np.inf), "unit": ("a factor of 1 or more", 1, np.inf)}
+_OF_WHOLE_BATCH = ("empty", "missing_series", "row_count", "repeated_rows", "duplicate_keys")
+_RANGES = {
+    "empty": ("a number of rows", 0, np.inf),
+    "unit": ("a factor of 1 or more", 1, np.inf),
+    "frozen": ("a number of readings", 1, np.inf),
+}
 _SHARE = ("a share from 0 to 1", 0, 1)
 
+_MAX_SERIES = 100  # that a check names for one column
+STRAYS = 0.01  # of the rows, whose time or key may be off without the batch being wrong
 STANDARD_ERRORS = 3.5  # of sampling noise, that every limit allows
 _SPARE_CELLS = 3  # that a tiny batch may have beyond that
 
@@ -69,14 +79,21 @@ class Measurement:
     observed: Floats
     limit: Numbers
     detail: Callable[[int], str] = lambda _: ""
+    series: Sequence[str] | None = None  # the one that each of `columns` is measured in
+
+    def by_series(self, names: list[str]) -> Measurement:
+        """Keep each column's worst series, of a measure of shape (n_columns, n_series)."""
+        observed, limit = np.broadcast_arrays(np.atleast_2d(self.observed), self.limit)
+        worst = np.argsort(limit - observed, kind="stable")[:, :_MAX_SERIES]
+        at = (worst + len(names) * np.arange(len(worst))[:, None]).ravel()
+        columns = [self.columns[i] for i in at // len(names)]
+        series = None if names == [""] else [names[i] for i in worst.flat]
+        numbers = self.expected, observed.flat[at], limit.flat[at]
+        return Measurement(self.check, columns, *numbers, lambda i: self.detail(at[i]), series)
 
     @property
     def failed(self) -> Mask:
         return self.observed < self.limit if self.check == "empty" else self.observed > self.limit
-
-    @property
-    def failing(self) -> set[str | None]:
-        return set(compress(self.columns, self.failed))
 
     def only(self, columns: Collection[str | None]) -> Measurement:
         """Keep the failures of these columns only."""

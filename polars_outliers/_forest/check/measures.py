@@ -11,11 +11,13 @@ from polars_outliers._arrays import Floats, Indices, Mask, thinned
 from polars_outliers._forest.columns.encoding import Encoding
 from polars_outliers._forest.columns.matrix import UNSEEN, Rows
 from polars_outliers._forest.evidence.numbers.cells import Cells
+from polars_outliers._forest.output.display import number
 
 FEW_ROWS = 2_000  # enough to rank, or to score again
 TAIL = 0.1  # the share of values that may be odd at each end without changing their level
 _MAX_ROWS, _MAX_CELLS = 20_000, 2_000_000  # of the sample that describes a table
 _MAX_SCORE = 100
+_ONE_SERIES = np.zeros(1, np.intp)
 
 
 @dataclass(frozen=True)
@@ -31,7 +33,8 @@ class Scored:
     @classmethod
     def of(cls, cells: Cells, rows: Indices | slice = slice(None)) -> Scored:
         """Take some of the rows."""
-        matrices = (cells.observed, cells.predicted, cells.rmse, cells.scores)
+        scores = np.where(cells.is_invalid, _MAX_SCORE, cells.scores)  # out of `bounds`, or a code
+        matrices = (cells.observed, cells.predicted, cells.rmse, scores)
         observed, predicted, rmse, scores = (matrix[:, rows] for matrix in matrices)
         features = Rows(cells.values[:, rows], cells.codes[:, rows])
         return cls(observed, predicted, rmse, scores, features)
@@ -71,6 +74,11 @@ def magnitude(values: Floats) -> Floats:
     return np.where(np.isfinite(logarithms), logarithms, np.nan)
 
 
+def times_larger(shift: float) -> str:
+    """Word a change of magnitude."""
+    return f"{number(np.exp(abs(shift)), 2)} times {'larger' if shift > 0 else 'smaller'}"
+
+
 def count(values: Floats) -> Indices:
     """Count the values along the last axis."""
     counts: Indices = (~np.isnan(values)).sum(axis=-1)
@@ -83,12 +91,18 @@ def mean(values: Floats) -> Floats:
     return means
 
 
+def runs(values: Floats, series: Indices = _ONE_SERIES) -> Floats:
+    """Return the length of each value's run of equal ones, which ends where its series does."""
+    is_new = (np.diff(values, prepend=np.nan) != 0) | (np.diff(series, prepend=series[:1]) != 0)
+    run = is_new.cumsum().reshape(values.shape)
+    return np.where(np.isnan(values), np.nan, np.bincount(run.ravel())[run])
+
+
 def commonest(values: Floats) -> Floats:
     """Return the commonest value along the last axis."""
-    ordered, places = np.sort(values), np.arange(values.shape[-1])
-    is_new = np.diff(ordered, prepend=np.nan) != 0
-    n_copies = places - np.maximum.accumulate(is_new * places, axis=-1)
-    return np.take_along_axis(ordered, n_copies.argmax(axis=-1, keepdims=True), -1)[..., 0]
+    ordered = np.sort(values)
+    lengths = np.nan_to_num(runs(ordered))
+    return np.take_along_axis(ordered, lengths.argmax(axis=-1, keepdims=True), -1)[..., 0]
 
 
 def rank_correlation(first: Floats, second: Floats) -> Floats:

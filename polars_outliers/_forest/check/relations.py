@@ -60,17 +60,19 @@ def swapped(
     return Measurement("swapped", names, 0, ended, _MOST, lambda _: pair)
 
 
-def shuffled(names: list[str], scored: Scored, reference: Reference) -> Measurement:
+def shuffled(names: list[str], scored: Scored, reference: Reference, is_thin: bool) -> Measurement:
     """Measure the part of its rank correlation with its predictions that each column has lost.
 
     `names` has the checked columns, then those of text, whose levels predict a linked column. A
     narrow batch, or one with few predictors left, has less correlation to lose: no more than the
-    spread of its values, or of its predictions, allows beside the errors.
+    spread of its values, or of its predictions, allows beside the errors. These are larger in a
+    batch that `is_thin`, whose rows lack their neighbours in time.
     """
     fit, links = reference.fit, reference.links
     # `rmse` allows for a column's tails, so a usual error is only a part of it. That part is the
     # standard deviation, roughly, of normal scores with the reference data's surprise.
-    errors = scored.rmse * np.sqrt(2 ** (fit.surprise.mean / _NORMAL_SURPRISE) - 1)[:, None]
+    part = np.sqrt(2 ** (fit.surprise.mean / _NORMAL_SURPRISE) - 1)[:, None]
+    errors = scored.rmse * (1 if is_thin else part)
     parts = [*zip(scored.observed, scored.predicted, errors, strict=True)]
     partners = ["the other columns"] * len(parts) + [repr(names[link.column]) for link in links]
     for link, codes in zip(links, scored.rows.codes, strict=False):

@@ -5,37 +5,30 @@ from __future__ import annotations
 from collections.abc import Iterator
 from dataclasses import replace
 from functools import partial
+from itertools import compress
 
 import numpy as np
 import polars as pl
 
 from polars_outliers._forest.check import counts, relations
-from polars_outliers._forest.check.limits import (
-    CHECKS,
-    Limits,
-    LimitsArgument,
-    Measurement,
-    parse_limits,
-)
+from polars_outliers._forest.check.layout import Period
+from polars_outliers._forest.check.limits import CHECKS, LimitsArgument, Measurement, parse_limits
 from polars_outliers._forest.check.measures import Scored, rows_to_measure
 from polars_outliers._forest.check.reference import Reference
+from polars_outliers._forest.check.series import Readings
 from polars_outliers._forest.check.tally import Tally
 from polars_outliers._forest.check.values import Values
 from polars_outliers._forest.check.verdict import Verdict
 from polars_outliers._forest.detector import Detector
 from polars_outliers._forest.evidence.rules.rulebook import Rulebook
 from polars_outliers._forest.parameters import THRESHOLD, FlagParameters
-from polars_outliers._frames import Frame, schema_of
+from polars_outliers._frames import Frame, schema_of, with_series
 from polars_outliers._types import is_of_kind
 
 _NEED_PREDICTIONS = ("unit", "shuffled", "wrong_cells")
-
-
-def check_limits(
-    detector: Detector, reference: Reference | None, limits: LimitsArgument | None
-) -> Limits:
-    """Return the `limits` argument, checked against this model's columns."""
-    return parse_limits(limits, _kinds(detector, reference))
+_OF_LEVELS = (*_NEED_PREDICTIONS, "swapped", "out_of_range")
+_OF_VALUES = (*_OF_LEVELS, "zeros", "constant", "frozen", "new_categories")
+_NEED_PROFILE = "repeated_rows nulls zeros constant unit out_of_range shuffled broken_rule"
 
 
 @np.errstate(all="ignore")
@@ -44,69 +37,103 @@ def check_batch(
     reference: Reference | None,
     batch: Frame,
     limits: LimitsArgument | None,
+    period: Period | None,
     n_threads: int,
 ) -> Verdict:
     """Read a batch once, and compare it with the reference data."""
-    schema, kinds = schema_of(batch, "batch"), _kinds(detector, reference)
-    in_force = check_limits(detector, reference, limits)
-    names = [name for name in kinds if name in schema]
-    checked = set(detector.encoding.checked)
+    schema, kinds = schema_of(batch, "batch"), expected_kinds(detector, reference)
+    given, schedule = parse_limits(limits, kinds), reference.schedule if reference else None
+    layout = schedule.layout if schedule else None
+    if period is not None and not layout:
+        raise ValueError(
+            "`period` needs a model with a time: fit it with `order_by`, or with one date in "
+            "`index`. A model saved before 0.3.0 must be fitted again."
+        )
+    ends = layout.parse(period, schema) if layout and period is not None else None
+    names, checked = [name for name in kinds if name in schema], set(detector.encoding.checked)
     unfit = {name for name in names if not _suits(schema[name], kinds[name], name in checked)}
-    usable = set(names) - unfit
-    categories = [category for category in detector.encoding.texts if category.name in usable]
+    usable, key = set(names) - unfit, layout.key if layout else detector.index
+    texts = [text for text in detector.encoding.texts if text.name in usable]
     n_sampled = rows_to_measure(len(kinds)) if detector.rows_are_independent else None
-    tally = Tally(batch, names, categories, n_sampled)
+    points = layout.points(schema) if layout and usable >= {layout.time, *layout.series} else None
+    tally = Tally(batch, names, texts, n_sampled, key if usable >= {*key} else [], points)
     # Readers have to guess the type of an empty column, so only values prove it wrong.
     retyped = {name for name in unfit if tally.n_missing[name] < tally.n_rows}
     measured = [counts.empty(tally.n_rows), *counts.structure(kinds, schema, retyped)]
-    not_run = []
     if tally.n_rows and usable:
+        if reference:
+            measured += counts.nulls(tally, reference), counts.repeated_rows(tally, reference)
+            measured.append(counts.duplicate_keys(tally, reference, key, key == detector.index))
+        if schedule and tally.n_by_series:
+            measured += schedule.measure(tally, ends)
         blank = pl.Series().extend_constant(None, tally.sample.height)
         sample = pl.DataFrame({n: tally.sample[n] if n in usable else blank for n in kinds})
-        measured += _measure(detector, reference, tally, sample, n_threads)
-        not_run = [check for check in CHECKS if all(m.check != check for m in measured)]
-    in_order = sorted(measured, key=lambda m: list(CHECKS).index(m.check))
-    return Verdict(tally.n_rows, _blame([m.under(in_force) for m in in_order], checked), not_run)
+        skipped = [name for name, why in detector.skipped if why == "in `skip`" and name in kinds]
+        given = {(name, check): np.nan for name in skipped for check in _OF_VALUES} | given
+        measure = partial(_measure, detector, reference, tally, skipped, n_threads)
+        judged = [m.under(given) for m in measure(sample)]
+        # Levels that fail are judged again, without drift and without the columns in `skip`.
+        changed = dict.fromkeys(skipped, blank)
+        for drift in reference.drifts if reference else ():
+            changed = drift.undone(sample) | changed
+        if changed and _n_failures(judged):
+            pairs = zip(measure(with_series(sample, changed)), judged, strict=True)
+            again = [new.under(given) if old.check in _OF_LEVELS else old for new, old in pairs]
+            judged = min(judged, again, key=_n_failures)
+        measured += judged
+    in_order = sorted((m.under(given) for m in measured), key=lambda m: [*CHECKS].index(m.check))
+    not_run = [] if reference else _NEED_PROFILE.split()
+    return Verdict(tally.n_rows, _blame(in_order, checked), not_run)
 
 
 def _measure(
     detector: Detector,
     reference: Reference | None,
     tally: Tally,
-    sample: pl.DataFrame,
+    skipped: list[str],
     n_threads: int,
+    sample: pl.DataFrame,
 ) -> Iterator[Measurement]:
-    """Run the checks that need rows."""
+    """Run the checks of the values in a batch's sample."""
     checked, texts = detector.encoding.checked, detector.encoding.texts
     score = partial(_score, detector, n_threads)
     scored, series_keys = score(sample), detector.ordering.by if detector.ordering else []
-    fleeting = reference.fleeting if reference else 0
-    yield counts.new_categories(tally, texts, fleeting, series_keys)
+    yield counts.new_categories(tally, texts, reference.fleeting if reference else 0, series_keys)
     if checked:
         yield relations.swapped(checked, sample, scored, reference, score)
     if reference is None:
         yield relations.wrong_cells(checked, scored.scores, None, 0)
         return
-    length = reference.length_for(tally.n_rows)
-    values = Values(sample, detector.encoding, reference, length)
-    yield from (counts.nulls(tally, reference), counts.repeated_rows(tally, reference))
-    yield from (values.zeros(), values.constant(), values.out_of_range(), values.unit(scored))
-    if not checked:
-        return
-    yield relations.shuffled(checked + [text.name for text in texts], scored, reference)
-    yield relations.wrong_cells(checked, scored.scores, reference.fit.wrong, length)
-    yield relations.broken_rules(scored.rows, detector.rulebook.rules)
+    values = Values(sample, detector.encoding, reference, tally.n_rows)
+    yield from values.out_of_range(skipped)
+    if checked:
+        is_thin = bool(series_keys) and sample.height < 2 * len(tally.n_by_series)
+        yield relations.shuffled(checked + [t.name for t in texts], scored, reference, is_thin)
+        scores = values.telling_scores(scored)
+        yield relations.wrong_cells(checked, scores, reference.fit.wrong, values.length)
+        rules = [rule for rule in detector.rulebook.rules if {*skipped}.isdisjoint(rule.columns)]
+        yield relations.broken_rules(scored.rows, rules)
+    if reference.schedule and reference.series and tally.n_by_series:
+        readings = Readings(sample, values.numbers, reference.schedule.layout)
+        yield from reference.series.measure(values.names, readings, reference.values.moving)
+        if reference.series.is_a_part(readings):
+            return
+    yield from (values.zeros(), values.constant(), values.unit(scored))
+
+
+def _n_failures(measured: list[Measurement]) -> int:
+    return sum(int(m.failed.sum()) for m in measured if m.check in _OF_LEVELS)
 
 
 def _blame(measured: list[Measurement], checked: set[str]) -> list[Measurement]:
     """Excuse the columns that may fail only because a broken one has spoilt their predictions."""
     plain = (m for m in measured if m.check not in (*_NEED_PREDICTIONS, "broken_rule"))
-    broken = {column for m in plain for column in m.failing} - {None}
+    broken = {column for m in plain for column in compress(m.columns, m.failed)} - {None}
     for m in measured:
-        if not broken and m.check in ("unit", "shuffled") and m.failing:
+        if not broken and m.check in ("unit", "shuffled") and m.failed.any():
             # Checked columns predict each other, so of those only the worst is to blame.
-            worst = np.where(m.only(checked).failed, m.observed / m.limit, 0).argmax()
-            broken = {c for c in m.failing if c not in checked or c == m.columns[int(worst)]}
+            worst = int(np.where(m.only(checked).failed, m.observed / m.limit, 0).argmax())
+            broken = {*compress(m.columns, m.failed)} - (checked - {m.columns[worst]})
     return [m.only(broken) if broken and m.check in _NEED_PREDICTIONS else m for m in measured]
 
 
@@ -114,13 +141,11 @@ def _score(detector: Detector, n_threads: int, frame: pl.DataFrame) -> Scored:
     """Score rows without the rules, which are measured apart."""
     options = FlagParameters(THRESHOLD, None, None, "no", 1, 0)
     sources = [source for source in detector.sources if not source.needs_context]
-    found = replace(detector, rulebook=Rulebook([]), sources=sources).find(
-        frame, options, n_threads
-    )
-    return Scored.of(found.cells)
+    plain = replace(detector, rulebook=Rulebook([]), sources=sources)
+    return Scored.of(plain.find(frame, options, n_threads).cells)
 
 
-def _kinds(detector: Detector, reference: Reference | None) -> dict[str, str | None]:
+def expected_kinds(detector: Detector, reference: Reference | None) -> dict[str, str | None]:
     """Return what each column must hold. None stands for anything."""
     if reference is None:
         return dict(detector.encoding.kinds)

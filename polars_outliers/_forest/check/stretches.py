@@ -15,6 +15,7 @@ from polars_outliers._forest.check.measures import count, mean
 from polars_outliers._storage.records import record
 
 MIN_VALUES = 10  # the mean of fewer is mostly chance
+STRETCH_SLACK = 1.5  # times the furthest that a stretch has moved, which a batch may
 _MIN_BLOCK_ROWS, _MAX_BLOCKS = 24, 256
 _GROWTH = 4  # of a stretch, from one length to the next
 _ODD_STRETCHES = 0.02  # left out on each side, so that one bad day does not become the norm

@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import math
+from collections import Counter
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -17,7 +19,7 @@ from polars_outliers._frames import Frame, column, numbered, series_of, unused_n
 from polars_outliers._storage.records import record
 
 
-def row_hashes(frame: pl.DataFrame, names: list[str]) -> pl.Series:
+def row_hashes(frame: pl.DataFrame, names: Sequence[str]) -> pl.Series:
     """Return a 64-bit hash of each row. It may differ between versions of Polars."""
     return numbered(series_of(frame, name) for name in names).hash_rows()
 
@@ -56,26 +58,42 @@ class Tally:
     """What one pass learns of the columns in `names`. It does not depend on the chunks' sizes."""
 
     def __init__(
-        self, batch: Frame, names: list[str], texts: list[CategoryFeature], n_sampled: int | None
+        self,
+        batch: Frame,
+        names: list[str],
+        texts: list[CategoryFeature],
+        n_sampled: int | None,
+        key: Sequence[str] = (),
+        points: tuple[pl.Expr, pl.Expr] | None = None,
     ) -> None:
-        self.names, self.n_rows, self.hashes = names, 0, Profile(pl.UInt64())
+        self.names, self.n_rows = names, 0
         self.n_missing = dict.fromkeys(names, 0)
         self.n_unseen = {text.name: 0 for text in texts}
+        self.n_by_series: Counter[str] = Counter()
+        self._hashes = {tuple(some): Profile(pl.UInt64()) for some in (names, key) if some}
         position = unused_name("position", batch.collect_schema())
         parts: list[pl.DataFrame] = []
-        for chunk in batches(
-            batch.with_row_index(position).select(map(column, [position, *names]))
-        ):
+        numbered_rows = batch.with_row_index(position).select(map(column, [position, *names]))
+        for chunk in batches(numbered_rows):
             self.n_rows += chunk.height
             for name in names:
                 self.n_missing[name] += int(is_missing(series_of(chunk, name)).sum())
             for text in texts:
                 self.n_unseen[text.name] += int((text.encode(chunk) == UNSEEN).sum())
-            if names:
-                self.hashes.add(row_hashes(chunk, names))
+            for some, profile in self._hashes.items():
+                profile.add(row_hashes(chunk, some))
+            if points:  # the series and the time of each row
+                timed = chunk.select(points).drop_nulls()
+                self.n_by_series.update(dict(timed.group_by("series").len().rows()))
             parts.append(chunk)
             if n_sampled is not None and self.n_rows > n_sampled:
                 rows = pl.concat(parts)
                 tickets = scramble(rows[position].to_numpy().astype(np.uint64))
                 parts = [rows[tickets.argpartition(n_sampled - 1)[:n_sampled]]]
         self.sample = pl.concat(parts).sort(position).drop(position) if parts else pl.DataFrame()
+
+    def twins(self, names: Sequence[str]) -> float:
+        """Return the share of rows that equal another in all `names`, or in the key; else NaN."""
+        if (profile := self._hashes.get(tuple(names))) is None:
+            return np.nan
+        return 1 - Repetition.of(row_hashes(self.sample, names), profile).single_share

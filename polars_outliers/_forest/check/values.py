@@ -2,22 +2,17 @@
 
 from __future__ import annotations
 
+from collections.abc import Collection, Iterator
+
 import numpy as np
 import polars as pl
 
 from polars_outliers._arrays import Floats, quantiles
+from polars_outliers._forest.check import measures
 from polars_outliers._forest.check.limits import STANDARD_ERRORS, Measurement, share_limit
-from polars_outliers._forest.check.measures import (
-    TAIL,
-    Scored,
-    commonest,
-    count,
-    feature_values,
-    magnitude,
-    mean,
-)
+from polars_outliers._forest.check.measures import TAIL, Scored, count, mean, times_larger
 from polars_outliers._forest.check.reference import Reference
-from polars_outliers._forest.check.stretches import MIN_VALUES, Spread
+from polars_outliers._forest.check.stretches import MIN_VALUES, STRETCH_SLACK, Spread
 from polars_outliers._forest.columns.encoding import Encoding
 from polars_outliers._forest.output.display import number
 
@@ -25,33 +20,55 @@ _CONSTANT_MARGIN, _MARGIN = 0.8, 0.5
 _NEAR, _FAR = 0.05, 0.25  # beyond the range, in its width
 # The least change of unit, if the predictions stayed behind, and if they moved too.
 _UNIT_FACTOR, _SHARED_UNIT_FACTOR = 1.35, 2
-_STRETCH_SLACK = 1.5  # times the furthest that a stretch has moved
 
 
 class Values:
-    """A batch's sample beside the reference data. `length` chooses the stretches."""
+    """A batch's sample beside the reference data. The batch has `n_rows`."""
 
-    def __init__(self, sample: pl.DataFrame, encoding: Encoding, reference: Reference, length: int):
-        self.values = feature_values(sample, encoding)
-        self._encoding, self._reference, self._length = encoding, reference, length
-        self._names = [feature.name for feature in encoding.numbers + encoding.texts]
+    def __init__(self, sample: pl.DataFrame, encoding: Encoding, reference: Reference, n_rows: int):
+        self.values = measures.feature_values(sample, encoding)
+        self._encoding, self._reference, self._n_rows = encoding, reference, n_rows
+        self.length = reference.length_for(n_rows)
+        self.names = [feature.name for feature in encoding.numbers + encoding.texts]
         self._counts, n_features = count(self.values), len(self.values)
         # Times and keys are left out: they move on with each batch.
-        self._is_steady = reference.is_steady.astype(bool)
+        self._is_steady = ~np.isin(self.names, [f.name for f in encoding.numbers if f.known])
         self._is_number = self._is_steady & (np.arange(n_features) < len(encoding.numbers))
+
+    @property
+    def numbers(self) -> Floats:
+        """The values of the features that are numbers, with NaN for times and keys."""
+        numbers = np.where(self._is_number[:, None], self.values, np.nan)
+        return numbers[: len(self._encoding.numbers)]
+
+    def telling_scores(self, scored: Scored) -> Floats:
+        """Return the scores less the level of a column that drifts, and none for a rainy day."""
+        usual, checked = self._reference.values, slice(len(scored.scores))
+        drifts = np.isin(self.names[checked], [drift.name for drift in self._reference.drifts])
+        errors, values = scored.observed - scored.predicted, self.values.T
+        level = (errors - quantiles(errors, 1 / 2)[:, None]) / scored.rmse
+        scores = np.where(drifts[:, None] & (abs(level) < abs(scored.scores)), level, scored.scores)
+        is_shower = (
+            usual.is_episodic & (values != 0) & (usual.low <= values) & (values <= usual.high)
+        )
+        return np.where(is_shower.T[checked], np.nan, scores)
 
     def zeros(self) -> Measurement:
         """Measure the share of zeros."""
         usual = self._reference.values.zeros
         shares = np.where(self._is_number, (self.values == 0).sum(axis=1) / self._counts, np.nan)
-        limits = share_limit(usual.mean, usual.high[:, self._length], _MARGIN, self._counts)
-        return Measurement("zeros", self._names, usual.mean, shares, limits)
+        limits = share_limit(usual.mean, usual.high[:, self.length], _MARGIN, self._counts)
+        return Measurement("zeros", self.names, usual.mean, shares, limits)
 
     def constant(self) -> Measurement:
         """Measure the share of the commonest value."""
-        usual, value = self._reference.values, commonest(self.values)
-        n_equal = np.where(self._is_steady, (self.values == value[:, None]).sum(axis=1), np.nan)
-        rivals = ([s.mean, s.high[:, self._length]] for s in (usual.at_mode, usual.at_runner_up))
+        usual, value = self._reference.values, measures.commonest(self.values)
+        is_at_floor = self._is_number & (usual.low <= value) & (value <= usual.floor)
+        is_judged = (
+            self._is_steady & ~is_at_floor & ~(2 * self._reference.shared_rows >= self._n_rows)
+        )
+        n_equal = np.where(is_judged, (self.values == value[:, None]).sum(axis=1), np.nan)
+        rivals = ([s.mean, s.high[:, self.length]] for s in (usual.at_mode, usual.at_runner_up))
         expected, highest = np.where(value == usual.mode, *rivals)
         limits = share_limit(expected, highest, _CONSTANT_MARGIN, self._counts)
 
@@ -60,10 +77,10 @@ class Values:
                 return number(value[i])
             return repr(self._encoding.texts[text].levels[int(value[i])])
 
-        return Measurement("constant", self._names, expected, n_equal / self._counts, limits, shown)
+        return Measurement("constant", self.names, expected, n_equal / self._counts, limits, shown)
 
-    def out_of_range(self) -> Measurement:
-        """Measure the share of values clearly outside the fitted range."""
+    def out_of_range(self, skipped: Collection[str]) -> Iterator[Measurement]:
+        """Measure the share of values clearly outside the fitted range, and of such rows."""
         low, high = self._reference.values.low, self._reference.values.high
         beyond = np.maximum(low - self.values.T, self.values.T - high) / (high - low)
         n_outside, n_far = ((beyond > slack).sum(axis=0) for slack in (_NEAR, _FAR))
@@ -74,7 +91,12 @@ class Values:
         def shown(i: int) -> str:
             return f"its fitted range, {number(low[i])} to {number(high[i])},"
 
-        return Measurement("out_of_range", self._names, 0, shares, limits, shown)
+        yield Measurement("out_of_range", self.names, 0, shares, limits, shown)
+        # Such a row may be consistent in itself, and too rare to fail any one column.
+        beyond = beyond[:, self._is_number & [name not in skipped for name in self.names]]
+        share = (2 * (beyond > _FAR).sum(axis=1) > count(beyond)).mean(keepdims=True)
+        limit, words = max(TAIL / 2, 1 / len(beyond)), "the range of most columns"
+        yield Measurement("out_of_range", [None], 0, share, limit, lambda _: words)
 
     def unit(self, scored: Scored) -> Measurement:
         """Measure the factor by which a column's typical size has changed.
@@ -84,7 +106,7 @@ class Values:
         lead is the factor.
         """
         usual, fit = self._reference.values, self._reference.fit
-        checked, sizes = slice(len(scored.predicted)), magnitude(self.values)
+        checked, sizes = slice(len(scored.predicted)), measures.magnitude(self.values)
         shift, counts = mean(sizes) - usual.magnitude.mean, count(sizes)
         # Wrong cells or a fog move the mean too, but leave the last tenth of the values behind.
         rise = quantiles(sizes, TAIL) - usual.size_deciles[:, 0]
@@ -95,31 +117,26 @@ class Values:
 
         gaps, least = scored.excess - fit.median_excess[:, None], np.log(_UNIT_FACTOR)
         lead = quantiles(gaps, 1 / 2)
-        leads = np.abs(lead) > np.maximum(
-            least, self._usual_move(fit.excess, lead, counts[checked])
-        )
+        leads = abs(lead) > np.maximum(least, self._usual_move(fit.excess, lead, counts[checked]))
         is_alone = leads & (lead * shift[checked] > 0)
         limit[checked][is_alone] = np.maximum(least, move[checked])[is_alone]
         error = quantiles(np.log1p(scored.rmse / np.abs(scored.predicted)), 1 / 2)
         is_far = leads & (quantiles(gaps * np.sign(lead)[:, None], TAIL) > error)
+        is_far &= ~usual.is_episodic[checked]
         # Predictions do not follow a column far out of its range, so there its own move counts.
-        far = np.flatnonzero(
-            is_far & (size[checked] < np.maximum(np.abs(lead), 2 * limit[checked]))
-        )
+        far = np.flatnonzero(is_far & (size[checked] < np.maximum(abs(lead), 2 * limit[checked])))
         # Of two columns that contradict each other, the one that has moved is to fail by more.
         limit[far] = np.where(is_alone[far], least / 2, least)
         shift[far], size[far] = lead[far], np.abs(lead[far])
+        # One shower is a hundred times another, and no other column foretells it.
+        showers = np.ptp(usual.size_deciles, axis=1) + np.log(_SHARED_UNIT_FACTOR)
+        limit = np.exp(np.where(usual.is_episodic, showers, limit))
         factors = np.where(self._is_number & (2 * counts >= MIN_VALUES), np.exp(size), np.nan)
-
-        def shown(i: int) -> str:
-            side = "larger" if shift[i] > 0 else "smaller"
-            return f"{number(np.exp(abs(shift[i])), 2)} times {side}"
-
-        return Measurement("unit", self._names, 1, factors, np.exp(limit), shown)
+        return Measurement("unit", self.names, 1, factors, limit, lambda i: times_larger(shift[i]))
 
     def _usual_move(self, usual: Spread, side: Floats, counts: Floats) -> Floats:
         """Return how far a mean may move to one side, by the stretches or by sampling noise."""
-        edge = np.where(side > 0, usual.high[:, self._length], usual.low[:, self._length])
+        edge = np.where(side > 0, usual.high[:, self.length], usual.low[:, self.length])
         noise = STANDARD_ERRORS * usual.std / np.sqrt(counts)
-        move: Floats = np.maximum(_STRETCH_SLACK * np.abs(edge - usual.mean), noise)
+        move: Floats = np.maximum(STRETCH_SLACK * np.abs(edge - usual.mean), noise)
         return move

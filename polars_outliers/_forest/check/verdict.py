@@ -20,6 +20,7 @@ _SCHEMA = {
     "observed": float,
     "limit": float,
     "ok": bool,
+    "series": str,
 }
 _CAUSES_SHOWN = 20
 
@@ -42,7 +43,8 @@ class Verdict:
         for m in measurements:
             for i in np.flatnonzero(m.failed).tolist():
                 stands_alone = m.columns[i] is None or m.check == "broken_rule"
-                causes.setdefault((m.check, i) if stands_alone else m.columns[i], _cause(m, i))
+                cause = _cause(m, i)
+                causes.setdefault((cause,) if stands_alone else m.columns[i], cause)
         self._causes = list(dict.fromkeys(causes.values()))
 
     @property
@@ -54,15 +56,20 @@ class Verdict:
     def report(self) -> pl.DataFrame:
         """A row per column and check, failures first. `ok` is null where a check could not run.
 
-        `col` is null for a check of the whole batch.
+        `col` is null for a check of the whole batch. `series` names the one at fault, if any is.
         """
-        rows: list[tuple[object, ...]] = [(None, c, None, None, None, None) for c in self._not_run]
+        rows: list[tuple[object, ...]] = [(None, c, *[None] * 5) for c in self._not_run]
         for m in self._parts:
             arrays = np.broadcast_arrays(m.expected, m.observed, m.limit, ~m.failed)
-            lines = zip(m.columns, repeat(m.check), *(array.tolist() for array in arrays))
+            lines = zip(
+                m.columns, repeat(m.check), *(a.tolist() for a in arrays), m.series or repeat(None)
+            )
             rows += compress(lines, ~np.isnan(m.observed + m.limit))
-        rows.sort(key=lambda row: row[-1] is not False)
-        return pl.DataFrame(rows, _SCHEMA, orient="row").fill_nan(None)
+        failed, series = pl.col("ok").eq_missing(False), pl.col("series")
+        # Of the series that pass, the worst stands for all, unless the whole batch has a line.
+        is_kept = failed | series.is_null() | pl.struct("col", "check").is_first_distinct()
+        report = pl.DataFrame(rows, _SCHEMA, orient="row").fill_nan(None).filter(is_kept)
+        return report.with_columns(pl.when(failed).then(series)).sort(~failed, maintain_order=True)
 
     def raise_if_failed(self) -> None:
         """Raise `BatchError`, which names the columns and the causes, unless the batch is `ok`."""
@@ -105,7 +112,8 @@ def _cause(m: Measurement, i: int) -> str:
     name = "the batch" if m.columns[i] is None else repr(m.columns[i])
     share, usual = (_percent(a[i]) for a in np.broadcast_arrays(m.observed, m.expected))
     words = CHECKS[m.check].format(col=name, share=share, usual=usual, detail=m.detail(i))
-    return f"{words} [{m.check}]"
+    where = f"in series {m.series[i]!r}, " if m.series else ""
+    return f"{where}{words} [{m.check}]"
 
 
 def _percent(share: float) -> str:

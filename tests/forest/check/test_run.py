@@ -57,7 +57,7 @@ BREAKAGES = {
 def test_good_batches_pass(model, n_rows, engine):
     verdict = model.check(engine.frame(batch(n_rows)))
     assert verdict.ok
-    assert verdict.report.columns == ["col", "check", "expected", "observed", "limit", "ok"]
+    assert " ".join(verdict.report.columns) == "col check expected observed limit ok series"
     assert verdict.report["ok"].all(ignore_nulls=False)
     verdict.raise_if_failed()
 
@@ -197,7 +197,7 @@ def test_limits(model):
     assert model.check(frame).ok
     assert failures(model.check(frame, limits={"nulls": 0.05})) == {("a", "nulls"), ("b", "nulls")}
     verdict = model.check(frame, limits={("a", "nulls"): 0.1, "nulls": 0.05})
-    assert verdict.report.row(0) == ("b", "nulls", 0.0, 0.1, 0.05, False)
+    assert verdict.report.row(0) == ("b", "nulls", 0.0, 0.1, 0.05, False, None)
     assert failures(verdict) == {("b", "nulls")}
     assert "nulls" not in model.check(frame, limits={"nulls": None}).report["check"]
     assert "only 300 rows" in repr(model.check(frame, limits={"empty": 1000}))

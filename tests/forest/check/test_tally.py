@@ -2,7 +2,7 @@ import numpy as np
 import polars as pl
 import pytest
 
-from polars_outliers._forest.check.tally import Repetition, Tally, row_hashes
+from polars_outliers._forest.check.tally import Tally
 
 ROWS = np.arange(200_000)
 
@@ -19,5 +19,4 @@ ROWS = np.arange(200_000)
 def test_the_share_of_twins_is_near_an_exact_count(values, error):
     frame = pl.DataFrame({"x": values})
     tally = Tally(frame.lazy(), ["x"], [], 20_000)
-    found = Repetition.of(row_hashes(tally.sample, ["x"]), tally.hashes)
-    assert found.single_share == pytest.approx(frame.is_unique().mean(), abs=error)
+    assert tally.twins(["x"]) == pytest.approx(frame.is_duplicated().mean(), abs=error)

@@ -42,7 +42,8 @@ def propose(
         if scorer.method == "robust":
             is_void |= shared_codes(cells.values[part], cells.standardized[part], domain)
         is_wanted = (sizes > min(threshold, ODD)) | (cells.lost_to[part] >= 0) | is_void
-        rows, columns = np.nonzero((is_wanted | (asked[part] & ~np.isnan(sizes))).T)
+        is_scored = cells.rmse[part] != 0  # a fit for a model scores only its sample
+        rows, columns = np.nonzero((is_scored & (is_wanted | asked[part] & ~np.isnan(sizes))).T)
         return Proposals.join(_explanations(witnesses, validity, columns, rows + start))
 
     return Proposals.join(run_all(explain, range(0, cells.scores.shape[1], most), n_threads))
