@@ -73,7 +73,7 @@ def check_batch(
         measure = partial(_measure, detector, reference, tally, skipped, n_threads)
         judged = [m.under(given) for m in measure(sample)]
         # Levels that fail are judged again, without drift and without the columns in `skip`.
-        changed = dict.fromkeys(skipped, blank)
+        changed = {n: blank for n in skipped if np.isnan([given[n, c] for c in _OF_LEVELS]).all()}
         for drift in reference.drifts if reference else ():
             changed = drift.undone(sample) | changed
         if changed and _n_failures(judged):
@@ -114,8 +114,8 @@ def _measure(
         rules = [rule for rule in detector.rulebook.rules if {*skipped}.isdisjoint(rule.columns)]
         yield relations.broken_rules(scored.rows, rules)
     if reference.schedule and reference.series and tally.n_by_series:
-        readings = Readings(sample, values.numbers, reference.schedule.layout)
-        yield from reference.series.measure(values.names, readings, reference.values.moving)
+        readings = Readings(sample, values.moving, reference.schedule.layout)
+        yield from reference.series.measure(values.names, readings)
         if reference.series.is_a_part(readings):
             return
     yield from (values.zeros(), values.constant(), values.unit(scored))

@@ -40,6 +40,7 @@ class Readings:
         self.names: list[str] = rows["series"].unique(maintain_order=True).to_list()
         self.series, self.times = rows["series"].rle_id().to_numpy(), rows["time"]
         self.values: Floats = rows[:, 2:].to_numpy().T
+        self.runs = runs(self.values, self.series)
 
     def by_series(self, reduce: np.ufunc, values: Floats) -> Floats:
         """Reduce values of shape (n_numbers, n_rows) to (n_numbers, n_series)."""
@@ -83,16 +84,15 @@ class SeriesProfile:
         n_rows = _SAMPLES * measures.rows_to_measure(len(encoding.kinds))
         order = window.hash(), series.hash(), time, row.hash()
         rows = whole.lazy().select(names).bottom_k(n_rows, by=order).collect(engine="streaming")
-        readings = Readings(rows, encoding.encode(rows)[0], layout)
-        lengths = runs(moving(readings.values), readings.series)
-        longest = quantiles(lengths, 1 - _ODD_RUNS)[:, None]
+        readings = Readings(rows, moving(encoding.encode(rows)[0]), layout)
+        longest = quantiles(readings.runs, 1 - _ODD_RUNS)[:, None]
         # A run that fills much of what was seen of a series may go on for any time.
         longest[2 * longest >= min(_WINDOW, len(readings.series) / len(readings.names))] = np.nan
         levels = readings.means(magnitude(readings.values))
         spreads = [Spread.of(offsets) for offsets in readings.offsets(levels)]
         least = np.fmax(np.log(_MIN_FACTOR), spreads[0].std)[:, None]
         moves = [STRETCH_SLACK * np.maximum(s.high, -s.low)[:, :1] + least for s in spreads]
-        own = np.array([levels, readings.by_series(np.fmax, lengths)])
+        own = np.array([levels, readings.by_series(np.fmax, readings.runs)])
         levels, own_runs = np.insert(own, len(readings.names), np.nan, axis=2)
         return cls(readings.names, levels, own_runs, longest, np.exp(moves))
 
@@ -101,15 +101,13 @@ class SeriesProfile:
         is_few = 2 * len(readings.names) < len(self.names) and {*readings.names} < {*self.names}
         return is_few and 2 * len(readings.series) >= MIN_VALUES * len(readings.names)
 
-    def measure(
-        self, names: list[str], readings: Readings, moving: Moving
-    ) -> Iterator[Measurement]:
+    def measure(self, names: list[str], readings: Readings) -> Iterator[Measurement]:
         """Measure each series' longest run, and how far it has left its level beside the others."""
         known = {name: place for place, name in enumerate(self.names)}
         places = [known.get(name, -1) for name in readings.names]
-        lengths = runs(moving(readings.values), readings.series)
-        run, n = readings.by_series(np.fmax, lengths), readings.by_series(np.add, lengths > 0)
+        run = readings.by_series(np.fmax, readings.runs)
         # A run that is all there is of a series had one chance to come about, and others many.
+        n = readings.by_series(np.add, readings.runs > 0)
         least = np.fmin(self.longest_runs, self.own_runs[:, places]) + 1
         limits = np.maximum(np.clip(n - 1, least, _RUN_SLACK * self.longest_runs), _MIN_RUN)
         frozen = Measurement("frozen", names, np.nan, run, limits, lambda i: f"{run.flat[i]:.0f}")

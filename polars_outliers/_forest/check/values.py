@@ -27,31 +27,26 @@ class Values:
 
     def __init__(self, sample: pl.DataFrame, encoding: Encoding, reference: Reference, n_rows: int):
         self.values = measures.feature_values(sample, encoding)
-        self._encoding, self._reference, self._n_rows = encoding, reference, n_rows
+        self._encoding, self._reference = encoding, reference
+        self._is_shared = 2 * reference.shared_rows >= n_rows
         self.length = reference.length_for(n_rows)
         self.names = [feature.name for feature in encoding.numbers + encoding.texts]
         self._counts, n_features = count(self.values), len(self.values)
         # Times and keys are left out: they move on with each batch.
         self._is_steady = ~np.isin(self.names, [f.name for f in encoding.numbers if f.known])
         self._is_number = self._is_steady & (np.arange(n_features) < len(encoding.numbers))
-
-    @property
-    def numbers(self) -> Floats:
-        """The values of the features that are numbers, with NaN for times and keys."""
-        numbers = np.where(self._is_number[:, None], self.values, np.nan)
-        return numbers[: len(self._encoding.numbers)]
+        numbers = np.where(self._is_number[:, None], self.values, np.nan)[: len(encoding.numbers)]
+        self.moving = reference.values.moving(numbers)
 
     def telling_scores(self, scored: Scored) -> Floats:
-        """Return the scores less the level of a column that drifts, and none for a rainy day."""
+        """Return the scores less the level of a column that drifts; 0 for rain or a floor."""
         usual, checked = self._reference.values, slice(len(scored.scores))
         drifts = np.isin(self.names[checked], [drift.name for drift in self._reference.drifts])
         errors, values = scored.observed - scored.predicted, self.values.T
         level = (errors - quantiles(errors, 1 / 2)[:, None]) / scored.rmse
         scores = np.where(drifts[:, None] & (abs(level) < abs(scored.scores)), level, scored.scores)
-        is_shower = (
-            usual.is_episodic & (values != 0) & (usual.low <= values) & (values <= usual.high)
-        )
-        return np.where(is_shower.T[checked], np.nan, scores)
+        is_shower = usual.is_episodic & (usual.low <= values) & (values <= usual.high)
+        return np.where((is_shower | (values == usual.floor)).T[checked], 0, scores)
 
     def zeros(self) -> Measurement:
         """Measure the share of zeros."""
@@ -64,9 +59,7 @@ class Values:
         """Measure the share of the commonest value."""
         usual, value = self._reference.values, measures.commonest(self.values)
         is_at_floor = self._is_number & (usual.low <= value) & (value <= usual.floor)
-        is_judged = (
-            self._is_steady & ~is_at_floor & ~(2 * self._reference.shared_rows >= self._n_rows)
-        )
+        is_judged = self._is_steady & ~is_at_floor & ~self._is_shared
         n_equal = np.where(is_judged, (self.values == value[:, None]).sum(axis=1), np.nan)
         rivals = ([s.mean, s.high[:, self.length]] for s in (usual.at_mode, usual.at_runner_up))
         expected, highest = np.where(value == usual.mode, *rivals)
@@ -131,7 +124,8 @@ class Values:
         # One shower is a hundred times another, and no other column foretells it.
         showers = np.ptp(usual.size_deciles, axis=1) + np.log(_SHARED_UNIT_FACTOR)
         limit = np.exp(np.where(usual.is_episodic, showers, limit))
-        factors = np.where(self._is_number & (2 * counts >= MIN_VALUES), np.exp(size), np.nan)
+        is_judged = self._is_number & (quantiles(sizes, 1 / 2) != measures.magnitude(usual.floor))
+        factors = np.where(is_judged & (2 * counts >= MIN_VALUES), np.exp(size), np.nan)
         return Measurement("unit", self.names, 1, factors, limit, lambda i: times_larger(shift[i]))
 
     def _usual_move(self, usual: Spread, side: Floats, counts: Floats) -> Floats:

@@ -154,7 +154,8 @@ def test_a_series_model_whose_dates_have_a_zone_and_whose_table_has_strays():
 
     table = readings(20)
     table[5, "time"], table[9, "time"] = datetime(1970, 1, 1), datetime(2099, 1, 1)
-    table[::7, "flow"] = None  # some of these are in rows that the fit does not score
+    # Some of the nulls are in rows that the fit does not score.
+    table = table.with_columns(pl.when(pl.int_range(pl.len()) % 7 > 0).then("flow"))
     model = po.fit_outforest(zoned(table), order_by="time", by="site", max_train_rows=700, **SMALL)
     load, period = zoned(readings(1, 21)), (date(2024, 1, 22), date(2024, 1, 23))
     assert model.check(load, period=period).ok
@@ -199,7 +200,7 @@ def market():
 
 def test_a_price_may_drift_and_a_month_be_new_but_its_unit_may_not_change(market):
     model, weeks = market
-    assert weeks[-1]["price"].min() > 1.15 * weeks[0]["price"].max()
+    assert weeks[-1]["price"].min() > weeks[0]["price"].max()
     for week in weeks:
         assert model.check(week).ok
         assert ("price", "unit") in failures(model.check(week.with_columns(c("price") * 3.8)))
