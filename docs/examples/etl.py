@@ -5,6 +5,7 @@ for the hourly weather at New York's airports in 2013 (nycflights13, CC0).
 """
 
 import sys
+from datetime import date, timedelta
 from pathlib import Path
 
 import polars as pl
@@ -22,7 +23,7 @@ weather = pl.read_csv(text.encode(), infer_schema_length=None, try_parse_dates=T
 weather = weather.sort("time_hour", "origin").drop("rownames", "year", "month", "day", "hour")
 day = pl.col("time_hour").dt.ordinal_day()
 weather.filter(day <= 40).write_parquet(folder / "history.parquet")
-nights = [folder / "raw" / f"2013-02-{date}.parquet" for date in (10, 11, 12, 13)]
+nights = [folder / "raw" / f"2013-02-{number}.parquet" for number in (10, 11, 12, 13)]
 for number, path in enumerate(nights, start=41):
     weather.filter(day == number).write_parquet(path)
 # On the last night, the supplier switches from millibars to inches of mercury.
@@ -37,9 +38,9 @@ model.save(folder / "weather.model")
 model = po.load(folder / "weather.model")
 stopped = None
 for path in nights:
-    load = pl.scan_parquet(path)
+    load, start = pl.scan_parquet(path), date.fromisoformat(path.stem)
     try:
-        model.check(load).raise_if_failed()
+        model.check(load, period=(start, start + timedelta(days=1))).raise_if_failed()
     except po.BatchError as error:
         stopped = f"{path.name}: {error}"
         break

@@ -204,7 +204,7 @@ def fit_outforest(
     The options are those of `outforest`. `threshold` decides which reference cells may serve as
     replacements, and is the default of `predict`. A LazyFrame is streamed twice, to survey its
     columns and to draw `max_train_rows` from all rows, so it may be larger than memory.
-    With `order_by` it is held whole.
+    An `index` takes further passes, to count keys and periods. With `order_by` it is held whole.
     """
     schema = schema_of(frame)
     keys = index_names(index, schema)
