@@ -21,6 +21,10 @@ class Batch(NamedTuple):
     folds: Indices
     is_new: bool
 
+    def take(self, rows: Indices) -> Batch:
+        """Copy some rows."""
+        return Batch(self.frame[rows], self.features[:, rows], self.folds[rows], self.is_new)
+
 
 class Candidates(NamedTuple):
     """Suspect cells, each with its likeliest true value or null, and the slip that led from it."""
@@ -34,6 +38,9 @@ class Candidates(NamedTuple):
         """Keep those that are worth explaining."""
         kept = np.flatnonzero(log_odds[self.rows] > CANDIDATE)
         return Candidates(*(cast(Any, field)[kept] for field in self))
+
+
+NO_CANDIDATES = Candidates(pl.Series(), *np.zeros((2, 0), np.intp), np.zeros(0, bool))
 
 
 def pooled(opinions: Floats, weights: list[Floats]) -> Floats:

@@ -14,7 +14,7 @@ from typing import ClassVar, cast
 import numpy as np
 import polars as pl
 
-from polars_outliers._arrays import Floats, Indices, slices
+from polars_outliers._arrays import Floats, Indices, Mask, slices
 from polars_outliers._forest.columns.calendar import CalendarFeature
 from polars_outliers._forest.columns.encoding import CategoryFeature, Encoding, NumberFeature
 from polars_outliers._forest.columns.matrix import NO_FOLD, UNSEEN
@@ -22,7 +22,6 @@ from polars_outliers._forest.evidence.assessment import (
     CANDIDATE,
     RATE,
     Batch,
-    Candidates,
     surprises,
 )
 from polars_outliers._forest.evidence.dates.days import days_of, ends_of
@@ -101,25 +100,17 @@ class Consistency:
         drivers = {names[m.feature]: [names[f] for f in m.drivers] for m in self.models}
         return Evidence(dict(zip(drivers, scores, strict=True)), Proposals.join(found), drivers)
 
-    def _assess(
-        self, table: Table, rows: Indices, features: Floats
-    ) -> tuple[Floats, list[Candidates]]:
-        """Return the log odds of each cell, of shape (n_models, n_rows), and the candidates."""
-        assert table.numbers
-        batch = Batch(table.given[rows], features, _folds(table)[rows], table.numbers.cells.is_new)
-        found = [model.assess(batch, self.features[model.feature]) for model in self.models]
-        return np.array([odds for odds, _ in found]), [own.likely(odds) for odds, own in found]
-
     def _explain(self, table: Table, scores: Floats, part: slice) -> Proposals:
         """Return the explanations of some rows, and enter their `scores`."""
-        numbers = cast(Numbers, table.numbers)
-        rows, features = np.r_[part], _encode(self.features, table.frame[part])
-        odds, found = self._assess(table, rows, features)
+        numbers, rows = cast(Numbers, table.numbers), np.r_[part]
+        features = _encode(self.features, table.frame[part])
+        batch = Batch(table.given[part], features, _folds(table)[part], numbers.cells.is_new)
+        assessed = [model.assess(batch, self.features[model.feature]) for model in self.models]
+        odds, found = np.array([a[0] for a in assessed]), [a[1].likely(a[0]) for a in assessed]
         of_numbers, plain = _odds(numbers.proposals, numbers.cells.scores, part)
         is_muted = np.pad(of_numbers > _SUSPECT, ((0, len(features) - len(of_numbers)), (0, 0)))
-        if len(again := np.flatnonzero(is_muted.any(axis=0))):
-            muted = np.where(is_muted[:, again], -np.inf, features[:, again])
-            odds[:, again] = self._assess(table, rows[again], muted)[0]
+        batch = batch._replace(features=np.where(is_muted, -np.inf, features))
+        odds = self._again(batch, odds, (odds > CANDIDATE) & is_muted.any(axis=0))
         scores[:, part] = surprises(odds)
         owners = np.repeat(np.arange(len(found)), [len(own.rows) for own in found])
         if not len(owners):
@@ -128,12 +119,14 @@ class Consistency:
 
         rows, odds, was = rows[places], odds[:, places], of_numbers[:, places]
         trial, names = table.frame[rows], [self.features[m.feature].name for m in self.models]
-        for index, (name, own) in enumerate(zip(names, found, strict=True)):
-            series = series_of(trial, name).scatter(np.flatnonzero(owners == index), own.values)
-            trial = with_series(trial, {name: series})
-        muted = np.where(is_muted[:, places], -np.inf, _encode(self.features, trial))
-        clears = (odds > CANDIDATE) & (self._assess(table, rows, muted)[0] < CANDIDATE)
-        clears &= np.c_[: len(found)] != owners
+        for index in np.unique(owners):
+            own = np.flatnonzero(owners == index), found[index].values
+            trial = with_series(trial, {names[index]: series_of(trial, names[index]).scatter(*own)})
+        features = np.where(is_muted[:, places], -np.inf, _encode(self.features, trial))
+        clears = (odds > CANDIDATE) & (np.c_[: len(found)] != owners)
+        clears &= (
+            self._again(batch.take(places)._replace(features=features), odds, clears) < CANDIDATE
+        )
         # Dates go as integers, since Python's lack nanoseconds.
         values = np.array([v for own in found for v in own.values.to_physical()], object)
         is_known = np.array([value is not None for value in values])
@@ -160,6 +153,14 @@ class Consistency:
         columns = np.append(np.arange(len(frees)), columns)[spanned]
         cleared = Proposals.of(rows[which], columns, log_odds[which], CLEARED)
         return Proposals.stack([wrong, cleared._replace(explanations=which)])
+
+    def _again(self, batch: Batch, odds: Floats, is_due: Mask) -> Floats:
+        """Return the log odds of each model's cells, with those that are due assessed anew."""
+        odds = odds.copy()
+        for index in np.flatnonzero(is_due.any(axis=1)):
+            model, rows = self.models[index], np.flatnonzero(is_due[index])
+            odds[index, rows] = model.assess(batch.take(rows), self.features[model.feature])[0]
+        return odds
 
 
 def _features(encoding: Encoding, sample: pl.DataFrame, checked: list[str]) -> list[Feature]:

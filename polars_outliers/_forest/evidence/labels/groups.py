@@ -15,7 +15,7 @@ from polars_outliers._forest.columns.matrix import NO_FOLD
 from polars_outliers._forest.learners.trees import Forest, ForestBuilder, ForestParameters
 from polars_outliers._storage.records import record
 
-_N_TREES, _N_FOLDS, _DEPTH, _MIN_LEAF = 9, 3, 8, 6
+_N_TREES, _N_FOLDS, _DEPTH, _MIN_LEAF = 6, 3, 8, 6
 _MIN_SPLIT = 1e-3  # so that rounding errors do not split a pure leaf
 _N_NODES = 2 ** (_DEPTH + 1)
 _MAX_TREE_ROWS = 10_000

@@ -9,7 +9,13 @@ import polars as pl
 
 from polars_outliers._arrays import Floats, Indices, Mask
 from polars_outliers._forest.columns.matrix import NO_FOLD
-from polars_outliers._forest.evidence.assessment import RATE, Batch, Candidates, pooled
+from polars_outliers._forest.evidence.assessment import (
+    NO_CANDIDATES,
+    RATE,
+    Batch,
+    Candidates,
+    pooled,
+)
 from polars_outliers._forest.evidence.labels.groups import KeyGroups, LeafGroups
 from polars_outliers._forest.evidence.labels.witness import Witness, shares_of
 from polars_outliers._forest.learners.medians import Medians
@@ -96,14 +102,15 @@ class LabelModel:
         log_odds = np.log(RATE * (others + RATE) / (others + 1)) - pooled(np.log(ratios), weights)
         log_odds[np.isnan(codes)] = -np.inf
 
-        rows = np.flatnonzero(log_odds > np.log(_DOUBTED * RATE))
+        if not len(rows := np.flatnonzero(log_odds > np.log(_DOUBTED * RATE))):
+            return log_odds, NO_CANDIDATES
         groups, weights = [g[:, rows] for g in groups], [w[rows] for w in weights]
         tried = np.array([*map(Witness.commonest, self.witnesses, groups)])
-        opinions = np.array([self._opinions(groups, label, own[rows], 0) for label in tried])
-        chances = pooled(np.log(opinions[:, 0]).swapaxes(0, 1), weights) + np.log(self.sizes[tried])
+        opinions = self._opinions([g[:, None] for g in groups], tried, own[rows], 0)
+        chances = pooled(np.log(opinions[0]), weights) + np.log(self.sizes[tried])
         best = np.where(tried == labels[rows], -np.inf, chances).argmax(0), np.arange(len(rows))
         better, keys, features = tried[best], slice(len(self._keys)), batch.features[:, rows]
-        backing = opinions[best[0], :, keys, best[1]].transpose(1, 2, 0)
+        backing = opinions[:, keys, best[0], best[1]]
         backing[0] /= ratios[keys, rows]
 
         # A row with a rare or new label is of a kind of which the witnesses know little.
@@ -114,20 +121,20 @@ class LabelModel:
         is_sure = is_known & self._are_seconded(backing, is_lone, better)
         log_odds[rows] += is_known * self._votes(backing[0], features, better) + _SECONDED * is_sure
         levels = getattr(column, "levels", [False, True])
-        values = pl.Series([levels[level] for level in [0, *better]])[1:]  # typed even if empty
+        values = pl.Series([levels[level] for level in better])
         return log_odds, Candidates(values, rows, NO_SLIP + 0 * rows, is_sure)
 
     def _opinions(
         self, groups: list[Indices], labels: Indices, own: Indices, less: Indices | int
     ) -> Floats:
         """Return by witness how much likelier it makes a label; the rows with it; and all rows."""
-        pairs, priors = (
-            zip(self.witnesses, groups, strict=True),
-            [[w.prior] for w in self.witnesses],
-        )
-        n_for, n_rows = np.stack([w.support(g, labels, own, less) for w, g in pairs], axis=1)
-        shares = shares_of(self.sizes[labels] - less, self.sizes)
-        return np.array([(n_for / shares + priors) / (n_rows + priors), n_for, n_rows])
+        shares, opinions = shares_of(self.sizes[labels] - less, self.sizes), []
+        for witness, found in zip(self.witnesses, groups, strict=True):
+            n_for, n_rows = witness.support(found, labels, own, less)
+            opinions.append(
+                [(n_for / shares + witness.prior) / (n_rows + witness.prior), n_for, n_rows]
+            )
+        return np.swapaxes(opinions, 0, 1)
 
     def _votes(self, preferences: Floats, features: Floats, better: Indices) -> Floats:
         """Add up the keys' log odds for the better label, but for the largest: it may be wrong."""

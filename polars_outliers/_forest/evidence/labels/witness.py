@@ -7,6 +7,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 
@@ -45,10 +46,10 @@ class Witness:
         pairs, counts = np.unique((found * len(sizes) + labels)[found >= 0], return_counts=True)
         witness, shares = cls(groups, pairs, counts, len(sizes)), shares_of(sizes - 1, sizes)
         if held_out is None:  # the rows of a pair are alike, so one speaks for all
-            held_out, labels = np.divmod(pairs[None], len(sizes))
+            group, labels = np.divmod(pairs, len(sizes))
+            n_for, n_rows = counts - 1, witness.totals[group] - 1
         else:
-            counts = np.ones(len(labels), np.intp)
-        n_for, n_rows = witness.support(held_out, labels.ravel(), 1, 1)
+            (n_for, n_rows), counts = witness.support(held_out, labels, 1, 1), np.ones_like(labels)
         ratios = (n_for / shares[labels] + _PRIORS) / (n_rows + _PRIORS)
         gains = ((counts * np.log(ratios)).sum(axis=1) / -(sizes * np.log(shares)).sum()).round(9)
         return replace(witness, prior=_PRIORS[gains.argmax(), 0], gain=gains.max())
@@ -75,16 +76,13 @@ class Witness:
         """Return the commonest label of one of each row's groups."""
         return self._modes.take(groups.max(axis=0), mode="clip")  # type: ignore[no-any-return]
 
-    def support(
-        self, groups: Indices, labels: Indices, own: Indices | int, less: Indices | int
-    ) -> Floats:
+    def support(self, groups: Indices, labels: Indices, own: Any, less: Any) -> Floats:
         """Return the rows with a label, `less` some, and all rows but its `own`: means by group."""
-        wanted = groups * self.n_levels + labels
-        places = self.pairs.searchsorted(wanted).clip(max=len(self.pairs) - 1)
-        found = (self.pairs[places] == wanted) * self.counts[places]
-        totals = self.totals[groups.clip(max=len(self.totals) - 1)]
-        sums = np.maximum([found - less, totals - own], 0).sum(axis=1)
-        return sums / np.maximum((groups >= 0).sum(axis=0), 1)  # type: ignore[no-any-return]
+        wanted, n_groups = groups * self.n_levels + labels, np.maximum((groups >= 0).sum(axis=0), 1)
+        places = self.pairs[:-1].searchsorted(wanted)
+        n_for = np.maximum((self.pairs[places] == wanted) * self.counts[places] - less, 0)
+        n_rows = np.maximum(self.totals[np.minimum(groups, len(self.totals) - 1)] - own, 0)
+        return np.array(np.broadcast_arrays(n_for.sum(axis=0), n_rows.sum(axis=0))) / n_groups  # type: ignore[no-any-return]
 
 
 def shares_of(others: Indices, sizes: Indices) -> Floats:
