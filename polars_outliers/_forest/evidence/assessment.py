@@ -43,7 +43,7 @@ class Candidates(NamedTuple):
 NO_CANDIDATES = Candidates(pl.Series(), *np.zeros((2, 0), np.intp), np.zeros(0, bool))
 
 
-def pooled(opinions: Floats, weights: list[Floats]) -> Floats:
+def pooled(opinions: Floats, weights: Floats) -> Floats:
     """Average logarithms along the first axis. Its sums are in one order for any batch."""
     total = sum(np.where(w > 0, w * own, 0) for w, own in zip(weights, opinions, strict=True))
     return total / np.maximum(sum(weights), 1e-300)

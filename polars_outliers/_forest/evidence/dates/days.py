@@ -9,7 +9,7 @@ import polars as pl
 
 from polars_outliers._arrays import Floats, Mask
 from polars_outliers._forest.learners.slips import DAY_AND_MONTH, YEAR
-from polars_outliers._types import to_floats, unit_of
+from polars_outliers._types import to_floats
 
 DAY, YEAR_DAYS = 864e11, 365.25  # in nanoseconds, and in days
 _YEARS = np.array([1, -1, 10, -10, 100, -100, 2000])  # what is added to undo a wrong year
@@ -58,10 +58,8 @@ def shifts_of(series: pl.Series) -> Floats:
 
 def moved(series: pl.Series, days: Floats) -> pl.Series:
     """Add days on the local clock. NaN gives null."""
-    steps = pl.Series(days).cast(pl.Int64, strict=False)
-    if not isinstance(dtype := series.dtype, pl.Datetime):
-        return (series.to_physical() + steps).cast(pl.Date)
-    day = pl.Series([int(DAY) // unit_of(dtype)], dtype=pl.Int128)  # nanoseconds may overflow
-    local = series.dt.replace_time_zone(None).to_physical() + steps * day
-    times = local.cast(pl.Int64, strict=False).cast(pl.Datetime(dtype.time_unit))
-    return times.dt.replace_time_zone(dtype.time_zone, ambiguous="earliest", non_existent="null")
+    steps = pl.Series(days).cast(pl.Int64, strict=False).cast(pl.String) + "d"
+    if not (zone := getattr(series.dtype, "time_zone", None)):
+        return series.dt.offset_by(steps)
+    local = series.dt.replace_time_zone(None).dt.offset_by(steps)
+    return local.dt.replace_time_zone(zone, ambiguous="earliest", non_existent="null")

@@ -110,7 +110,7 @@ class DateModel:
             opinions.append(densities * (1 if reference.medians else np.minimum(alone * span, 1)))
             is_past = batch.is_new & (outside[-1] > 0) & bool(reference.medians)
             weights.append(reference.gain**2 * ~(np.isnan(densities[-1]) | is_past))
-        true = np.exp(pooled(np.log(opinions), weights))
+        true = np.exp(pooled(np.log(opinions), np.array(weights)))
         is_broken = self._breaks(features, tried, self.orders[self.orders[:, 2] > 0])
         true = np.nan_to_num(true) / np.where(is_broken, _BROKEN, 1)
         true[:-1] *= ~is_outside(times + shifts * DAY, self.bounds)

@@ -15,12 +15,13 @@ from polars_outliers._forest.columns.matrix import NO_FOLD
 from polars_outliers._forest.learners.trees import Forest, ForestBuilder, ForestParameters
 from polars_outliers._storage.records import record
 
-_N_TREES, _N_FOLDS, _DEPTH, _MIN_LEAF = 6, 3, 8, 6
+_N_FOLDS, _DEPTH, _MIN_LEAF = 3, 8, 6
+_FOLDS = (
+    np.c_[: 2 * _N_FOLDS] % _N_FOLDS
+)  # the one that each tree leaves out; more trees add little
 _MIN_SPLIT = 1e-3  # so that rounding errors do not split a pure leaf
-_N_NODES = 2 ** (_DEPTH + 1)
-_MAX_TREE_ROWS = 10_000
-_N_EDGES, _MIN_BINS = 64, 8
-_MARGIN = 0.1  # of a feature's range: a forest knows nothing of rows further out
+_MAX_TREE_ROWS, _MIN_BINS = 10_000, 8
+_REACH = 0.6  # of a feature's range, from its middle: a forest knows nothing of rows further out
 
 
 @record("key_groups", "feature lows highs")
@@ -55,13 +56,15 @@ class KeyGroups:
         return np.where(features[self.feature] <= self.highs[places], places, -1)[None]
 
 
-@record("leaf_groups", "features edges forest")
+@record("leaf_groups", "features lows widths has_nulls forest")
 @dataclass(frozen=True, eq=False)
 class LeafGroups:
-    """A group for each leaf. Trees split on ranks among `edges`, which end in NaN if values did."""
+    """A group for each leaf. Trees see features scaled by their `lows` and `widths`."""
 
     features: Indices
-    edges: Floats
+    lows: Floats
+    widths: Floats
+    has_nulls: Mask
     forest: Forest
 
     @classmethod
@@ -70,29 +73,20 @@ class LeafGroups:
     ) -> LeafGroups:
         """Grow each tree on other random numbers for the labels, and without one fold."""
         values = np.where(np.isinf(features[chosen]), np.nan, features[chosen])
-        edges = np.nanquantile(values, np.linspace(0, 1, _N_EDGES), axis=1, method="lower").T
-        edges = np.c_[edges, np.where(np.isnan(values).any(axis=1), np.nan, np.inf)]
+        lows, highs = np.nanmin(values, 1, keepdims=True), np.nanmax(values, 1, keepdims=True)
         rng, first = np.random.default_rng(seed), slice(_MAX_TREE_ROWS)
-        numbers = np.tile(np.linspace(-1, 1, labels.max() + 1), (_N_TREES, 1))
+        numbers = np.tile(np.linspace(-1, 1, labels.max() + 1), (len(_FOLDS), 1))
         targets = rng.permuted(numbers, axis=1)[:, labels[first]]
-        targets[_is_held_out(folds[first])] = np.nan
-        ranks = _ranks(edges, values[:, first])
+        targets[folds[first] % _N_FOLDS == _FOLDS] = np.nan
+        scaled = np.nan_to_num((values[:, first] - lows) / (highs - lows), nan=-1)
         shape = ForestParameters(1, _MIN_LEAF, _DEPTH, seed, {"subsample": 1, "gamma": _MIN_SPLIT})
-        return cls(chosen, edges, ForestBuilder(ranks, shape).grow(ranks, targets, shape))
+        forest = ForestBuilder(scaled, shape).grow(scaled, targets, shape)
+        return cls(chosen, lows, highs - lows, np.isnan(values).any(1, keepdims=True), forest)
 
     def __call__(self, features: Floats, folds: Indices | int = NO_FOLD) -> Indices:
         """Leave out the trees that were grown on a row, and the rows unlike any that they saw."""
-        values, (low, high, gap) = features[self.features], self.edges.T[[0, -2, -1], :, None]
-        is_far = (values < low - _MARGIN * (high - low)) | (values > high + _MARGIN * (high - low))
-        is_known = ~(is_far | (np.isnan(values) & ~np.isnan(gap))).any(axis=0)
-        is_known = is_known & (_is_held_out(folds) | (folds == NO_FOLD))
-        leaves = self.forest.leaves(_ranks(self.edges, values))
-        return np.where(is_known, leaves + _N_NODES * np.arange(_N_TREES)[:, None], -1)
-
-
-def _is_held_out(folds: Indices | int) -> Mask:
-    return np.arange(_N_TREES)[:, None] % _N_FOLDS == folds % _N_FOLDS  # type: ignore[no-any-return]
-
-
-def _ranks(edges: Floats, values: Floats) -> Floats:
-    return np.array([*map(np.searchsorted, edges, values)], np.float32)
+        scaled = (features[self.features] - self.lows) / self.widths
+        is_known = ((np.abs(scaled - 0.5) < _REACH) | (np.isnan(scaled) & self.has_nulls)).all(0)
+        is_known = is_known & ((folds % _N_FOLDS == _FOLDS) | (folds == NO_FOLD))
+        leaves = self.forest.leaves(np.nan_to_num(scaled.clip(0, 1), nan=-1))
+        return np.where(is_known, leaves + 2 ** (_DEPTH + 1) * np.c_[: len(leaves)], -1)

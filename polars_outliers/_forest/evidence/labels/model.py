@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 import polars as pl
@@ -28,7 +29,7 @@ _USEFUL, _TELLING, _COMPLETE = 0.01, 0.05, 0.9
 _ESTABLISHED = 5  # rows; a rarer label may be a true one of which little is known
 _DOUBTED = 2  # a witness that makes a label this much less likely speaks against it
 _STARK = 10  # and this much, contradicts it
-_DETERMINED = 0.95  # the share of rows whose label a key foretells, if it determines them
+_DETERMINES, _NEARLY_ALL = 0.7, 0.95  # a key's gain, and a label's share of the key's rows
 _ACCIDENTS = 0.01  # the share of a group that may hold one wrong label by chance
 _MIN_SHARE = 0.25  # of a group, for the better label: a bin may straddle several
 _WIDER = 1.5  # a witness with fewer times another's rows may be only another name for it
@@ -40,7 +41,7 @@ _QUARTILES = 1.35  # a normal's interquartile range
 @record("label_model", "feature sizes witnesses centres")
 @dataclass(frozen=True, eq=False)
 class LabelModel:
-    """`sizes` has each level's rows, and last a 0 for new ones. A forest is the last witness.
+    """`sizes` has each level's rows. A forest is the last witness.
 
     `centres` has the typical values, by level, of the witnesses that are measurements.
     """
@@ -57,7 +58,7 @@ class LabelModel:
         """Choose the best `keys`. If measurements help, add a forest on the `steady` features."""
         rows = np.flatnonzero(np.isfinite(codes := batch.features[feature]))
         labels = codes[rows].astype(np.intp)
-        sizes = np.append(np.bincount(labels), 0)
+        sizes = np.bincount(labels)
         if np.count_nonzero(sizes >= _ESTABLISHED) < 2:
             return None
         tried = {key: Witness.fit(key, groups[rows], labels, sizes) for key, groups in keys.items()}
@@ -88,53 +89,47 @@ class LabelModel:
 
     def assess(self, batch: Batch, column: object) -> tuple[Floats, Candidates]:
         """Weigh each label, and look for a better one among the commonest of its groups."""
-        codes, own = batch.features[self.feature], (batch.folds != NO_FOLD).astype(np.intp)
-        labels = np.where((codes >= 0) & (codes < len(self.sizes)), codes, len(self.sizes) - 1)
-        labels = labels.astype(np.intp)
-        groups = [witness.groups(batch.features, batch.folds) for witness in self.witnesses]
-        ratios, n_alike, n_rows = self._opinions(groups, labels, own, own)
-        # An average lets one witness that agrees clear a cell, since the others may be wrong.
-        weights = [
-            w.gain**2 * n / (n + w.prior) for w, n in zip(self.witnesses, n_rows, strict=True)
-        ]
-        # A wrong label is another row's, which one that no other row has can hardly be.
-        others = np.maximum(self.sizes[labels] - own, 0)
-        log_odds = np.log(RATE * (others + RATE) / (others + 1)) - pooled(np.log(ratios), weights)
-        log_odds[np.isnan(codes)] = -np.inf
-
-        if not len(rows := np.flatnonzero(log_odds > np.log(_DOUBTED * RATE))):
+        codes, first = batch.features[self.feature], self.witnesses[0]
+        log_odds = np.full(len(codes), -np.inf)
+        # Most labels are the one that the best witness expects, and a new one is no other row's.
+        is_open = codes != first.commonest(first.groups(batch.features))
+        if not len(rows := np.flatnonzero(is_open & (codes >= 0) & (codes < len(self.sizes)))):
             return log_odds, NO_CANDIDATES
-        groups, weights = [g[:, rows] for g in groups], [w[rows] for w in weights]
+        labels, folds = codes[rows].astype(np.intp), batch.folds[rows]
+        features, own = batch.features[:, rows], (folds != NO_FOLD).astype(np.intp)
+        groups = [witness.groups(features, folds) for witness in self.witnesses]
+        ratios, n_alike, n_rows, weights = self._opinions(groups, labels, own, own)
+        # An average lets one witness that agrees clear a cell, since the others may be wrong.
+        lifts, others = -pooled(np.log(ratios), weights), self.sizes[labels] - own
+        log_odds[rows] = lifts + np.log(RATE * (others + RATE) / (others + 1))
+        if not len(kept := np.flatnonzero(lifts > np.log(_DOUBTED))):
+            return log_odds, NO_CANDIDATES
+
+        groups, rows, labels = [found[:, kept] for found in groups], rows[kept], labels[kept]
         tried = np.array([*map(Witness.commonest, self.witnesses, groups)])
-        opinions = self._opinions([g[:, None] for g in groups], tried, own[rows], 0)
-        chances = pooled(np.log(opinions[0]), weights) + np.log(self.sizes[tried])
-        best = np.where(tried == labels[rows], -np.inf, chances).argmax(0), np.arange(len(rows))
-        better, keys, features = tried[best], slice(len(self._keys)), batch.features[:, rows]
-        backing = opinions[:, keys, best[0], best[1]]
-        backing[0] /= ratios[keys, rows]
+        opinions = self._opinions([found[:, None] for found in groups], tried, own[kept], 0)
+        chances = pooled(np.log(opinions[0]), opinions[3]) + np.log(self.sizes[tried])
+        best = np.where((tried < 0) | (tried == labels), -np.inf, chances).argmax(axis=0)
+        each, keys, features = np.arange(len(rows)), slice(len(self._keys)), features[:, kept]
+        better, backing = tried[best, each], opinions[:3, keys, best, each]
+        backing[0] /= ratios[keys, kept]
 
         # A row with a rare or new label is of a kind of which the witnesses know little.
         is_known = (features[[k.feature for k in self._keys if not k.is_binned]] != -np.inf).all(0)
-        is_known &= (others[rows] >= _ESTABLISHED) & (better != labels[rows])
+        is_known &= (others[kept] >= _ESTABLISHED) & (better != labels) & (better >= 0)
         # Accidents seldom agree: rows of a key that share the label are a pattern.
-        is_lone = n_alike[keys, rows] <= 1 + _ACCIDENTS * n_rows[keys, rows]
+        is_lone = n_alike[keys, kept] <= 1 + _ACCIDENTS * n_rows[keys, kept]
         is_sure = is_known & self._are_seconded(backing, is_lone, better)
         log_odds[rows] += is_known * self._votes(backing[0], features, better) + _SECONDED * is_sure
         levels = getattr(column, "levels", [False, True])
-        values = pl.Series([levels[level] for level in better])
-        return log_odds, Candidates(values, rows, NO_SLIP + 0 * rows, is_sure)
+        values = pl.Series([levels[level] for level in np.where(better < 0, labels, better)])
+        return log_odds, Candidates(values, rows, np.full(len(rows), NO_SLIP), is_sure)
 
-    def _opinions(
-        self, groups: list[Indices], labels: Indices, own: Indices, less: Indices | int
-    ) -> Floats:
-        """Return by witness how much likelier it makes a label; the rows with it; and all rows."""
-        shares, opinions = shares_of(self.sizes[labels] - less, self.sizes), []
-        for witness, found in zip(self.witnesses, groups, strict=True):
-            n_for, n_rows = witness.support(found, labels, own, less)
-            opinions.append(
-                [(n_for / shares + witness.prior) / (n_rows + witness.prior), n_for, n_rows]
-            )
-        return np.swapaxes(opinions, 0, 1)
+    def _opinions(self, groups: list[Indices], labels: Indices, own: Any, less: Any) -> Floats:
+        """Return each `Witness.opinion`, as an array with the witnesses on its second axis."""
+        shares = shares_of(self.sizes[labels] - less, self.sizes)
+        pairs = zip(self.witnesses, groups, strict=True)
+        return np.stack([w.opinion(found, labels, shares, own, less) for w, found in pairs], axis=1)
 
     def _votes(self, preferences: Floats, features: Floats, better: Indices) -> Floats:
         """Add up the keys' log odds for the better label, but for the largest: it may be wrong."""
@@ -150,11 +145,11 @@ class LabelModel:
         """Ask for a key that determines the better label, a second for it, and none against."""
         (preferences, n_for, n_rows), is_binned = backing, np.c_[[k.is_binned for k in self._keys]]
         agrees = (preferences > _STARK) & (n_for > 1) & (n_for > _MIN_SHARE * n_rows)
-        determines = np.c_[[w.purity > _DETERMINED for w in self.witnesses[: len(backing[0])]]]
-        decides = agrees & determines & ~is_binned & is_lone & (n_for >= _DETERMINED * n_rows)
+        determines = np.c_[[w.gain > _DETERMINES for w in self.witnesses[: len(is_binned)]]]
+        decides = agrees & determines & ~is_binned & is_lone & (n_for >= _NEARLY_ALL * n_rows)
         # Two names for one customer are one witness of a town, but each of a third name.
         least, most = np.where(agrees, n_for, np.inf).min(axis=0), (agrees * n_for).max(axis=0)
-        are_apart = (most > _WIDER * least) | (most >= _DETERMINED * self.sizes[better])
+        are_apart = (most > _WIDER * least) | (most >= _NEARLY_ALL * self.sizes[better])
         are_apart |= (agrees & is_binned).any(axis=0)
         is_opposed = (_DOUBTED * preferences < 1).any(axis=0)
         return decides.any(axis=0) & (agrees.sum(axis=0) > 1) & are_apart & ~is_opposed  # type: ignore[no-any-return]

@@ -30,7 +30,7 @@ class Witness:
     pairs: Indices
     counts: Indices
     n_levels: int
-    prior: float = 0
+    prior: float = 1
     gain: float = 0
 
     @classmethod
@@ -49,7 +49,8 @@ class Witness:
             group, labels = np.divmod(pairs, len(sizes))
             n_for, n_rows = counts - 1, witness.totals[group] - 1
         else:
-            (n_for, n_rows), counts = witness.support(held_out, labels, 1, 1), np.ones_like(labels)
+            _, n_for, n_rows, _ = witness.opinion(held_out, labels, shares[labels], 1, 1)
+            counts = np.ones_like(labels)
         ratios = (n_for / shares[labels] + _PRIORS) / (n_rows + _PRIORS)
         gains = ((counts * np.log(ratios)).sum(axis=1) / -(sizes * np.log(shares)).sum()).round(9)
         return replace(witness, prior=_PRIORS[gains.argmax(), 0], gain=gains.max())
@@ -61,28 +62,30 @@ class Witness:
 
     @cached_property
     def _modes(self) -> Indices:
-        """The commonest label of each group."""
-        order, modes = np.argsort(self.counts, kind="stable"), np.zeros(len(self.totals), np.intp)
+        """The commonest label of each group, and last none."""
+        order, modes = np.argsort(self.counts, kind="stable"), np.full(len(self.totals), -1)
         modes[self.pairs[order] // self.n_levels] = self.pairs[order] % self.n_levels
         return modes
 
-    @cached_property
-    def purity(self) -> float:
-        """The share of rows whose label is that of most others in their group."""
-        is_mode = self._modes[self.pairs // self.n_levels] == self.pairs % self.n_levels
-        return float((self.counts[is_mode] - 1).sum() / max((self.totals - 1).clip(0).sum(), 1))
-
     def commonest(self, groups: Indices) -> Indices:
         """Return the commonest label of one of each row's groups."""
-        return self._modes.take(groups.max(axis=0), mode="clip")  # type: ignore[no-any-return]
+        return self._modes[np.minimum(groups.max(axis=0), len(self.totals) - 1)]  # type: ignore[no-any-return]
 
-    def support(self, groups: Indices, labels: Indices, own: Any, less: Any) -> Floats:
-        """Return the rows with a label, `less` some, and all rows but its `own`: means by group."""
+    def opinion(
+        self, groups: Indices, labels: Indices, shares: Floats, own: Any, less: Any
+    ) -> Floats:
+        """Return how much likelier labels are than their `shares`, two counts, and a weight.
+
+        The counts are means by group: of rows with the label, `less` some; of all but the `own`.
+        """
         wanted, n_groups = groups * self.n_levels + labels, np.maximum((groups >= 0).sum(axis=0), 1)
         places = self.pairs[:-1].searchsorted(wanted)
         n_for = np.maximum((self.pairs[places] == wanted) * self.counts[places] - less, 0)
         n_rows = np.maximum(self.totals[np.minimum(groups, len(self.totals) - 1)] - own, 0)
-        return np.array(np.broadcast_arrays(n_for.sum(axis=0), n_rows.sum(axis=0))) / n_groups  # type: ignore[no-any-return]
+        n_for, n_rows = n_for.sum(axis=0) / n_groups, n_rows.sum(axis=0) / n_groups
+        ratios = (n_for / shares + self.prior) / (n_rows + self.prior)
+        weights = self.gain**2 * n_rows / (n_rows + self.prior)
+        return np.array(np.broadcast_arrays(ratios, n_for, n_rows, weights))
 
 
 def shares_of(others: Indices, sizes: Indices) -> Floats:

@@ -74,10 +74,7 @@ class Landmarks:
             squares += _OTHER_LEVEL**2 * n_unlike
         own = np.arange(len(squares)), squares.argmin(axis=1)
         squares[own] = np.where(squares[own] == 0, np.inf, squares[own])  # not its own neighbour
-        n_rows, rng = squares.shape[1], np.random.default_rng(0)
-        rounds = range(-(-_N_SAMPLES * _SAMPLE_ROWS // n_rows))
-        drawn = np.concatenate([rng.permutation(n_rows) for _ in rounds])
-        nearest = squares.T[np.resize(drawn, (_SAMPLE_ROWS, _N_SAMPLES))].min(axis=0)
+        nearest = squares.T[np.resize(np.arange(len(squares.T)), (_N_SAMPLES, _SAMPLE_ROWS))].min(1)
         return np.sqrt(nearest).cumsum(axis=0)[-1] / _N_SAMPLES  # type: ignore[no-any-return]
 
 
