@@ -68,6 +68,7 @@ def test_a_robust_model_of_version_2_keeps_its_predictions_and_flags(name, table
 def test_a_stored_model_keeps_its_rules_and_profile():
     model, new = po.load(STORED / "v2-ledger.model"), pl.read_parquet(STORED / "ledger-new.parquet")
     assert "total = net + tax" in model.rules
+    assert model.predict(new).row_scores["row_score"].is_null().all()
     assert model.check(new).ok
     assert not model.check(new.with_columns(pl.col("net") * 100)).ok
 

@@ -40,13 +40,13 @@ class Candidates(NamedTuple):
         return Candidates(*(cast(Any, field)[kept] for field in self))
 
 
-NO_CANDIDATES = Candidates(pl.Series(), *np.zeros((2, 0), np.intp), np.zeros(0, bool))
+NO_CANDIDATES = Candidates(pl.Series(), np.arange(0), np.arange(0), np.zeros(0, bool))
 
 
 def pooled(opinions: Floats, weights: Floats) -> Floats:
     """Average logarithms along the first axis. Its sums are in one order for any batch."""
     total = sum(np.where(w > 0, w * own, 0) for w, own in zip(weights, opinions, strict=True))
-    return total / np.maximum(sum(weights), 1e-300)
+    return total / np.maximum(sum(weights), 1e-300)  # type: ignore[no-any-return]
 
 
 def surprises(log_odds: Floats) -> Floats:

@@ -18,17 +18,13 @@ from polars_outliers._arrays import Floats, Indices, Mask, slices
 from polars_outliers._forest.columns.calendar import CalendarFeature
 from polars_outliers._forest.columns.encoding import CategoryFeature, Encoding, NumberFeature
 from polars_outliers._forest.columns.matrix import NO_FOLD, UNSEEN
-from polars_outliers._forest.evidence.assessment import (
-    CANDIDATE,
-    RATE,
-    Batch,
-    surprises,
-)
-from polars_outliers._forest.evidence.dates.days import days_of, ends_of
+from polars_outliers._forest.evidence.assessment import CANDIDATE, RATE, Batch, surprises
+from polars_outliers._forest.evidence.dates.days import days_of
+from polars_outliers._forest.evidence.dates.invalid import ends_of
 from polars_outliers._forest.evidence.dates.model import DateModel
 from polars_outliers._forest.evidence.labels.groups import KeyGroups
 from polars_outliers._forest.evidence.labels.model import LabelModel
-from polars_outliers._forest.evidence.proposals import CLEARED, EXCUSED, Proposals
+from polars_outliers._forest.evidence.proposals import CERTAIN, CLEARED, EXCUSED, Proposals
 from polars_outliers._forest.evidence.source import Evidence, Numbers, Table, Training
 from polars_outliers._forest.learners.error_model import ODD
 from polars_outliers._forest.learners.slips import NO_SLIP
@@ -63,6 +59,8 @@ class Consistency:
         sample, seed = table.frame[training.rows], training.options.seed
         features = _features(table.numbers.encoding, sample, [*table.columns])
         batch = Batch(sample, _encode(features, sample), _folds(table)[training.rows], False)
+        is_invalid = table.numbers.cells.is_invalid[:, training.rows]
+        batch.features[: len(is_invalid)][is_invalid] = np.nan
         usable = [f for f, feature in enumerate(features) if feature.name in training.predictors]
         is_label = {f: not isinstance(features[f], NumberFeature) for f in usable}
         steady = {f for f in usable if getattr(features[f], "known", None) is None}
@@ -123,28 +121,26 @@ class Consistency:
             own = np.flatnonzero(owners == index), found[index].values
             trial = with_series(trial, {names[index]: series_of(trial, names[index]).scatter(*own)})
         features = np.where(is_muted[:, places], -np.inf, _encode(self.features, trial))
-        clears = (odds > CANDIDATE) & (np.c_[: len(found)] != owners)
-        clears &= (
-            self._again(batch.take(places)._replace(features=features), odds, clears) < CANDIDATE
-        )
+        batch = batch.take(places)._replace(features=features)
+        clears = (odds > CANDIDATE) & (odds < CERTAIN) & (np.c_[: len(found)] != owners)
+        clears &= self._again(batch, odds, clears) < CANDIDATE
         # Dates go as integers, since Python's lack nanoseconds.
         values = np.array([v for own in found for v in own.values.to_physical()], object)
-        is_known = np.array([value is not None for value in values])
-        now, is_retried = was.copy(), (was > _SUSPECT).any(axis=0) & is_known
-        if is_retried.any():
-            now[:, is_retried] = _odds(*numbers.retry(rows[is_retried], trial.filter(is_retried)))[
-                0
-            ]
+        is_known, now = np.array([value is not None for value in values]), was.copy()
+        if (due := (was > _SUSPECT).any(axis=0) & is_known).any():
+            now[:, due] = _odds(*numbers.retry(rows[due], trial.filter(due)))[0]
         frees = (was > _SUSPECT) & (now < np.minimum(was + _SUSPECT, _SUSPECT))
         harm = np.maximum(np.logaddexp(0, now) - np.logaddexp(0, was), 0)
 
+        # Half, or two cells that clear each other would always tie.
         log_odds = odds[owners, np.arange(len(owners))] + sum(clears * np.logaddexp(0, odds)) / 2
         log_odds += sum(np.where(frees, np.maximum(plain[:, places] - now, 0), -harm))
         # Against one number and nothing else, either is as likely to be another row's.
         log_odds += frees.any(axis=0) * (now.max(0, where=frees, initial=_LEAST) - np.log(RATE))
         scores[owners, rows] = surprises(log_odds)
-        is_sure &= (now <= _SUSPECT).all(axis=0)  # a wrong number is no witness
-        for age in numbers.cells.ages.values():  # and what a key stands for may change in time
+        # A wrong number is no witness, and what a key stands for may change in time.
+        is_sure &= (now <= _SUSPECT).all(axis=0) | (log_odds > CERTAIN / 2)
+        for age in numbers.cells.ages.values():
             is_sure &= (age[rows] == 0) | (causes != NO_SLIP)
         values[~is_known] = np.nan
         columns = np.array([table.columns[name] for name in names])

@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-from typing import Any
-
 import numpy as np
 import polars as pl
 
@@ -11,7 +9,7 @@ from polars_outliers._arrays import Floats, Mask
 from polars_outliers._forest.learners.slips import DAY_AND_MONTH, YEAR
 from polars_outliers._types import to_floats
 
-DAY, YEAR_DAYS = 864e11, 365.25  # in nanoseconds, and in days
+YEAR_DAYS = 365.25
 _YEARS = np.array([1, -1, 10, -10, 100, -100, 2000])  # what is added to undo a wrong year
 CAUSES = np.array([DAY_AND_MONTH, *[YEAR] * len(_YEARS)])
 # The last days of 32-bit seconds, of SQL Server's short type and of 64-bit nanoseconds.
@@ -19,9 +17,14 @@ _LAST_DAYS = np.array(["2038-01-19", "2079-06-06", "2262-04-11"], "M8[D]").astyp
 _FUTURE, _NEVER = np.array(["2040", "2900"], "M8[D]").astype(float)
 
 
+def exact_days(series: pl.Series) -> Floats:
+    """Return days since 1970, with NaN for null."""
+    return to_floats(series) / 864e11
+
+
 def days_of(series: pl.Series) -> Floats:
     """Return NaN for null, and for a far date that means "open-ended"."""
-    days = (to_floats(series) / DAY).round(10)  # so that equal steps are equal floats
+    days = exact_days(series).round(10)  # so that equal steps are equal floats
     late = np.flatnonzero(days > _LAST_DAYS[0] - 1)
     is_open = (days[late] > _NEVER) | (np.abs(days[late, None] - _LAST_DAYS) < 1).any(axis=1)
     days[late[is_open | ((days[late] > _FUTURE) & turns_year(days[late]))]] = np.nan
@@ -32,16 +35,6 @@ def turns_year(days: Floats) -> Mask:
     """Mark the dates about New Year, in any time zone."""
     before, after = ((days + step).astype("M8[D]").astype("M8[Y]") for step in (-1, 2))
     return before != after  # type: ignore[no-any-return]
-
-
-def ends_of(bounds: tuple[Any, Any] | None) -> Floats:
-    """Return a column's bounds in nanoseconds. An open end is NaN."""
-    return np.concatenate([to_floats(pl.Series([end])) for end in bounds or (None, None)])
-
-
-def is_outside(nanoseconds: Floats, ends: Floats) -> Mask:
-    """Mark the times that bounds rule out."""
-    return (nanoseconds < ends[0]) | (nanoseconds > ends[1])  # type: ignore[no-any-return]
 
 
 def shifts_of(series: pl.Series) -> Floats:

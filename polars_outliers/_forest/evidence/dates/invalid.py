@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from typing import ClassVar
+from typing import Any, ClassVar
 
 import numpy as np
+import polars as pl
 
-from polars_outliers._arrays import Floats, Indices, quantiles
+from polars_outliers._arrays import Floats, Indices, Mask, quantiles
 from polars_outliers._forest.evidence.assessment import surprises
 from polars_outliers._forest.evidence.dates import days as dates
 from polars_outliers._forest.evidence.proposals import CERTAIN, Proposals
@@ -15,7 +16,6 @@ from polars_outliers._forest.evidence.source import Evidence, Table, Training
 from polars_outliers._forest.learners.slips import NO_SLIP, PLACEHOLDER
 from polars_outliers._frames import series_of
 from polars_outliers._storage.records import record
-from polars_outliers._types import to_floats
 
 _NEW_YEARS = "0000 0001 0100 1000 1600 1601 1700 1753 1800 1900 1901 1904 1960 1970 1980 2000"
 _OTHER_ZEROS = "1111-11-11 1582-10-14 1582-10-15 1677-09-21 1899-12-30 1899-12-31"
@@ -25,6 +25,16 @@ _GAP_STEPS = 20  # a wide gap is this many usual steps between dates, and at lea
 _TAIL = 0.01  # the share of dates that may come before a placeholder
 _PILE = 10  # times the rows of any other day
 _SURE, _DOUBTFUL = 9.0, 0.0  # log odds
+
+
+def ends_of(bounds: tuple[Any, Any] | None) -> Floats:
+    """Return a column's bounds in days. An open end is NaN."""
+    return np.concatenate([dates.exact_days(pl.Series([end])) for end in bounds or (None, None)])
+
+
+def is_outside(days: Floats, ends: Floats) -> Mask:
+    """Mark the dates that bounds rule out."""
+    return (days < ends[0]) | (days > ends[1])  # type: ignore[no-any-return]
 
 
 def _epochs(days: Floats) -> Indices:
@@ -65,16 +75,15 @@ class InvalidDates:
         """Measure each column of dates."""
         names = [name for name in table.columns if table.frame.schema[name].is_temporal()]
         odds = [_log_odds(dates.days_of(series_of(table.frame, n)[training.rows])) for n in names]
-        source = cls(names, odds, [dates.ends_of(training.bounds.get(name)) for name in names])
+        source = cls(names, odds, [ends_of(training.bounds.get(name)) for name in names])
         return source, source.examine(table)
 
     def examine(self, table: Table) -> Evidence:
         """Propose null. The date's own model may find a slip to undo instead."""
         scores, lines = {}, []
         for name, of_epochs, ends in zip(self.names, self.log_odds, self.bounds, strict=True):
-            times = to_floats(series_of(table.frame, name))
-            epochs = _epochs(times / dates.DAY)
-            odds = np.where(dates.is_outside(times, ends), CERTAIN, of_epochs[epochs])
+            epochs = _epochs(days := dates.exact_days(series_of(table.frame, name)))
+            odds = np.where(is_outside(days, ends), CERTAIN, of_epochs[epochs])
             rows, scores[name] = np.flatnonzero(odds > -np.inf), surprises(odds)
             causes, column = np.where(epochs[rows] < 0, NO_SLIP, PLACEHOLDER), table.columns[name]
             lines.append(

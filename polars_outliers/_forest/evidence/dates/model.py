@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -12,19 +11,18 @@ from polars_outliers._arrays import Floats, Indices, Mask
 from polars_outliers._forest.evidence.assessment import CANDIDATE, RATE, Batch, Candidates, pooled
 from polars_outliers._forest.evidence.dates.days import (
     CAUSES,
-    DAY,
     YEAR_DAYS,
-    is_outside,
+    exact_days,
     moved,
     shifts_of,
 )
+from polars_outliers._forest.evidence.dates.invalid import is_outside
 from polars_outliers._forest.evidence.dates.references import Reference, find_references
 from polars_outliers._forest.evidence.proposals import CERTAIN
 from polars_outliers._forest.learners.slips import NO_SLIP
 from polars_outliers._forest.parameters import MIN_ROWS
 from polars_outliers._frames import series_of
 from polars_outliers._storage.records import record
-from polars_outliers._types import to_floats
 
 # The shares of errors: day and month, each wrong year, and any other date.
 _RATES = RATE * np.array([0.25, *[0.5 / len(CAUSES[1:])] * len(CAUSES[1:]), 0.25])[:, None]
@@ -57,18 +55,14 @@ class DateModel:
 
     @classmethod
     def fit(
-        cls,
-        feature: int,
-        batch: Batch,
-        dates: list[int],
-        is_label: Mapping[int, bool],
-        bounds: Floats,
+        cls, feature: int, batch: Batch, dates: list[int], is_label: dict[int, bool], bounds: Floats
     ) -> DateModel | None:
         """Learn from all dates but those of the wrong century, which would vouch for each other."""
         features = batch.features[:, ~np.isnan(batch.features[feature])]
         distinct, which, counts = np.unique(features[feature], False, True, True)
         if len(which) < MIN_ROWS or len(distinct) < 2:
             return None
+        # The run of dates ends at the first wide gap in either tail.
         days, (first, last) = features[feature], np.quantile(distinct[which], [_TAIL, 1 - _TAIL])
         run = np.append(0, np.diff(distinct) > max((last - first) / 2, YEAR_DAYS)).cumsum()
         is_inside = (run >= run[distinct >= first][0]) & (run <= run[distinct <= last][-1])
@@ -95,8 +89,8 @@ class DateModel:
     def assess(self, batch: Batch, column: Any) -> tuple[Floats, Candidates]:
         """Weigh each date against the slips that could have made it, and against any error."""
         features, series = batch.features, series_of(batch.frame, column.name)
-        is_banned, shifts = is_outside(times := to_floats(series), self.bounds), shifts_of(series)
-        days = np.where(is_banned, times / DAY, features[self.feature])
+        is_banned, shifts = is_outside(given := exact_days(series), self.bounds), shifts_of(series)
+        days = np.where(is_banned, given, features[self.feature])
         tried = np.vstack([days + shifts, days])  # the last is the date as it stands
         outside = np.maximum(self.low - tried, tried - self.high).clip(0)
         alone, span = self.column.densities(np.zeros(1), tried), self.high - self.low + YEAR_DAYS
@@ -113,7 +107,7 @@ class DateModel:
         true = np.exp(pooled(np.log(opinions), np.array(weights)))
         is_broken = self._breaks(features, tried, self.orders[self.orders[:, 2] > 0])
         true = np.nan_to_num(true) / np.where(is_broken, _BROKEN, 1)
-        true[:-1] *= ~is_outside(times + shifts * DAY, self.bounds)
+        true[:-1] *= ~is_outside(given + shifts, self.bounds)
         far = _ANY_DATE / (_ANY_DATE + outside[-1]) ** 2
         odds = _RATES * np.vstack([true[:-1], (alone[-1] + far) / 2]) / true[-1]
         odds[-1] += is_broken[-1] / _TAIL

@@ -81,7 +81,7 @@ class LeafGroups:
         scaled = np.nan_to_num((values[:, first] - lows) / (highs - lows), nan=-1)
         shape = ForestParameters(1, _MIN_LEAF, _DEPTH, seed, {"subsample": 1, "gamma": _MIN_SPLIT})
         forest = ForestBuilder(scaled, shape).grow(scaled, targets, shape)
-        return cls(chosen, lows, highs - lows, np.isnan(values).any(1, keepdims=True), forest)
+        return cls(chosen, lows, highs - lows, np.c_[np.isnan(values).any(axis=1)], forest)
 
     def __call__(self, features: Floats, folds: Indices | int = NO_FOLD) -> Indices:
         """Leave out the trees that were grown on a row, and the rows unlike any that they saw."""

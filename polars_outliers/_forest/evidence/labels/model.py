@@ -89,10 +89,10 @@ class LabelModel:
 
     def assess(self, batch: Batch, column: object) -> tuple[Floats, Candidates]:
         """Weigh each label, and look for a better one among the commonest of its groups."""
-        codes, first = batch.features[self.feature], self.witnesses[0]
+        codes, first = batch.features[self.feature], max(self.witnesses, key=lambda w: w.gain)
         log_odds = np.full(len(codes), -np.inf)
         # Most labels are the one that the best witness expects, and a new one is no other row's.
-        is_open = codes != first.commonest(first.groups(batch.features))
+        is_open = codes != first.commonest(first.groups(batch.features, batch.folds))
         if not len(rows := np.flatnonzero(is_open & (codes >= 0) & (codes < len(self.sizes)))):
             return log_odds, NO_CANDIDATES
         labels, folds = codes[rows].astype(np.intp), batch.folds[rows]
@@ -122,7 +122,9 @@ class LabelModel:
         is_sure = is_known & self._are_seconded(backing, is_lone, better)
         log_odds[rows] += is_known * self._votes(backing[0], features, better) + _SECONDED * is_sure
         levels = getattr(column, "levels", [False, True])
-        values = pl.Series([levels[level] for level in np.where(better < 0, labels, better)])
+        # A label that a witness contradicts in turn is no better.
+        is_refuted = (better < 0) | (_STARK * backing[0] < 1).any(axis=0)
+        values = pl.Series([levels[k] for k in better]).scatter(np.flatnonzero(is_refuted), None)
         return log_odds, Candidates(values, rows, np.full(len(rows), NO_SLIP), is_sure)
 
     def _opinions(self, groups: list[Indices], labels: Indices, own: Any, less: Any) -> Floats:
