@@ -7,7 +7,7 @@ import os
 import platform
 from importlib.metadata import version
 
-from benchmarks import accuracy, interfaces, memory, mixed, peers, series, verdicts
+from benchmarks import accuracy, business, interfaces, memory, mixed, peers, series, verdicts
 
 SUITES = {
     "lof": peers.lof,
@@ -20,10 +20,12 @@ SUITES = {
     "calls": interfaces.calls,
     "accuracy": accuracy.detection,
     "safety": accuracy.safety,
+    "business": business.run,
     "probabilities": accuracy.probabilities,
     "slips": accuracy.slips,
     "spellings": mixed.spellings,
     "series": series.accuracy,
+    "drift": series.drift,
     "series-speed": series.speed,
     "verdicts": verdicts.run,
 }

@@ -2,15 +2,18 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
 from itertools import pairwise
 
 import numpy as np
 import polars as pl
+import polars.selectors as cs
 from sklearn.metrics import average_precision_score
 
 import polars_outliers as po
 from benchmarks.damage import SLIPS, Damaged, damage, measurements
 from benchmarks.measure import header, row
+from benchmarks.series import drifting
 from benchmarks.tables import REAL, real
 
 # R outForest 1.0.2 with ranger 0.18.0 at its defaults: ap, f1, left, touched. Measured once, on
@@ -27,6 +30,7 @@ R_OUTFOREST = {
 }
 USUAL_KINDS = ("shift", "other row", "decimal point")
 METHODS = ("robust", "classic")
+MODES = ("auto", "probable")
 _SAMPLE_ROWS = 3000
 
 
@@ -46,8 +50,9 @@ def _left(damaged: Damaged, cleaned: pl.DataFrame) -> float:
 
 
 def grade(damaged: Damaged, method: str) -> tuple[float, float, float]:
-    """Return average precision, F1, and the share of the error that cleaning leaves."""
-    result, wrong = po.outforest(damaged.frame, damaged.names, method=method), damaged.wrong
+    """Return average precision, F1, and the share of the error that likely repairs leave."""
+    replace, wrong = "probable" if method == "robust" else None, damaged.wrong
+    result = po.outforest(damaged.frame, damaged.names, method=method, replace=replace)
     sizes = np.nan_to_num(np.abs(result.scores.to_numpy()))
     f1 = 2 * _is_wrong(damaged, result.outliers).sum() / (result.outliers.height + wrong.sum())
     return average_precision_score(wrong.ravel(), sizes.ravel()), f1, _left(damaged, result.cleaned)
@@ -114,7 +119,7 @@ def detection(quick: bool) -> None:
 
 def _harm(frame: pl.DataFrame, replace: str) -> list[float]:
     """Return the percent of cells changed in an undamaged table, and the worst column's move."""
-    result = po.outforest(frame, replace=replace)
+    result = po.outforest(frame, skip=~cs.numeric(), replace=replace)
     before, after = (f.select(result.scores.columns).to_numpy() for f in (frame, result.cleaned))
     moved = np.nansum(np.abs(np.nan_to_num(after) - before), 0) / np.nansum(np.abs(before), 0)
     return [100 * result.outliers["repaired"].sum() / before.size, 100 * moved.max()]
@@ -132,29 +137,43 @@ def _rare_errors(frame: pl.DataFrame, replace: str) -> list[float]:
 
 def safety(quick: bool) -> None:
     header(
-        'Undamaged tables, and 0.2% of cells wrong: `replace="auto"` / `"pmm"`',
+        'Undamaged tables, and 0.2% of cells wrong: `replace="auto"` / `"probable"`',
         *("Table", "changed, %", "moved, %", "left", "right"),
     )
     tables = []
     for name in ["penguins"] if quick else REAL:
         frame = real(name)
-        tables.append([_harm(frame, how) + _rare_errors(frame, how) for how in ("auto", "pmm")])
+        tables.append([_harm(frame, how) + _rare_errors(frame, how) for how in MODES])
         row(name, *_side_by_side(tables[-1]))
     row("**mean**", *_side_by_side(np.nanmean(tables, axis=0)))
 
 
+def _own_flags(quick: bool, rate: float) -> Iterator[tuple[Damaged, pl.DataFrame]]:
+    for damaged in (d for frame in _samples(quick) for d in _usual_damage(frame, rate)):
+        yield damaged, po.outforest(damaged.frame, damaged.names).outliers
+
+
+def _later_flags(quick: bool, rate: float) -> Iterator[tuple[Damaged, pl.DataFrame]]:
+    for past, later in drifting(quick):
+        model = po.fit_outforest(past, measurements(later))
+        for damaged in _usual_damage(later, rate):
+            yield damaged, model.predict(damaged.frame).outliers
+
+
 def probabilities(quick: bool) -> None:
-    rates, edges = (0.002, 0.02), (0, 0.1, 0.3, 0.5, 0.7, 0.9, 1)
+    edges = (0, 0.1, 0.3, 0.5, 0.7, 0.9, 1)
+    cases = {
+        f"{name}, {rate:.1%} wrong": flags(quick, rate)
+        for name, flags in (("Own table", _own_flags), ("Later data", _later_flags))
+        for rate in (0.002, 0.02)
+    }
     header(
         "Flagged cells by `probability`: their number, its mean, and the share that were wrong",
-        *("Probability", *(f"{rate:.1%} of cells wrong" for rate in rates)),
+        *("Probability", *cases),
     )
     columns = []
-    for rate in rates:
-        parts = []
-        for damaged in (d for frame in _samples(quick) for d in _usual_damage(frame, rate)):
-            outliers = po.outforest(damaged.frame, damaged.names).outliers
-            parts.append([outliers["probability"].to_numpy(), _is_wrong(damaged, outliers)])
+    for runs in cases.values():
+        parts = [[found["probability"], _is_wrong(damaged, found)] for damaged, found in runs]
         probability, is_wrong = np.hstack(parts)
         bands = np.digitize(probability, edges[1:-1]) == np.arange(len(edges) - 1)[:, None]
         columns.append(

@@ -11,6 +11,7 @@ import numpy as np
 import polars as pl
 
 import polars_outliers as po
+from benchmarks.measure import header, row
 
 Rng = np.random.Generator
 
@@ -177,3 +178,17 @@ STORIES = {
         _years_of_inflation,
     )
 }
+
+
+def run(quick: bool) -> None:
+    header(
+        "Sound business tables: cells flagged, and true cells changed, over three random draws",
+        *("Story", "Flagged", "Changed", 'Changed by `"probable"`'),
+    )
+    for name in list(STORIES)[: 1 if quick else None]:
+        counts = np.zeros(3, int)
+        for seed in range(3):
+            story = STORIES[name](np.random.default_rng(seed))
+            sure, probable = (story.result(mode).outliers for mode in ("auto", "probable"))
+            counts += [sure.height, sure["repaired"].sum(), probable["repaired"].sum()]
+        row(name, *counts)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
 from functools import partial
 from typing import Any
 
@@ -52,6 +53,28 @@ def _read(source: Source) -> tuple[pl.DataFrame, dict[str, Any]]:
     calendar = ["year", "month", "day", "hour"]
     frame = frame.drop("rownames", *calendar, *left_out, strict=False)
     return frame.sample(fraction=1, shuffle=True, seed=0), {"order_by": "at", "by": keys}
+
+
+def drifting(quick: bool) -> Iterator[tuple[pl.DataFrame, pl.DataFrame]]:
+    """Yield the first two thirds of each series, and a sample of the last third."""
+    for source in list((TUNED_ON | HELD_OUT).values())[: 1 if quick else None]:
+        frame = _read(source)[0]
+        is_past = pl.col("at").rank("min") <= 2 * frame.height // 3
+        yield frame.filter(is_past), frame.filter(~is_past).head(3000)
+
+
+def drift(quick: bool) -> None:
+    header(
+        "The undamaged last third of a series, by a model of the rest: without / with `order_by`",
+        *("Series", "Cells", "flagged, %", "likely wrong, %", "changed, %"),
+    )
+    for (name, source), (past, later) in zip((TUNED_ON | HELD_OUT).items(), drifting(quick)):  # noqa: B905
+        names, counts = measurements(later), []
+        for ordering in ({}, {"order_by": "at", "by": source[3]}):
+            found = po.fit_outforest(past, names, **ordering).predict(later).outliers
+            counts.append([len(found), (found["probability"] > 0.5).sum(), found["repaired"].sum()])
+        n_cells = later.height * len(names)
+        row(name, f"{n_cells:,}", *_side_by_side(100 * np.array(counts) / n_cells))
 
 
 def _figures(frame: pl.DataFrame, ordering: dict[str, Any]) -> list[float]:

@@ -13,7 +13,7 @@ from polars_outliers._forest.columns.placeholders import looks_like_code
 from polars_outliers._forest.columns.validity import Validity, shared_codes
 from polars_outliers._forest.evidence.numbers.cells import CHUNK_CELLS, Cells
 from polars_outliers._forest.evidence.numbers.scorer import Scorer
-from polars_outliers._forest.evidence.numbers.witnesses import NARROW, Witnesses, precision
+from polars_outliers._forest.evidence.numbers.witnesses import Witnesses, precision
 from polars_outliers._forest.evidence.proposals import CERTAIN, CLEARED, Proposals
 from polars_outliers._forest.learners.error_model import ODD, SUSPECT, ErrorModel, Sample
 from polars_outliers._forest.learners.slips import COPY, FACTORS, NO_SLIP, PLACEHOLDER, SWAP
@@ -130,7 +130,7 @@ def _invalid_causes(errors: ErrorModel, validity: Validity, cells: Sample) -> Fl
     """
     undone = errors.with_values(cells, cells.values / FACTORS[:, None])
     densities, is_code = errors.smooth_density(undone), looks_like_code(cells.values)
-    is_likely = (precision(errors, undone) > NARROW) & ~is_code
+    is_likely = (precision(errors, undone) > 1) & ~is_code
     # A -3 among counts from 1 to 8 has lost its sign, but a -1 among ages is a code.
     is_likely[-1] = np.abs(errors.residuals(undone)[0][-1]) < SUSPECT + 1
     is_likely[-1] &= ~is_code | (densities[-1] * errors.marginals.step[cells.columns] > _COMMON)

@@ -18,8 +18,7 @@ from polars_outliers._forest.evidence.numbers.scorer import Scorer
 from polars_outliers._forest.learners.error_model import ErrorModel, Sample
 from polars_outliers._forest.learners.slips import PLACEHOLDER, SIGN, is_factor
 
-NARROW = 2.5  # a likelihood ratio: a slip beside chance
-
+_NARROW = 2.5  # a likelihood ratio: a slip beside chance
 _SHARP = 10  # the same, for a slip that has only labels or neighbours for it, and an ordinary value
 _TELLING = 0.5  # of the variance of a prediction's error
 
@@ -47,7 +46,7 @@ class Witnesses:
         outside, is_far = errors.units.outside(cells.standardized, columns), errors.is_far(cells)
         fits = precision(errors, errors.with_values(cells, undone))
         is_slip, is_code = (
-            is_factor(slips) & (slips != SIGN) & (fits > NARROW),
+            is_factor(slips) & (slips != SIGN) & (fits > _NARROW),
             slips == PLACEHOLDER,
         )
         is_contradicted = self._are_contradicted(cells, rows, is_far | is_slip | is_code)
