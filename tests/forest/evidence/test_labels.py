@@ -102,7 +102,7 @@ def test_a_forest_sees_what_no_column_shows_alone():
     x[0], y[0] = 0.9, -1.8
     frame = pl.DataFrame({"x": x, "y": y, "passed": x + y > 0})
     scores = po.outforest(with_cells(frame, 0, passed=True), columns="passed").scores["passed"]
-    assert (scores > scores[0]).sum() < 5
+    assert (scores >= scores[0]).mean() < 0.01
 
 
 def test_a_row_is_judged_alone_and_as_after_saving(model, tmp_path):

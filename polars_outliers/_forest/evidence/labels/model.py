@@ -27,9 +27,11 @@ _N_KEYS, _N_TREE_FEATURES = 6, 10
 # Gains, as shares of the label's entropy: of any use, worth a model, and leaving nothing to learn.
 _USEFUL, _TELLING, _COMPLETE = 0.01, 0.05, 0.9
 _ESTABLISHED = 5  # rows; a rarer label may be a true one of which little is known
+_BORNE_OUT = 0.85  # the share of a group that holds a label
 _DOUBTED = 2  # a witness that makes a label this much less likely speaks against it
 _STARK = 10  # and this much, contradicts it
-_DETERMINES, _NEARLY_ALL = 0.7, 0.95  # a key's gain, and a label's share of the key's rows
+_DETERMINES, _NEARLY_ALL = 0.8, 0.95  # a key's gain, and a label's share of the key's rows
+_MIN_DECIDING = 10  # rows; among fewer, as a person's years in a panel, one may well differ
 _ACCIDENTS = 0.01  # the share of a group that may hold one wrong label by chance
 _MIN_SHARE = 0.25  # of a group, for the better label: a bin may straddle several
 _WIDER = 1.5  # a witness with fewer times another's rows may be only another name for it
@@ -89,15 +91,17 @@ class LabelModel:
 
     def assess(self, batch: Batch, column: object) -> tuple[Floats, Candidates]:
         """Weigh each label, and look for a better one among the commonest of its groups."""
-        codes, first = batch.features[self.feature], max(self.witnesses, key=lambda w: w.gain)
-        log_odds = np.full(len(codes), -np.inf)
-        # Most labels are the one that the best witness expects, and a new one is no other row's.
-        is_open = codes != first.commonest(first.groups(batch.features, batch.folds))
-        if not len(rows := np.flatnonzero(is_open & (codes >= 0) & (codes < len(self.sizes)))):
+        codes, first = batch.features[self.feature], self.witnesses[0]
+        log_odds, is_learnt = np.full(len(codes), -np.inf), 1 * (batch.folds != NO_FOLD)
+        # A new label is no other row's. Nor is one looked at twice that its best key bears out.
+        labels = np.where((codes >= 0) & (codes < len(self.sizes)), codes, -1).astype(np.intp)
+        _, n_for, n_rows, _ = first.opinion(
+            first.groups(batch.features), labels, 1, is_learnt, is_learnt
+        )
+        if not len(rows := np.flatnonzero((labels >= 0) & (n_for <= _BORNE_OUT * n_rows))):
             return log_odds, NO_CANDIDATES
-        labels, folds = codes[rows].astype(np.intp), batch.folds[rows]
-        features, own = batch.features[:, rows], (folds != NO_FOLD).astype(np.intp)
-        groups = [witness.groups(features, folds) for witness in self.witnesses]
+        labels, features, own = labels[rows], batch.features[:, rows], is_learnt[rows]
+        groups = [witness.groups(features, batch.folds[rows]) for witness in self.witnesses]
         ratios, n_alike, n_rows, weights = self._opinions(groups, labels, own, own)
         # An average lets one witness that agrees clear a cell, since the others may be wrong.
         lifts, others = -pooled(np.log(ratios), weights), self.sizes[labels] - own
@@ -148,7 +152,8 @@ class LabelModel:
         (preferences, n_for, n_rows), is_binned = backing, np.c_[[k.is_binned for k in self._keys]]
         agrees = (preferences > _STARK) & (n_for > 1) & (n_for > _MIN_SHARE * n_rows)
         determines = np.c_[[w.gain > _DETERMINES for w in self.witnesses[: len(is_binned)]]]
-        decides = agrees & determines & ~is_binned & is_lone & (n_for >= _NEARLY_ALL * n_rows)
+        decides = agrees & determines & ~is_binned & is_lone
+        decides &= n_for >= np.maximum(_NEARLY_ALL * n_rows, _MIN_DECIDING)
         # Two names for one customer are one witness of a town, but each of a third name.
         least, most = np.where(agrees, n_for, np.inf).min(axis=0), (agrees * n_for).max(axis=0)
         are_apart = (most > _WIDER * least) | (most >= _NEARLY_ALL * self.sizes[better])

@@ -71,9 +71,7 @@ class Witness:
         """Return the commonest label of one of each row's groups."""
         return self._modes[np.minimum(groups.max(axis=0), len(self.totals) - 1)]  # type: ignore[no-any-return]
 
-    def opinion(
-        self, groups: Indices, labels: Indices, shares: Floats, own: Any, less: Any
-    ) -> Floats:
+    def opinion(self, groups: Indices, labels: Indices, shares: Any, own: Any, less: Any) -> Floats:
         """Return how much likelier labels are than their `shares`, two counts, and a weight.
 
         The counts are means by group: of rows with the label, `less` some; of all but the `own`.
