@@ -70,7 +70,7 @@ class Association:
         lifts = both * total / np.maximum(of_value, 1) + self.concentration
         ratios = np.maximum(lifts / (of_level + self.concentration), _MISTAKEN)
         n_allowed = _DETERMINED * of_value * (1 - of_level / total)
-        is_determined = (both >= ESTABLISHED) & (of_value - both + _DETERMINED < n_allowed)
+        is_determined = (both >= ESTABLISHED) & (np.maximum(of_value - both, 1) - 1 / 2 < n_allowed)
         return np.log(ratios) * (codes >= 0), is_determined
 
 

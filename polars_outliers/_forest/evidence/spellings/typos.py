@@ -21,12 +21,13 @@ from polars_outliers._forest.evidence.spellings.forms import DOMINANT, ESTABLISH
 Pair = tuple[int, str, int, float, bool]
 
 _WINDOW = 24  # levels, in each of the two orders
-_MAX_EDITS, _MAX_EDITED = 12, 0.4  # in characters, and as a share of them
+_MAX_EDITS, _MAX_EDITED = 25, 0.6  # in characters, and as a share of them
 # The chance that a true level lies within a share x of another's letters is about 12 x^3.5.
 _SCALE, _POWER = 12, 3.5
 _WORDLIKE, _TRANSPOSED = 3, 0.3  # factors on it: true words seldom differ in the order of letters
 _PRIOR_LEVELS = 20  # the weight of that chance, beside the column's own levels
 _USUAL = 0.1  # a chance from which any edit may leave a true word, as in short ones
+_LONG = 8  # letters, from which true words seldom differ in just one before the last
 _VOWELS = "aeiouyàáâãäåèéêëìíîïòóôõöøùúûü"
 _WORD = re.compile(r"\d+|[^\W\d_]+|\S")
 
@@ -101,6 +102,6 @@ def _likeness(key: str, target: str, edits: int) -> tuple[float, bool] | None:
     head, tail = (own.similarity(added, lost) for own in (distance.Prefix, distance.Postfix))
     span = max(len(added), len(lost)) - head - tail
     kinds = [c.isalpha() + (c in _VOWELS) for c in added[head : head + 1] + lost[head : head + 1]]
-    is_like = len(added) == len(lost) and kinds[0] == kinds[1]
+    is_like = len(added) == len(lost) < _LONG and kinds[0] == kinds[1]
     is_wordlike = 0 < span <= edits and (edits > 1 or not tail or is_like)
     return chance * _WORDLIKE**is_wordlike, is_wordlike or chance > _USUAL

@@ -28,7 +28,8 @@ _SAME_TYPO = 1e-3  # the share of a level's cells that may have one and the same
 _LOOK_ALIKES = 0.4  # any column may hold an Andrea beside its Andrew, however few its rare levels
 _WORDLIKE_WEIGHT = 0.3  # of such a one in the count of typos, or a few would convict each other
 _MANY_EDITS, _N_ROUNDS = len(_PRIOR_RATES) - 1, 12
-_AGREES, _SETTLES, _CONTRADICTS = 5, 20, 1e-3  # the most that a row multiplies the odds by
+_AGREES, _CONTRADICTS = 5, 1e-3  # the most that a row multiplies the odds by
+_SETTLES = 20  # but for this factor, from each column that determines the level
 
 # What texts may stand for, a text's lines together. Only a typo has any edits.
 Readings: TypeAlias = Any  # a record array
@@ -102,19 +103,21 @@ class Vocabulary:
         is_code = lines.causes == PLACEHOLDER
         meant = np.where(is_code, lines.texts, lines.values)
         levels = np.array([self._readers[2].get(text, len(self.levels)) for text in meant], int)
-        against, most, is_settled = np.zeros((3, len(rows)))
+        against, most, n_settle, agreed = np.zeros((4, len(rows)))
         for other in self.associations if len(rows) else ():
             logs, settles = other.support(series_of(frame, other.name)[rows], levels[which])
+            settles &= is_code[which] | isinstance(other.classes, list)
             against, most = against + logs.clip(max=0), np.maximum(most, logs)
-            is_settled[settles & (is_code[which] | isinstance(other.classes, list))] = 1
-        # Columns that agree may be saying one thing, and true look-alikes often share it.
+            n_settle, agreed = n_settle + settles, agreed + logs * settles
+        # True look-alikes often share what a level merely goes with, so that counts half, and once.
         units = np.arange(len(rows)) if is_new else which
-        said = np.bincount(units, against + most / 2).round(6)
-        settled = 2 * np.bincount(units, is_settled) > np.bincount(units)
+        said = np.bincount(units, against + np.maximum(most / 2, agreed)).round(6)
+        settled = np.rint(np.bincount(units, n_settle) / np.bincount(units)) * (said > 0)
         factors = np.exp(said.clip(np.log(_CONTRADICTS), np.log(_AGREES)))
-        factors[settled & (said > 0)] = _SETTLES
+        factors = np.where(settled, _SETTLES**settled, factors)
         factors = np.where((meant == lines.texts)[which], 1, factors[units])
-        return rows, which, factors * ~(is_code[which] & settled[units])  # such a code is an answer
+        # A code that another column determines is an answer.
+        return rows, which, factors * ~(is_code[which] & (settled[units] > 0))
 
     def learn(self, frame: pl.DataFrame) -> tuple[Vocabulary, tuple[Indices, Readings]]:
         """Measure the rates on a frame, and read its rows. No text counts towards its own rates."""
