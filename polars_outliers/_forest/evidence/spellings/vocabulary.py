@@ -29,7 +29,7 @@ _LOOK_ALIKES = 0.4  # any column may hold an Andrea beside its Andrew, however f
 _WORDLIKE_WEIGHT = 0.3  # of such a one in the count of typos, or a few would convict each other
 _MANY_EDITS, _N_ROUNDS = len(_PRIOR_RATES) - 1, 12
 _AGREES, _CONTRADICTS = 5, 1e-3  # the most that a row multiplies the odds by
-_SETTLES = 20  # but for this factor, from each column that determines the level
+_SETTLES = 20  # but for this factor, for each row and each column that determines the level
 
 # What texts may stand for, a text's lines together. Only a typo has any edits.
 Readings: TypeAlias = Any  # a record array
@@ -114,7 +114,7 @@ class Vocabulary:
         said = np.bincount(units, against + np.maximum(most / 2, agreed)).round(6)
         settled = np.rint(np.bincount(units, n_settle) / np.bincount(units)) * (said > 0)
         factors = np.exp(said.clip(np.log(_CONTRADICTS), np.log(_AGREES)))
-        factors = np.where(settled, _SETTLES**settled, factors)
+        factors = np.where(settled, (_SETTLES * np.bincount(units)) ** settled, factors)
         factors = np.where((meant == lines.texts)[which], 1, factors[units])
         # A code that another column determines is an answer.
         return rows, which, factors * ~(is_code[which] & (settled[units] > 0))
