@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 import polars as pl
@@ -20,10 +21,10 @@ from polars_outliers._types import to_floats
 Coded = tuple[list[str] | Floats, Indices]  # a column's classes, and each row's
 
 _SHARES = [0.005, *np.arange(1, 10) / 10, 0.995]  # at which numbers are cut into bins
-_CONCENTRATIONS = 4.0 ** np.arange(-3, 5)[:, None]  # to choose from
+_WEIGHTS = 4.0 ** np.arange(-3, 5)[:, None]  # concentrations, to choose from
 _MIN_GAIN, _N_ASSOCIATIONS = 0.05, 3  # the gain is in log likelihood a row
 _MISTAKEN = 0.01  # the share of rows in which the other column is wrong itself
-_DETERMINED = 0.2  # a value determines a level if the others have this share of their usual rows
+_FEW = 0.2  # a value determines a level if the others have this share of their usual rows
 _N_CODES = MAX_LEVELS + 1
 
 
@@ -69,21 +70,19 @@ class Association:
         of_level = np.bincount(self.pairs // _N_CODES, self.counts, _N_CODES)[levels]
         lifts = both * total / np.maximum(of_value, 1) + self.concentration
         ratios = np.maximum(lifts / (of_level + self.concentration), _MISTAKEN)
-        n_allowed = _DETERMINED * of_value * (1 - of_level / total)
-        is_determined = (both >= ESTABLISHED) & (np.maximum(of_value - both, 1) - 1 / 2 < n_allowed)
-        return np.log(ratios) * (codes >= 0), is_determined
+        n_others, n_usual = np.maximum(of_value - both, 1) - 0.5, of_value * (1 - of_level / total)
+        return np.log(ratios) * (codes >= 0), (both >= ESTABLISHED) & (n_others < _FEW * n_usual)
 
 
 def associated(levels: Indices, columns: dict[str, Coded]) -> list[Association]:
     """Return the few columns that `levels` foretell best, each row left out of its own counts."""
-    found = []
+    found: list[tuple[Any, ...]] = []
     for name, (classes, codes) in columns.items():
         keys = (levels * _N_CODES + codes)[(levels >= 0) & (codes >= 0)]
         pairs, counts = np.unique(keys, return_counts=True)
         of_level, of_value = (np.bincount(own, counts)[own] for own in divmod(pairs, _N_CODES))
-        lifts = (counts - 1) * len(keys) / np.maximum(of_value - 1, 1) + _CONCENTRATIONS
-        gains = (np.log(lifts / (of_level - 1 + _CONCENTRATIONS)) * counts).sum(axis=1)
+        lifts = (counts - 1) * len(keys) / np.maximum(of_value - 1, 1) + _WEIGHTS
+        gains = (np.log(lifts / (of_level - 1 + _WEIGHTS)) * counts).sum(axis=1)
         if gains.max() > _MIN_GAIN * len(levels):
-            best = _CONCENTRATIONS[gains.argmax(), 0]
-            found.append((-gains.max(), Association(name, classes, pairs, counts, best)))
-    return [best for _, best in sorted(found, key=lambda pair: pair[0])[:_N_ASSOCIATIONS]]
+            found.append((-gains.max(), name, classes, pairs, counts, _WEIGHTS[gains.argmax(), 0]))
+    return [Association(*fields) for _, *fields in sorted(found)[:_N_ASSOCIATIONS]]

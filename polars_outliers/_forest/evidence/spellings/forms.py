@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 import unicodedata
-from collections import Counter, defaultdict
+from collections import Counter
 from contextlib import suppress
 
 import polars as pl
@@ -57,14 +57,13 @@ class Forms:
         self.usual = {folded(level): level for level in reversed(counts)}
         self.labels = [level.strip() for level in counts if not CODE.fullmatch(level.strip())]
         self.short = [label for label in self.labels if len(label) <= _SHORT + 1]
-        self.accented: defaultdict[str, list[str]] = defaultdict(list)
-        self.shapes: Counter[str] = Counter()
-        widths: Counter[int] = Counter()
+        whole = [level for level in counts if not level.isascii() and "\ufffd" not in level]
+        lossy = Counter(keys := [level.encode("ascii", "replace").decode() for level in whole])
+        self.accented = {k: level for k, level in zip(keys, whole, strict=True) if lossy[k] == 1}
+        self.shapes, widths = Counter[str](), Counter[int]()
         for level, count in counts.items():
             self.shapes[_shape(level)] += count
             widths[len(level) * level.isdecimal()] += count
-            if not level.isascii() and "\ufffd" not in level:
-                self.accented[level.encode("ascii", "replace").decode()].append(level)
         self.width = next((w for w in widths if widths[w] > _USUAL_WIDTH * self.n_cells), 0)
         self.starts = {s[:2] for s in counts if len(s) == self.width and s[:1] == "0"}
         self.has_digits = "9" in max(self.shapes, key=self.shapes.__getitem__, default="")
@@ -98,9 +97,8 @@ class Forms:
         if value != text:
             is_plain = value in self.counts or _MISREAD.search(text)
             return ENCODING, value, _PLAIN if is_plain else _LIKELY
-        whole = self.accented.get(text.replace("\ufffd", "?"), [])
-        if len(whole) == 1 and _LETTERS.search(text):
-            return ENCODING, whole[0], _PLAIN
+        if (whole := self.accented.get(text.replace("\ufffd", "?"))) and _LETTERS.search(text):
+            return ENCODING, whole, _PLAIN
         return (ENCODING, text, _LIKELY) if "\ufffd" in text and count < ESTABLISHED else None
 
     def _padded(self, text: str) -> Reading | None:

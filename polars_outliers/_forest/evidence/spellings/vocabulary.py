@@ -110,11 +110,11 @@ class Vocabulary:
             against, most = against + logs.clip(max=0), np.maximum(most, logs)
             n_settle, agreed = n_settle + settles, agreed + logs * settles
         # True look-alikes often share what a level merely goes with, so that counts half, and once.
-        units = np.arange(len(rows)) if is_new else which
-        said = np.bincount(units, against + np.maximum(most / 2, agreed)).round(6)
-        settled = np.rint(np.bincount(units, n_settle) / np.bincount(units)) * (said > 0)
-        factors = np.exp(said.clip(np.log(_CONTRADICTS), np.log(_AGREES)))
-        factors = np.where(settled, (_SETTLES * np.bincount(units)) ** settled, factors)
+        said = (against + np.maximum(most / 2, agreed)).round(6)
+        sizes = np.bincount(units := np.arange(len(rows)) if is_new else which)
+        settled = np.rint(np.bincount(units, n_settle * (said > 0)) / sizes)
+        factors = np.exp(np.bincount(units, said).clip(np.log(_CONTRADICTS), np.log(_AGREES)))
+        factors = np.where(settled, (_SETTLES * sizes) ** settled, factors)
         factors = np.where((meant == lines.texts)[which], 1, factors[units])
         # A code that another column determines is an answer.
         return rows, which, factors * ~(is_code[which] & (settled[units] > 0))
@@ -131,17 +131,15 @@ class Vocabulary:
         n_rare = sum(count < ESTABLISHED for count in counts.values())
         for _ in range(_N_ROUNDS):
             shares = odds / (1 + np.bincount(texts, odds)[texts]) * (lines.causes != FORMAT)
-            wrong = np.bincount(texts, shares)[texts]
             counted = shares * np.where(lines.is_wordlike, _WORDLIKE_WEIGHT, 1)
             rates = _PRIOR_RATES + np.bincount(lines.edits, counted, len(_PRIOR_RATES))
             rates[0] = _PRIOR_RATES[0] + n_rare - shares[is_rare].sum()
-            n_true = rates[0] - is_rare * (1 - wrong)
+            n_true = rates[0] - is_rare * (1 - np.bincount(texts, shares)[texts])
             odds = _rated(lines, rates[lines.edits] - counted, n_true) * factors
         rates[1] = max(rates[1], min(_NEW_TYPOS * frame.height, _PRIOR_RATES[1] * rates[0]))
-        doubted = {*lines.texts[np.bincount(texts, odds)[texts] > 1]}
-        learnt = replace(self, doubted=sorted(doubted & {*self.levels}), rates=rates)
+        doubted = sorted({*lines.texts[np.bincount(texts, odds)[texts] > 1]} & {*self.levels})
         lines.odds = odds
-        return learnt, (rows, lines[which])
+        return replace(self, doubted=doubted, rates=rates), (rows, lines[which])
 
     def read(self, frame: pl.DataFrame) -> tuple[Indices, Readings] | None:
         """Read new rows, each by itself."""
