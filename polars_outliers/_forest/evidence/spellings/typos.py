@@ -25,6 +25,7 @@ _MAX_EDITS, _MAX_EDITED = 25, 0.6  # in characters, and as a share of them
 # The chance that a true level lies within a share x of another's letters is about 12 x^3.5.
 _SCALE, _POWER = 12, 3.5
 _WORDLIKE, _TRANSPOSED = 3, 0.3  # factors on it: true words seldom differ in the order of letters
+_KNOWN_WORD = 1000  # and one for a word that other levels use, as Snow is for Rain
 _PRIOR_LEVELS = 20  # the weight of that chance, beside the column's own levels
 _USUAL = 0.1  # a chance from which any edit may leave a true word, as in short ones
 _LONG = 8  # letters, from which true words seldom differ in just one before the last
@@ -60,9 +61,10 @@ class Lexicon:
         for at, target, edits, prior, is_wordlike in self._near(keys, least):
             words = _differences(keys[at], target)
             ours, theirs = (min(self.uses.get(word, 0) for word in own) for own in words)
-            if DOMINANT * (ours - self.counts[keys[at]] ** 0.5) < theirs:  # or it is Snow for Rain
-                n_near = self._chances.searchsorted(prior, "right") + _PRIOR_LEVELS * prior
-                yield at, target, edits, n_near / (len(self.sizes) + _PRIOR_LEVELS), is_wordlike
+            is_known = DOMINANT * (ours - self.counts[keys[at]] ** 0.5) >= theirs
+            n_near = self._chances.searchsorted(prior, "right") + _PRIOR_LEVELS * prior
+            chance = n_near / (len(self.sizes) + _PRIOR_LEVELS) * _KNOWN_WORD**is_known
+            yield at, target, edits, chance, is_wordlike
 
     def _near(self, keys: Array, least: Array) -> Iterator[Pair]:
         """Pair each key with its nearest targets, of those that have at `least` so many cells."""
