@@ -144,7 +144,7 @@ def assign_roles(sample: pl.DataFrame, profiles: Profiles, request: Request) -> 
             not request.named or name in predictors - candidates
         )
         if dtype == pl.String and in_play and _warn_of_numbers(name, profiles[name]):
-            reason = "numbers stored as text"
+            reason = reason and "numbers stored as text"
         if name in request.bounds:
             reason = None
         if name in request.skip:
@@ -260,7 +260,7 @@ def _warn_of_numbers(name: str, profile: Profile) -> bool:
         remedy = "Take the units off, as with `.str.extract`, and cast it"
     example = f", such as {profile.unparsed!r}, which does not parse"
     warn(
-        f"{name!r} is not checked: it is mostly numbers, but holds text"
+        f"{name!r} is not checked as a measurement: it is mostly numbers, but holds text"
         f"{'' if profile.unparsed is None else example}. {remedy}. If these are labels or "
         "codes, cast it to pl.Categorical, which keeps leading zeros."
     )

@@ -193,3 +193,9 @@ def test_text_can_be_left_alone(case):
     frame = case[0]
     assert po.outforest(frame, skip=~cs.numeric()).cleaned.equals(frame)
     assert po.outforest(frame, replace={"text": "no"}).cleaned.equals(frame)
+
+
+def test_text_that_is_mostly_numbers_is_checked_as_text():
+    frame = shuffled({"2 bedrooms": 200, "3 bedrooms": 150, "4 bedrooms": 50, "2 bedroms": 1})
+    with pytest.warns(UserWarning, match="not checked as a measurement.*leading zeros"):
+        assert repairs(frame) == {"2 bedroms": "2 bedrooms"}
