@@ -18,7 +18,9 @@ Output = TypeVar("Output")
 _ROWS_WORTH_THREADS = 4096
 
 _worker = threading.local()
-_blas_lock, _blas_limits = threading.Lock(), list[Any]()
+_blas_lock = threading.Lock()
+# For each running `one_blas_thread`, the thread counts that it must give back, by library.
+_blas_counts: dict[object, dict[Any, int]] = {}
 
 
 def threads_for(n_rows: int, n_threads: int) -> int:
@@ -83,18 +85,37 @@ def _blas() -> Any:
     return ThreadpoolController().select(user_api="blas")
 
 
+def _set_blas_threads(counts: dict[Any, int]) -> None:
+    # threadpoolctl 3.8 ignores every other thread until the one that set a limit ends a `with`.
+    with _blas().select(user_api=[]).limit():
+        for library, count in counts.items():
+            library.set_num_threads(count)
+
+
+def _is_limited_by_thread(library: Any) -> bool:
+    return library.internal_api == "mkl" or getattr(library, "threading_layer", "") == "openmp"
+
+
 @contextmanager
 def one_blas_thread() -> Iterator[None]:
     """Keep BLAS to one thread: its own would fight ours, and round differently by their number.
 
-    The limit holds for the whole process, until the last of the calls that overlap has ended.
+    Where the limit holds for the whole process, the last of the calls that overlap lifts it.
     """
-    with _blas_lock:
-        _blas_limits.append(_blas_limits[0] if _blas_limits else _blas().limit(limits=1))
+    call = object()
     try:
+        with _blas_lock:
+            libraries = _blas().lib_controllers
+            found = {each: count for each in libraries if (count := each.num_threads or 1) > 1}
+            _blas_counts[call] = found
+            _set_blas_threads(dict.fromkeys(found, 1))
         yield
     finally:
         with _blas_lock:
-            limit = _blas_limits.pop()
-            if not _blas_limits:
-                limit.restore_original_limits()
+            found = _blas_counts.pop(call, {})
+            if _blas_counts:
+                heir = next(iter(_blas_counts.values()))
+                for library in [each for each in found if not _is_limited_by_thread(each)]:
+                    heir.setdefault(library, found.pop(library))
+            # A count other than 1 is the user's, and newer than the one that was found.
+            _set_blas_threads({each: n for each, n in found.items() if each.num_threads == 1})
