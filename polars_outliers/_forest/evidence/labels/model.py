@@ -30,7 +30,8 @@ _ESTABLISHED = 5  # rows; a rarer label may be a true one of which little is kno
 _BORNE_OUT = 0.85  # the share of a group that holds a label
 _DOUBTED = 2  # a witness that makes a label this much less likely speaks against it
 _STARK = 10  # and this much, contradicts it
-_DETERMINES, _NEARLY_ALL = 0.8, 0.95  # a key's gain, and a label's share of the key's rows
+_WEIGHTY, _DETERMINES = 0.2, 0.85  # the gains of a second witness and of a first, for a rewrite
+_NEARLY_ALL = 0.95
 _MIN_DECIDING = 10  # rows; among fewer, as a person's years in a panel, one may well differ
 _ACCIDENTS = 0.01  # the share of a group that may hold one wrong label by chance
 _MIN_SHARE = 0.25  # of a group, for the better label: a bin may straddle several
@@ -145,14 +146,16 @@ class LabelModel:
             medians, widths = np.stack([*map(centres.predict, (features[self.feature], better))], 1)
             own, other = ((features[key.feature] - medians) * _QUARTILES / widths.max(0)) ** 2
             votes[place] += np.nan_to_num((own - other) / 2, posinf=0, neginf=0)
-        return (_DISCOUNT * sum(np.sort(votes, axis=0)[:-1], 0.0 * better)).clip(0, _MAX_VOTES)
+        discount = _DISCOUNT * min(2 * self.witnesses[0].gain, 1)  # loose ties have exceptions
+        return (discount * sum(np.sort(votes, axis=0)[:-1], 0.0 * better)).clip(0, _MAX_VOTES)
 
     def _are_seconded(self, backing: Floats, is_lone: Mask, better: Indices) -> Mask:
         """Ask for a key that determines the better label, a second for it, and none against."""
         (preferences, n_for, n_rows), is_binned = backing, np.c_[[k.is_binned for k in self._keys]]
         agrees = (preferences > _STARK) & (n_for > 1) & (n_for > _MIN_SHARE * n_rows)
-        determines = np.c_[[w.gain > _DETERMINES for w in self.witnesses[: len(is_binned)]]]
-        decides = agrees & determines & ~is_binned & is_lone
+        gains = np.c_[[witness.gain for witness in self.witnesses[: len(is_binned)]]]
+        agrees &= gains > _WEIGHTY
+        decides = agrees & (gains > _DETERMINES) & ~is_binned & is_lone
         decides &= n_for >= np.maximum(_NEARLY_ALL * n_rows, _MIN_DECIDING)
         # Two names for one customer are one witness of a town, but each of a third name.
         least, most = np.where(agrees, n_for, np.inf).min(axis=0), (agrees * n_for).max(axis=0)
