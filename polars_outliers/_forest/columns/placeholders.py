@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import re
+
 import numpy as np
 
 from polars_outliers._arrays import Floats, Mask
@@ -17,6 +19,12 @@ _TYPE_LIMITS = [2**bits - 1 for bits in (8, 15, 16, 31, 32, 63)]
 _SIZES = np.array([*_NINES, *_REPEATED_DIGITS, *_DECIMAL_NINES, *_TYPE_LIMITS], float)
 _CODES = np.array([*_SIZES, *-_SIZES, *range(-9, 1), -(2**15), -(2**31)])
 _CODES = np.unique([_CODES, _CODES.astype(np.float32)])
+
+TEXT_CODE = re.compile(
+    r"(?i:#?n[/.]a\.?|#(value!|ref!|name\?|div/0!|null!|num!)|[<(\[](na|null|none|blank)[>)\]])"
+    r"|NA|na|NaN|NAN|nan|NULL|null|undefined|\\N|[-\u2013\u2014.?]*"
+)
+MAYBE_ANSWER = re.compile(r"(?i)none|nil|null|missing|unknown")  # these may be answers too
 
 
 def looks_like_code(values: Floats) -> Mask:

@@ -10,6 +10,7 @@ import polars as pl
 from polars_outliers._arguments import refusal, warn
 from polars_outliers._forest.columns.meanings import Meaning, meaning_of
 from polars_outliers._forest.columns.names import Name
+from polars_outliers._forest.columns.placeholders import MAYBE_ANSWER, TEXT_CODE
 from polars_outliers._forest.columns.profile import Distribution, Profile, Profiles
 from polars_outliers._forest.columns.validity import checked_bounds
 from polars_outliers._forest.parameters import MIN_ROWS, Bounds, Method
@@ -30,9 +31,7 @@ _CURRENCY = r"[A-Z]{3}\s|USD|EUR|GBP|JPY|CHF|CAD|AUD|INR|CNY|[A-Z]{1,2}\$|(Rs|kr
 _NUMBER_WITH_UNIT = rf"^({_NUMBER}{_UNIT}|({_CURRENCY})\s?{_NUMBER})$"
 _LABEL = r"(?i)\d(st|nd|rd|th)\b|\d\s?[ap]\.?m\.?$|^0\d|^\d{4}\s?[qh]\d|\d\.\s?\pL|\d\s?(or|and)\s"
 _MAX_UNITS = 4  # more are the letters of seats, or the names of months
-_MISSING_AS_TYPED = (
-    r"(?i)^(|#?n/?a|n\.a\.|nan|null|none|nil|missing|unknown|\\n|[-\u2013\u2014.?]+|#\S+[!?])$"
-)
+_MISSING_AS_TYPED = f"(?i)^({TEXT_CODE.pattern}|{MAYBE_ANSWER.pattern})$"
 
 
 @dataclass(frozen=True)
@@ -143,8 +142,8 @@ def assign_roles(sample: pl.DataFrame, profiles: Profiles, request: Request) -> 
         in_play = name not in request.skip and (
             not request.named or name in predictors - candidates
         )
-        if dtype == pl.String and in_play and _warn_of_numbers(name, profiles[name]):
-            reason = reason and "numbers stored as text"
+        if dtype == pl.String and in_play and _warn_of_numbers(name, profiles[name], not reason):
+            reason = "numbers stored as text"
         if name in request.bounds:
             reason = None
         if name in request.skip:
@@ -236,8 +235,11 @@ def _holds_codes(name: str, typed: pl.Series, cells: Distribution) -> bool:
     return bool(width and (is_padded or words.is_key or (is_even and not words.is_measure)))
 
 
-def _warn_of_numbers(name: str, profile: Profile) -> bool:
-    """Spot and name a column that a reader left as text for a few cells, its commas or units."""
+def _warn_of_numbers(name: str, profile: Profile, recurs: bool) -> bool:
+    """Name a column that a reader left as text for a few cells, its commas or units.
+
+    Return whether to skip it. Values with units that recur are often labels, such as `2 rooms`.
+    """
     cells = profile.distribution()
     typed = pl.Series(cells.values.tolist(), dtype=pl.String).str.strip_chars()
 
@@ -264,4 +266,4 @@ def _warn_of_numbers(name: str, profile: Profile) -> bool:
         f"{'' if profile.unparsed is None else example}. {remedy}. If these are labels or "
         "codes, cast it to pl.Categorical, which keeps leading zeros."
     )
-    return True
+    return is_most(is_number) or not recurs

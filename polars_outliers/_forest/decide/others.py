@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 import polars as pl
 
-from polars_outliers._arrays import Floats
+from polars_outliers._arrays import Array, Floats
 from polars_outliers._forest.decide.posterior import weigh
 from polars_outliers._forest.evidence.proposals import CERTAIN, Proposals
 from polars_outliers._forest.evidence.source import Evidence, Table
@@ -21,7 +21,7 @@ class Others(NamedTuple):
     """
 
     scores: Floats
-    values: list[Any]
+    values: Array
     drivers: dict[str, list[str]]
 
     @classmethod
@@ -35,37 +35,25 @@ class Others(NamedTuple):
                 np.fmax(own, np.abs(found.surprises[name]), out=own)
             own[series_of(table.frame, name).is_null().to_numpy()] = np.nan
             drivers[name] = [d for found in evidence for d in found.drivers.get(name, ())]
-        lines, values = _pooled(evidence)
+        lines = Proposals.join(found.proposals for found in evidence)
+        places = np.where(lines.values == lines.values, np.arange(len(lines.rows)), np.nan)
         first, is_bare = min(table.columns.values(), default=0), scores > threshold
         is_other = lines.columns >= first
         is_bare[lines.columns[is_other] - first, lines.rows[is_other]] = False
         columns, rows = np.nonzero(is_bare)  # rare, and nothing more
         bare = Proposals.of(rows, columns + first, -CERTAIN)
-        return cls(scores, values, drivers), Proposals.join([lines, bare])
+        joined = Proposals.join([lines._replace(values=places), bare])
+        return cls(scores, lines.values, drivers), joined
 
 
 def mended(table: Table, evidence: list[Evidence]) -> Table:
     """Return the table with the repairs that are sure. No option of a call changes them."""
-    lines, values = _pooled(evidence)
-    if not len(lines.rows):
+    if not len((lines := Proposals.join(found.proposals for found in evidence)).rows):
         return table
-    belief, changed = weigh(lines), {}
-    lines = belief.chosen
-    lines = lines.take(lines.is_sure & (belief.probability > 0.5) & ~np.isnan(lines.values))
+    lines, changed = (belief := weigh(lines)).chosen, {}
+    lines = lines.take(lines.is_sure & (belief.probability > 0.5) & (lines.values == lines.values))
     for name, column in table.columns.items():
         own, series = lines.take(lines.columns == column), series_of(table.frame, name)
         if len(own.rows):
-            changed[name] = series.scatter(own.rows, picked(values, own.values, series.dtype))
+            changed[name] = series.scatter(own.rows, pl.Series([*own.values], dtype=series.dtype))
     return table._replace(frame=with_series(table.frame, changed))
-
-
-def picked(values: list[Any], places: Floats, dtype: pl.DataType) -> pl.Series:
-    """Return the values at some places, with null for NaN."""
-    return pl.Series([None if np.isnan(at) else values[int(at)] for at in places], dtype=dtype)
-
-
-def _pooled(evidence: list[Evidence]) -> tuple[Proposals, list[Any]]:
-    """Join the explanations, and move their values to a list."""
-    lines = Proposals.join(found.proposals for found in evidence)
-    places = np.where(lines.values == lines.values, np.arange(len(lines.rows)), np.nan)
-    return lines._replace(values=places), lines.values.tolist()

@@ -11,7 +11,6 @@ import polars as pl
 from polars_outliers._arrays import Floats, Indices, Mask
 from polars_outliers._forest.columns.decimals import are_too_long, as_typed
 from polars_outliers._forest.decide.flags import Flags
-from polars_outliers._forest.decide.others import picked
 from polars_outliers._forest.decide.posterior import score_weight
 from polars_outliers._forest.learners.error_model import SUSPECT
 from polars_outliers._forest.learners.slips import PLACEHOLDER, SWAP, is_factor, undo
@@ -131,10 +130,9 @@ class OtherSuggestions(Flags):
         for column, own in self.by_column.items():
             old = self.series(column).gather(self.flagged[1][own])
             old = old.cast(pl.String) if kind_of(old.dtype) == TEXT else old
+            new = [None if np.isnan(at) else self.others.values[int(at)] for at in places[own]]
             is_known = pl.Series(is_null[own] | ~np.isnan(places[own]))
-            values[column] = picked(self.others.values, places[own], old.dtype).zip_with(
-                is_known, old
-            )
+            values[column] = pl.Series(new, dtype=old.dtype).zip_with(is_known, old)
         return values
 
     @cached_property
@@ -155,8 +153,6 @@ class OtherSuggestions(Flags):
     def is_unchanged(self) -> Mask:
         """Which suggestions are the old value, or one that their column cannot hold."""
         marked = self.texts[0].eq_missing(self.texts[1]).to_numpy(writable=True)
-        for column, own in self.by_column.items():
-            marked[own] |= (
-                self.typed[column].is_null() > self._values[column].is_null()
-            ).to_numpy()
+        for c, own in self.by_column.items():
+            marked[own] |= (self.typed[c].is_null() > self._values[c].is_null()).to_numpy()
         return marked

@@ -14,6 +14,7 @@ import numpy as np
 import polars as pl
 
 from polars_outliers._arrays import Floats, Indices, Mask
+from polars_outliers._edits import sides
 from polars_outliers._forest.columns.encoding import Encoding
 from polars_outliers._forest.columns.matrix import Matrix
 from polars_outliers._forest.decide.flags import Flags
@@ -22,20 +23,7 @@ from polars_outliers._forest.evidence.numbers.scorer import Scorer
 from polars_outliers._forest.evidence.rules.kinds import Inequality
 from polars_outliers._forest.learners.column_model import ColumnModel, Fold, Inputs
 from polars_outliers._forest.learners.error_model import TOSS_UP
-from polars_outliers._forest.learners.slips import (
-    COPY,
-    DAY_AND_MONTH,
-    ENCODING,
-    FORMAT,
-    LEADING_ZEROS,
-    PLACEHOLDER,
-    SIGN,
-    SWAP,
-    TYPO,
-    VARIANT,
-    YEAR,
-    undo,
-)
+from polars_outliers._forest.learners.slips import COPY, PLACEHOLDER, SIGN, SWAP, undo
 from polars_outliers._forest.output.display import number, printable, quoted, row_labels, texts
 from polars_outliers._forest.output.findings import Findings
 from polars_outliers._frames import series_of
@@ -52,14 +40,14 @@ _SCHEMA = {
 }
 _DESCRIBED = {name: _SCHEMA[name] for name in ("drivers", "sentence", "low", "high")}
 _FAULTS = {
-    PLACEHOLDER: "may stand for a missing value",
-    TYPO: "may be a typo",
-    VARIANT: "is written otherwise elsewhere in its column",
-    ENCODING: "may have been decoded wrongly",
-    LEADING_ZEROS: "may have lost leading zeros",
-    FORMAT: "is in a format that its column does not have",
-    DAY_AND_MONTH: "may have its day and month exchanged",
-    YEAR: "may have the wrong year",
+    "placeholder": "may stand for a missing value",
+    "typo": "may be a typo",
+    "variant": "is written otherwise elsewhere in its column",
+    "encoding": "may have been decoded wrongly",
+    "leading zeros": "may have lost leading zeros",
+    "format": "is in a format that its column does not have",
+    "day and month": "may have its day and month exchanged",
+    "year": "may have the wrong year",
 }
 _THIRD_DRIVER = 0.2  # named only if it moves the prediction this much of what the first does
 _ANY_DRIVER = 0.01
@@ -76,9 +64,8 @@ def explain(found: Findings, encoding: Encoding, n: int | None) -> pl.DataFrame:
     ]
     described = pl.concat(parts)[np.argsort(np.argsort(~is_number, kind="stable"))]
     table = outliers.hstack(described).select(list(_SCHEMA))
-    sentences = table["sentence"] + (" It was kept, as " + table["kept_because"] + ".").fill_null(
-        ""
-    )
+    reasons = " It was kept, as " + table["kept_because"] + "."
+    sentences = table["sentence"] + reasons.fill_null("")
     if found.options.index:
         sentences = row_labels(found, table["row"]) + ": " + sentences
     return found.with_keys(table.with_columns(sentence=sentences))
@@ -86,15 +73,13 @@ def explain(found: Findings, encoding: Encoding, n: int | None) -> pl.DataFrame:
 
 def _of_others(found: Flags, outliers: pl.DataFrame) -> pl.DataFrame:
     """Describe the first few flags on text, Booleans and dates."""
-    lines = []
-    for cell, slip in zip(outliers.rows(named=True), found.belief.chosen.causes, strict=False):
-        name, row = cell["col"], cell["row"]
-        old, new = (
-            quoted(cell[f"{k}_text"], found.frame.schema[name]) for k in ("observed", "suggested")
-        )
+    lines, schema = [], found.frame.schema
+    for cell in outliers.rows(named=True):
+        name, row, slip = cell["col"], cell["row"], cell["slip"]
+        old, new = (quoted(cell[side], schema[name]) for side in sides(schema[name]))
         drivers = dict.fromkeys(found.others.drivers[name])
         shown = {d: t for d in drivers if (t := texts(series_of(found.frame, d)[row : row + 1])[0])}
-        fault = f"may be {printable(cell['slip'])}" if slip in (SWAP, COPY) else "is unlikely"
+        fault = f"may be {printable(slip)}" if slip else "is unlikely"
         sentence = f"{printable(name)} is {old}, which {_FAULTS.get(slip, fault)}"
         if shown:
             sentence += ", given " + " and ".join(f"{printable(d)} = {t}" for d, t in shown.items())

@@ -104,11 +104,9 @@ class Findings(Flags):
     @cached_property
     def is_bad(self) -> Mask:
         """Which rows are likelier wrong than not; under the classic method, which are flagged."""
-        is_likely = (self.belief.trouble > self.options.min_probability) | np.isnan(
-            self.probability
-        )
+        is_likely = self.belief.trouble > self.options.min_probability
         bad = self.breaks.is_broken.copy()
-        bad[self.flagged[1][is_likely]] = True
+        bad[self.flagged[1][is_likely | np.isnan(self.probability)]] = True
         return bad
 
     def _slips(self) -> pl.Series:
@@ -123,12 +121,8 @@ class Findings(Flags):
 
     @cached_property
     def outliers(self) -> pl.DataFrame:
-        cells, (columns, rows), suggested = (
-            self.cells,
-            self.flagged,
-            self._joined(self.on_numbers.suggested),
-        )
-        matrices = cells.observed, cells.predicted, cells.rmse
+        (columns, rows), suggested = self.flagged, self._joined(self.on_numbers.suggested)
+        matrices = self.cells.observed, self.cells.predicted, self.cells.rmse
         measures = [self._joined(matrix[self.on_numbers.flagged]) for matrix in matrices]
         among_others = nullable(np.where(self.is_number, np.nan, np.cumsum(~self.is_number) - 1))
         parts = [

@@ -9,8 +9,8 @@ import numpy as np
 import polars as pl
 
 from polars_outliers._arrays import Floats, Indices, Mask
+from polars_outliers._forest.columns.placeholders import TEXT_CODE
 from polars_outliers._forest.evidence.spellings.forms import (
-    CODE,
     ESTABLISHED,
     MAX_LEVELS,
     counts_of,
@@ -31,7 +31,7 @@ _N_CODES = MAX_LEVELS + 1
 def _plain(series: pl.Series) -> pl.Series:
     """Drop the faults that often run through a row, lest they vouch for each other."""
     texts = series.cast(pl.String).str.strip_chars().str.to_lowercase()
-    return texts.set(texts.str.contains(f"^({CODE.pattern})$"), None)
+    return texts.set(texts.str.contains(f"^({TEXT_CODE.pattern})$"), None)
 
 
 def classified(sample: pl.Series) -> Coded:

@@ -9,6 +9,7 @@ from contextlib import suppress
 
 import polars as pl
 
+from polars_outliers._forest.columns.placeholders import MAYBE_ANSWER, TEXT_CODE
 from polars_outliers._forest.learners.slips import ENCODING, LEADING_ZEROS, PLACEHOLDER, VARIANT
 
 Reading = tuple[int, str | None, float]  # a slip, the true value or else the text, and the odds
@@ -23,11 +24,6 @@ _RARE = 0.01  # of a column
 _SHORT = 3  # characters, in which case often has a meaning: mW and MW, Aa and AA
 _USUAL_WIDTH = 0.7  # the share of codes of one width, from which a shorter one has lost zeros
 _ODD_FORMATS = 0.05  # the share of levels that a fault gives another format
-CODE = re.compile(
-    r"(?i:#?n[/.]a\.?|#(value!|ref!|name\?|div/0!|null!|num!)|[<(\[](na|null|none|blank)[>)\]])"
-    r"|NA|na|NaN|NAN|nan|NULL|null|undefined|\\N|[-\u2013\u2014.?]*"
-)
-_MAYBE_ANSWER = re.compile(r"(?i)none|nil|null|missing|unknown")
 _INVISIBLE = re.compile(r"[\u00ad\u200b\ufeff]")
 _MISREAD = re.compile("[ÃÂ]|â€")  # how UTF-8's accented letters and quotes then begin
 _CAMEL = re.compile(r"\w*[a-z]\d*[A-Z]\w*")
@@ -55,7 +51,7 @@ class Forms:
     def __init__(self, counts: dict[str, int]) -> None:
         self.counts, self.n_cells = counts, sum(counts.values())
         self.usual = {folded(level): level for level in reversed(counts)}
-        self.labels = [level.strip() for level in counts if not CODE.fullmatch(level.strip())]
+        self.labels = [level.strip() for level in counts if not TEXT_CODE.fullmatch(level.strip())]
         self.short = [label for label in self.labels if len(label) <= _SHORT + 1]
         whole = [level for level in counts if not level.isascii() and "\ufffd" not in level]
         lossy = Counter(keys := [level.encode("ascii", "replace").decode() for level in whole])
@@ -73,13 +69,13 @@ class Forms:
 
     def read(self, text: str, count: int) -> Reading | None:
         """Explain a text that `count` cells hold. Odds of 0 say that it is no typo either."""
-        if CODE.fullmatch(bare := text.strip()):
+        if TEXT_CODE.fullmatch(bare := text.strip()):
             is_code = count <= max(_MAX_PLACEHOLDERS * self.n_cells, 2) and not self._fits(bare)
             return PLACEHOLDER, None, _PLAIN * is_code
         if found := self._decoded(text, count) or self._padded(text) or self._variant(text, count):
             return found
         odds = _POSSIBLE * (count < min(ESTABLISHED, _RARE * self.n_cells))
-        return (PLACEHOLDER, None, odds) if _MAYBE_ANSWER.fullmatch(bare) else None
+        return (PLACEHOLDER, None, odds) if MAYBE_ANSWER.fullmatch(bare) else None
 
     def _fits(self, code: str) -> bool:
         """Tell whether a code looks like the labels: NA among countries' codes, or - beside +."""
