@@ -16,7 +16,7 @@ from polars_outliers._forest.check.schedule import Schedule
 from polars_outliers._forest.check.series import SeriesProfile
 from polars_outliers._forest.check.stretches import MIN_VALUES, Spread, in_blocks, stretch_lengths
 from polars_outliers._forest.check.tally import Repetition, Tally, row_hashes
-from polars_outliers._forest.columns.profile import Profile
+from polars_outliers._forest.columns.profile import Profile, Profiles
 from polars_outliers._forest.detector import Detector
 from polars_outliers._forest.evidence.numbers.cells import Cells
 from polars_outliers._forest.parameters import THRESHOLD
@@ -178,9 +178,7 @@ class Reference:
         `hashes` profiles the row hashes of the `whole` data, if the frame is only a part of it.
         """
         own_hashes = row_hashes(frame, names)
-        if hashes is None:
-            hashes = Profile(pl.UInt64())
-            hashes.add(own_hashes)
+        hashes = hashes or Profiles.of(own_hashes.to_frame("hash"))["hash"]
         rows, encoding, n_numbers = frame[sample], detector.encoding, len(detector.encoding.numbers)
         layout, sampled = Layout.of(rows, detector), measures.feature_values(rows, encoding)
         kinds = {name: kind_of(series_of(frame, name).dtype) for name in names}

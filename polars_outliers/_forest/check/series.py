@@ -20,7 +20,7 @@ from polars_outliers._forest.columns.encoding import Encoding
 from polars_outliers._frames import Frame, column
 from polars_outliers._storage.records import record
 
-_WINDOW = 96  # steps that the sample of a long reference keeps together
+_WINDOW = 96  # steps that the sample of a long reference keeps together; fewer if series are many
 _SAMPLES = 5  # runs and levels need more rows than the other checks
 _ODD_RUNS = 0.002  # of the readings; the reference data may have a frozen sensor of its own
 _MIN_RUN, _RUN_SLACK = 5, 3  # equal readings that always pass; times the usual run that never do
@@ -80,9 +80,9 @@ class SeriesProfile:
         """Profile a sample that keeps together the rows of a window of time, and of a series."""
         layout, (series, time) = schedule.layout, schedule.layout.points(whole.collect_schema())
         names = map(column, dict.fromkeys([layout.time, *layout.series, *encoding.kinds]))
-        window, row = time // (_WINDOW * schedule.step), pl.struct(pl.all())
         n_rows = _SAMPLES * measures.rows_to_measure(len(encoding.kinds))
-        order = window.hash(), series.hash(), time, row.hash()
+        window = schedule.step * np.clip(n_rows // (len(schedule.series) + 1), MIN_VALUES, _WINDOW)
+        order = (time // window).hash(), series.hash(), time, pl.struct(pl.all()).hash()
         rows = whole.lazy().select(names).bottom_k(n_rows, by=order).collect(engine="streaming")
         readings = Readings(rows, moving(encoding.encode(rows)[0]), layout)
         longest = quantiles(readings.runs, 1 - _ODD_RUNS)[:, None]
@@ -98,7 +98,7 @@ class SeriesProfile:
 
     def is_a_part(self, readings: Readings) -> bool:
         """Tell whether there are only a few known series, which need not be like the whole."""
-        is_few = 2 * len(readings.names) < len(self.names) and {*readings.names} < {*self.names}
+        is_few = 2 * len(readings.names) <= len(self.names) and {*readings.names} < {*self.names}
         return is_few and 2 * len(readings.series) >= MIN_VALUES * len(readings.names)
 
     def measure(self, names: list[str], readings: Readings) -> Iterator[Measurement]:

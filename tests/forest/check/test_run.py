@@ -268,3 +268,12 @@ def test_a_version_1_model_says_what_it_cannot_check(name):
     first = pl.col(model.columns[0])
     for broken in (new.clear(), new.drop(first), new.with_columns(first * 1000)):
         assert not model.check(broken).ok
+
+
+def test_a_version_2_model_keeps_its_checks_and_takes_no_period():
+    model, new = po.load(STORED / "v2-robust.model"), pl.read_parquet(STORED / "new.parquet")
+    assert model.check(new).ok
+    assert ("a", "constant") in failures(model.check(new.with_columns(A.median())))
+    assert (None, "repeated_rows") in failures(model.check(pl.concat([new, new])))
+    with pytest.raises(ValueError, match="fitted again"):
+        model.check(new, period=(0, 1))
