@@ -91,7 +91,7 @@ TABLES = {
         "wind pressure status",
     ),
 }
-SMALL, MOST_BATCHES = 50, 40
+SMALL, MOST_BATCHES, MOST_LOADS = 50, 15, 40
 
 
 def read(source: tuple[str, str]) -> pl.DataFrame:
@@ -288,7 +288,7 @@ def loads(feed: Feed, n_loads: int) -> tuple[po.OutForestModel, list[tuple[pl.Da
 
 def spoilt_loads(quick: bool) -> Iterator[Outcome]:
     for name in ["cigarette sales, by year"] if quick else FEEDS:
-        model, later = loads(FEEDS[name], 1 if quick else MOST_BATCHES)
+        model, later = loads(FEEDS[name], 1 if quick else MOST_LOADS)
         for turn, (load, period) in enumerate(later):
             for kind, frame in {"good": load, **incidents(load, FEEDS[name], period, turn)}.items():
                 yield name, load.height, kind, model.check(frame, period=period).ok
