@@ -13,6 +13,7 @@ SUITES = {
     "lof": peers.lof,
     "forest": peers.forest,
     "memory": memory.run,
+    "levels": memory.levels,
     "interfaces": interfaces.ranking,
     "lof-inputs": interfaces.lof_inputs,
     "forest-inputs": interfaces.forest_inputs,

@@ -58,7 +58,7 @@ def _stream(folder: Path, what: str) -> tuple[int, int, float]:
     return _watch(lambda: model.predict(data).cleaned.sink_parquet(folder / "out.parquet"))
 
 
-def _alone(function: Callable, *arguments: object) -> tuple[int, int, float]:
+def _alone(function: Callable, *arguments: object) -> tuple:
     with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
         return pool.submit(function, *arguments).result()
 
@@ -106,3 +106,29 @@ def run(quick: bool) -> None:
                 lambda apply=apply: apply(pl.scan_parquet(source)).sink_parquet(target), quick
             )
             row(label, duration(eager), duration(lazy), f"{eager / lazy:.0%}")
+
+
+def _levels(n_levels: int, width: int) -> tuple[int, float, int]:
+    """Clean lone random words, beside as many cells of a few common ones, and one long cell."""
+    rng = np.random.default_rng(0)
+    letters = rng.integers(ord("a"), ord("z") + 1, (n_levels, 10), np.uint8)
+    words = pl.Series(letters.view("S10").ravel()).cast(pl.String)
+    common = words.gather(rng.integers(max(n_levels // 100, 10), size=n_levels))
+    frame = pl.DataFrame({"word": pl.concat([words, common, pl.Series(["x" * width])])})
+    po.outforest(frame.tail(100))  # imports are not to count
+    results, start = [], time.process_time()
+    before, peak, _ = _watch(lambda: results.append(po.outforest(frame)))
+    results[0].cleaned  # noqa: B018
+    spent = time.process_time() - start
+    with tempfile.TemporaryDirectory() as folder:
+        results[0].model.save(path := Path(folder) / "model")
+        return peak - before, spent, path.stat().st_size
+
+
+def levels(quick: bool) -> None:
+    header("A column of text", "Distinct strings", "Longest", "CPU time", "Extra MB", "Model, MB")
+    for n, width in [(1000, 10), (100_000, 10), (1_000_000, 10), (1000, 10**6)][
+        : 1 if quick else 4
+    ]:
+        extra, spent, size = _alone(_levels, n, width)
+        row(f"{n:,}", f"{width:,}", duration(spent), f"{extra / 1e6:.0f}", f"{size / 1e6:.1f}")
