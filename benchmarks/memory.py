@@ -115,7 +115,7 @@ def _levels(n_levels: int, width: int) -> tuple[int, float, int]:
     words = pl.Series(letters.view("S10").ravel()).cast(pl.String)
     common = words.gather(rng.integers(max(n_levels // 100, 10), size=n_levels))
     frame = pl.DataFrame({"word": pl.concat([words, common, pl.Series(["x" * width])])})
-    po.outforest(frame.tail(100))  # imports are not to count
+    po.outforest(words.gather([0, 1] * 50 + [2]).to_frame("word"))  # imports are not to count
     results, start = [], time.process_time()
     before, peak, _ = _watch(lambda: results.append(po.outforest(frame)))
     results[0].cleaned  # noqa: B018

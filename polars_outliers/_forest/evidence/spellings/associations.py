@@ -23,7 +23,7 @@ Coded = tuple[list[str] | Floats, Indices]  # a column's classes, and each row's
 _SHARES = [0.005, *np.arange(1, 10) / 10, 0.995]  # at which numbers are cut into bins
 _WEIGHTS = 4.0 ** np.arange(-3, 5)[:, None]  # concentrations, to choose from
 _MIN_GAIN, _N_ASSOCIATIONS = 0.05, 3  # the gain is in log likelihood a row
-_MISTAKEN = 0.01  # the share of rows in which the other column is wrong itself
+_MISTAKEN = 0.003  # the share of rows in which the other column is wrong itself
 _FEW = 0.2  # a value determines a level if the others have this share of their usual rows
 _N_CODES = MAX_LEVELS + 1
 

@@ -29,6 +29,7 @@ _LOOK_ALIKES = 0.4  # any column may hold an Andrea beside its Andrew, however f
 _WORDLIKE_WEIGHT = 0.3  # of such a one in the count of typos, or a few would convict each other
 _MANY_EDITS, _N_ROUNDS = len(_PRIOR_RATES) - 1, 12
 _AGREES, _CONTRADICTS = 5, 1e-3  # the most that a row multiplies the odds by
+_SLACK = np.log(3)  # a value that is merely less usual for a level does not speak against it
 _SETTLES = 20  # but for this factor, for each row and each column that determines the level
 
 # What texts may stand for, a text's lines together. Only a typo has any edits.
@@ -107,7 +108,7 @@ class Vocabulary:
         for other in self.associations if len(rows) else ():
             logs, settles = other.support(series_of(frame, other.name)[rows], levels[which])
             settles &= is_code[which] | isinstance(other.classes, list)
-            against, most = against + logs.clip(max=0), np.maximum(most, logs)
+            against, most = against + (logs + _SLACK).clip(max=0), np.maximum(most, logs)
             n_settle, agreed = n_settle + settles, agreed + logs * settles
         # True look-alikes often share what a level merely goes with, so that counts half, and once.
         said = (against + np.maximum(most / 2, agreed)).round(6)
