@@ -81,7 +81,6 @@ TABLES = {
         "species_id",
         "weight hindfoot_length species_id",
     ),
-    # No limit was tuned on this one.
     "storms, by month": Table(
         ("dplyr", "storms"),
         ("year", "month"),
@@ -314,5 +313,5 @@ def tabulate(title: str, outcomes: Iterable[Outcome]) -> None:
 
 
 def run(quick: bool) -> None:
-    tabulate("`check` on real periods, as they are and with broken columns", broken_columns(quick))
     tabulate("`check` with `period` on later loads, and with incidents", spoilt_loads(quick))
+    tabulate("`check` on real periods, as they are and with broken columns", broken_columns(quick))
