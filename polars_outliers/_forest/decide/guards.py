@@ -25,6 +25,8 @@ from polars_outliers._forest.parameters import EXPLAINED, MODES
 
 REPAIRED = -1
 
+_BEYOND_DOUBT = 0.99
+
 
 class Guard(NamedTuple):
     """`keeps` is given the flags, and a mask of those still due for repair under these `modes`.
@@ -120,11 +122,15 @@ def _has_pattern(flags: Suggestions, _: Mask) -> Mask:
 
 
 def _may_have_drifted(flags: Suggestions, _: Mask) -> Mask:
-    """Keep a value that a trend could have reached, by crossing its range at the fitted pace."""
+    """Keep a value that a trend could have reached, by crossing its range at the fitted pace.
+
+    Growth can look like a moved decimal point too, so such a slip must be beyond doubt.
+    """
     (columns, rows), lines = flags.flagged, flags.belief.chosen
     age = np.max([np.zeros(len(rows)), *(age[rows] for age in flags.cells.ages.values())], axis=0)
     outside = flags.scorer.domain.outside(flags.cells.standardized[columns, rows], columns)
-    return np.isnan(lines.values) & (age > 0) & (outside < FAR + age)  # type: ignore[no-any-return]
+    is_open = np.isnan(lines.values) | (flags.probability < _BEYOND_DOUBT)
+    return is_open & (age > 0) & (outside < FAR + age)  # type: ignore[no-any-return]
 
 
 def _is_unconfirmed(flags: Flags, _: Mask) -> Mask:
