@@ -16,6 +16,7 @@ import numpy as np
 
 from polars_outliers._arguments import refusal
 from polars_outliers._arrays import Floats, Indices, thinned
+from polars_outliers._forest.learners import native
 from polars_outliers._storage.records import record
 from polars_outliers._threads import stop_if_abandoned
 
@@ -73,8 +74,7 @@ class Forest:
     def predict(self, features: Floats) -> Floats:
         """Return the mean of the trees for each of at least one row."""
         stop_if_abandoned()
-        predicted = self._booster.inplace_predict(_as_rows(features), validate_features=False)
-        return np.asarray(predicted, np.float64)
+        return native.predict(self._booster, _as_rows(features))
 
     def leaves(self, features: Floats) -> Indices:
         """Return the leaf of each row in each tree, of shape (n_trees, n_rows)."""
@@ -124,8 +124,6 @@ class ForestBuilder:
     """Grows forests on features like `example`, finding their bin edges only once."""
 
     def __init__(self, example: Floats, parameters: ForestParameters) -> None:
-        import xgboost
-
         self._bins = parameters.parameters(len(example))["max_bin"]
         # XGBoost's own sketch takes as long as ten trees, and lets a bin span the gap to a cluster.
         sample = np.sort(thinned(example, _ROWS_FOR_BINS), axis=1)
@@ -133,15 +131,14 @@ class ForestBuilder:
         values = sample[:, ranks.astype(int)]
         # Between values, not on them: level means differ a little from fold to fold.
         edges = np.column_stack([values[:, 0], (values[:, :-1] + values[:, 1:]) / 2])
-        self._edges = xgboost.QuantileDMatrix(_as_rows(edges), nthread=1, max_bin=self._bins)
+        self._edges = native.binned(_as_rows(edges), self._bins)
 
     def grow(self, features: Floats, labels: Floats, parameters: ForestParameters) -> Forest:
         """Fit a forest to the labels, or to each row of them. A row's trees leave out its NaNs."""
         import xgboost
 
         stop_if_abandoned()
-        rows = _as_rows(features)
-        data = xgboost.QuantileDMatrix(rows, ref=self._edges, nthread=1, max_bin=self._bins)
+        data = native.binned(_as_rows(features), self._bins, self._edges)
         with _openmp().limit(limits=1):
             booster = xgboost.Booster(
                 {**parameters.parameters(len(features)), "max_bin": self._bins}, [data]
