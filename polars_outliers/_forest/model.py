@@ -267,7 +267,7 @@ def _predict(
     n_threads: int,
 ) -> OutForestResult[FrameT]:
     detector, schema = model._detector, schema_of(new, "new")
-    keys = index_names(detector.index if index is None else index, schema)
+    keys = index_names((detector.index or None) if index is None else index, schema)
     require_columns(schema, options.modes, "`replace`")
     options = dataclasses.replace(options, index=keys)
     find = partial(detector.find, options=options, n_threads=n_threads)

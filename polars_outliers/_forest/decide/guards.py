@@ -180,9 +180,8 @@ def keepers(flags: Flags) -> Indices:
     """Return for each flagged cell the place of the guard that keeps it, or `REPAIRED`."""
     kept_by = np.full(len(flags.flagged[0]), REPAIRED)
     waiting = list(enumerate(GUARDS))
-    while waiting:
+    while waiting and (is_due := kept_by == REPAIRED).any():
         place, guard = waiting.pop(0)
-        is_due = kept_by == REPAIRED
         kept = is_due & flags.has_mode(guard.modes) & isinstance(flags, guard.of)
         if (kept := kept & ~(flags.belief.is_certain & guard.doubts)).any():
             kept &= guard.keeps(flags, is_due)

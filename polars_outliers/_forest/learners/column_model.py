@@ -49,8 +49,9 @@ class Fold:
 
     def features(self, inputs: Inputs, prediction: Floats) -> Floats:
         """Return what trees split on: numbers, level means, and last a prediction."""
-        means = (m.take(levels) for m, levels in zip(self.linear.means, inputs.codes, strict=True))
-        return np.vstack([inputs.in_range, *means, prediction], dtype=np.float32)
+        means = zip(self.linear.means, inputs.codes, strict=True)
+        parts = inputs.in_range, *(m.take(levels)[None] for m, levels in means), prediction[None]
+        return np.concatenate(parts, dtype=np.float32)
 
     def stages(self, inputs: Inputs) -> tuple[Floats, Floats]:
         """Return the linear prediction and the forest's correction."""
@@ -134,8 +135,9 @@ class ColumnModel:
         """Return the linear prediction and the forests' correction."""
         totals = np.zeros((2, len(inputs.variance)))
         for fold, rows, share in self.by_fold(folds):
-            for total, stage in zip(totals, fold.stages(inputs.take(rows)), strict=True):
-                total[rows] += share * stage
+            first, correction = fold.stages(inputs if folds is None else inputs.take(rows))
+            totals[0, rows] += share * first
+            totals[1, rows] += share * correction
         return totals
 
     def added_variance(self, inputs: Inputs, folds: Indices | None) -> Floats:

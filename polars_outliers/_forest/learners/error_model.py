@@ -38,6 +38,7 @@ _TIGHT = 0.7  # in spreads: a narrower true error than this needs a larger score
 _ANYTHING_WIDTH = 4  # standard deviations
 _GARBAGE = 0.15  # the part of "anything" that has no width
 _MAX_UNDONE = 10  # times `extreme`: no slip explains a value by a true one further out
+_MAX_SHORTFALL = 100
 _TINY = 1e-300
 _KNOT_STEP = 0.1
 _KNOTS = TAIL_START * np.exp(_KNOT_STEP * np.arange(64))
@@ -213,9 +214,16 @@ class ErrorModel:
         size = math.e + np.abs(cells.standardized) / width
         anything = ((1 - _GARBAGE) * near + _GARBAGE / (2 * size * np.log(size) ** 2)) / width
         undone = self.with_values(cells, cells.values / FACTORS[:, None])
-        slips = self.smooth_density(undone) / np.abs(FACTORS[:, None])
         is_possible = np.abs(undone.standardized) <= _MAX_UNDONE * self.units.extreme[columns, 0]
-        slips *= (cells.values != 0) & is_possible
+        # Hundreds of times less than its prediction, a value is no likelier for being still less.
+        predicted = np.abs(self.predicted(cells))
+        is_possible &= (np.abs(undone.values) * _MAX_SHORTFALL > predicted) | (
+            FACTORS[:, None] <= 10
+        )
+        factors, own = np.nonzero(is_possible & (cells.values != 0))
+        possible = self.with_values(cells.take(own), undone.values[factors, own])
+        slips = np.zeros(is_possible.shape)
+        slips[factors, own] = self.smooth_density(possible) / np.abs(FACTORS[factors])
         # A rounded value that was multiplied by ten ends in a zero.
         grown = np.flatnonzero(FACTORS > 1)
         decimals = known.decimals[columns] - POWERS[grown, None]

@@ -36,6 +36,7 @@ OUTLIERS_SCHEMA = pl.Schema(
 ROWS_SCHEMA = pl.Schema({"row_score": pl.Float64(), "row_probability": pl.Float64()})
 
 _OUTPUT_NAMES = {*OUTLIERS_SCHEMA, "low", "high", "drivers", "sentence"}  # with those of `explain`
+_NO_OUTLIERS = pl.DataFrame(schema=OUTLIERS_SCHEMA)
 _REASONS = pl.Series([*(guard.reason for guard in GUARDS), None])
 
 
@@ -94,9 +95,10 @@ class Findings(Flags):
     @cached_property
     def cleaned(self) -> pl.DataFrame:
         """The frame with the repairs made. No other cell passes through a float."""
-        changed, typed = {}, self.on_numbers.typed | self.on_others.typed
+        changed = {}
         for column, own in self.by_column.items():
             if (made := self.repaired[own]).any():
+                typed = (self.on_numbers if self.is_number[own[0]] else self.on_others).typed
                 rows, values = self.flagged[1][own[made]], typed[column].filter(made)
                 changed[self.names[column]] = self.series(column).scatter(rows, values)
         return with_series(self.frame, changed)
@@ -121,8 +123,11 @@ class Findings(Flags):
 
     @cached_property
     def outliers(self) -> pl.DataFrame:
-        (columns, rows), suggested = self.flagged, self._joined(self.on_numbers.suggested)
-        matrices = self.cells.observed, self.cells.predicted, self.cells.rmse
+        cells, (columns, rows) = self.cells, self.flagged
+        if not len(rows):
+            return _NO_OUTLIERS.clone()
+        suggested = self._joined(self.on_numbers.suggested)
+        matrices = cells.observed, cells.predicted, cells.rmse
         measures = [self._joined(matrix[self.on_numbers.flagged]) for matrix in matrices]
         among_others = nullable(np.where(self.is_number, np.nan, np.cumsum(~self.is_number) - 1))
         parts = [

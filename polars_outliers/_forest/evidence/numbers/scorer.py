@@ -9,7 +9,7 @@ from typing import ClassVar, Self
 
 import numpy as np
 
-from polars_outliers._arrays import Array, Floats, Indices, Mask, edges_of
+from polars_outliers._arrays import Array, Floats, Indices, Mask, edges_of, slices
 from polars_outliers._forest.columns.domain import Domain
 from polars_outliers._forest.columns.grid import to_grid
 from polars_outliers._forest.columns.matrix import Matrix
@@ -19,6 +19,8 @@ from polars_outliers._forest.learners.error_model import SUSPECT, ErrorModel, Sa
 from polars_outliers._forest.learners.marginals import Marginals
 from polars_outliers._storage.records import record
 from polars_outliers._threads import run_all
+
+_CACHED_CELLS = 8192  # arrays of this size stay in the processor's cache
 
 
 @dataclass(frozen=True)
@@ -126,11 +128,11 @@ class Scorer:
     ) -> Estimates:
         """Join each column's mean and residual_std, and add its scale."""
         parts = np.empty((4, len(self.models), len(matrix)))
-        for column, both in enumerate(predictions):
-            parts[:2, column] = both
-            parts[2:, column] = self.scale(
-                column, matrix.values[column], matrix.standardized[column], *both
-            )
+        parts[:2] = np.swapaxes(predictions, 0, 1)
+        for part in slices(len(self.models), _CACHED_CELLS // max(len(matrix), 1) + 1):
+            columns = np.array(self.columns[part])
+            observed = matrix.values[columns], matrix.standardized[columns]
+            parts[2:, part] = self.scale(columns[:, None], *observed, *parts[:2, part])
         mean, residual_std, predicted, scale = parts
         share, lost_to = np.ones(mean.shape, np.float32), np.full(mean.shape, -1, np.int16)
         return Estimates(mean, residual_std, predicted, scale, share, lost_to, masked)
@@ -193,7 +195,8 @@ class _OneRmse(Scorer):
         mean: Floats,
         residual_std: Floats,
     ) -> tuple[Floats, Floats]:
-        return mean, np.full(len(mean), self.models[columns].scale)
+        scales = np.array([model.scale for model in self.models])
+        return mean, np.broadcast_to(scales[columns], mean.shape)
 
 
 def _block(features: Array, chosen: Indices, rows: Indices) -> Array:
