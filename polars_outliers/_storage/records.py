@@ -8,7 +8,6 @@ from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
-_ARRAY_TYPES = ("<f8", "<i8", "<u4")
 _CLASSES: dict[str, tuple[type, list[str]]] = {}
 _TAGS: dict[type, str] = {}
 
@@ -71,7 +70,7 @@ def decode(node: Any, payload: memoryview) -> Any:
     raw = payload[slice(*node["bytes"])]
     if "array" not in node:
         return bytes(raw)
-    if node["array"] not in _ARRAY_TYPES:
+    if np.dtype(node["array"]).kind not in "biuf":
         raise ValueError(node["array"])
     return np.frombuffer(raw, node["array"]).reshape(node["shape"]).copy()
 

@@ -93,8 +93,8 @@ class Flags:
         """
         if self.scorer.method == "classic":
             return np.where(self.belief.is_certain, 1.0, np.nan)
-        rates = np.zeros(len(self.names))
-        rates[: len(self.cells.scores)] = self.scorer.calibration.rates.sum(axis=1)
+        rates, learnt = np.zeros(len(self.names)), self.scorer.calibration
+        rates[: len(self.cells.scores)] = learnt.rates.sum(axis=1) + learnt.hidden_rate
         least = np.minimum(_LOOKALIKES * rates[self.flagged[0]], _MOST_LOOKALIKES)
         least *= self.belief.share * (np.abs(self.score_matrix[self.flagged]) > SUSPECT)
         return np.maximum(self.belief.probability, least)

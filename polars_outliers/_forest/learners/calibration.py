@@ -16,7 +16,8 @@ _NEW_DATA_PLACEHOLDERS = 1e-4
 
 @record(
     "calibration",
-    "quantiles floors reach tail_mass tail_shape negative piles rates placeholder_rates span",
+    "quantiles floors reach tail_mass tail_shape negative piles rates placeholder_rates span "
+    "hidden_rate",
 )
 @dataclass(frozen=True)
 class Calibration:
@@ -42,6 +43,8 @@ class Calibration:
         The share of cells that hold a code for "no answer": zero, and any other.
     span : of shape (n_checked, 2)
         The lowest and highest value that is likely true, in standardized units.
+    hidden_rate : float
+        The share of cells that are wrong by their number alone: too many lie far out.
     """
 
     quantiles: Floats
@@ -54,6 +57,7 @@ class Calibration:
     rates: Floats
     placeholder_rates: Floats
     span: Floats
+    hidden_rate: float
 
 
 def with_new_data_rates(calibration: Calibration) -> Calibration:

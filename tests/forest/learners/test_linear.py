@@ -22,7 +22,7 @@ def test_with_many_rows_it_is_weighted_least_squares(noise, tolerance):
 
 def test_well_known_levels_act_as_dummy_variables():
     target = NUMBERS[0] + np.array([0, 3, -1, 8])[LEVELS[0]] + 0.1 * RNG.normal(size=4000)
-    design = np.hstack([NUMBERS.T, OneHotEncoder().fit_domain(LEVELS.T).toarray()])
+    design = np.hstack([NUMBERS.T, OneHotEncoder().fit_transform(LEVELS.T).toarray()])
     expected = LinearRegression().fit(design, target).predict(design)
     linear = fit_linear(NUMBERS, LEVELS, [4], target, np.ones(4000))
     assert linear.predict(NUMBERS, LEVELS) == pytest.approx(expected, abs=0.02)

@@ -18,7 +18,6 @@ from polars_outliers._forest.evidence.numbers.robust import RobustScorer
 from polars_outliers._forest.evidence.numbers.scorer import Estimates
 from polars_outliers._forest.learners.calibration import Calibration, with_new_data_rates
 from polars_outliers._forest.learners.error_model import (
-    ANYTHING,
     DEGREES_OF_FREEDOM,
     KIND_OF_CAUSE,
     KINDS,
@@ -73,6 +72,7 @@ def default_calibration(observed: Floats) -> Calibration:
             rates=np.zeros((n, len(KINDS))),
             placeholder_rates=np.zeros((n, 2)),
             span=np.zeros((n, 2)),
+            hidden_rate=0.0,
         )
     )
 
@@ -181,7 +181,6 @@ def calibrate(scorer: RobustScorer, matrix: Matrix, estimates: Estimates) -> Rob
         negative = np.where(seldom_negative, np.minimum(found_share, 1), 1)
 
     credited = tails.thinned(true / total)
-    rates[ANYTHING] += (true / total - credited).sum() / n_known.sum()
     # Errors must not stretch the range that they are judged by. But they are few.
     values = np.where(known, everything.standardized, 0)
     n_few = int(_FEW * values.shape[1])
@@ -197,5 +196,6 @@ def calibrate(scorer: RobustScorer, matrix: Matrix, estimates: Estimates) -> Rob
             negative=negative,
             rates=rates.T,
             span=np.column_stack([trusted.min(axis=1), trusted.max(axis=1)]),
+            hidden_rate=(true / total - credited).sum() / n_known.sum(),
         )
     )
