@@ -75,7 +75,9 @@ class Profile:
             return
         rows = rows[hashes[rows] <= new[-1]]
         rows = rows[np.argsort(hashes[rows])]
-        found = np.append(self._values, np.asarray(values[rows[hashes[rows].searchsorted(new)]]))
+        # Without a type, NumPy would make every text as wide as the longest.
+        added = np.asarray(values[rows[hashes[rows].searchsorted(new)]], self._values.dtype)
+        found = np.append(self._values, added)
         joined, counts = np.append(self._hashes, new), np.append(self._counts, counts[is_new])
         kept = (order := np.argsort(joined))[_is_notable(counts[order])]
         self._values, self._counts, self._hashes = found[kept], counts[kept], joined[kept]

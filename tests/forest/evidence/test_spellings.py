@@ -128,15 +128,16 @@ def test_rows_outside_the_sample_are_repaired_too():
     assert changes(frame, cleaned) == {"Hlesinki": "Helsinki", "lisbon": "Lisbon"}
 
 
-def test_many_levels_and_a_long_cell_take_little_memory():
-    rare = {f"item {n:05} of the list": 1 for n in range(12_000)}
-    frame = shuffled(rare | {"Helsinki": 13_000, "helsinki": 1, "x" * 2**20: 1})
+@pytest.mark.parametrize("n_levels", [100, 12_000])
+def test_many_levels_and_a_long_cell_take_little_memory(n_levels):
+    rare = {f"item {n:05} of the list": 1 for n in range(n_levels)}
+    frame = shuffled(rare | {"Helsinki": 2 * n_levels, "helsinki": 1, "x" * 2**20: 1})
     po.outforest(shuffled(TOWNS))  # imports are not to count
     tracemalloc.start()
     result = po.outforest(frame)
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
-    assert peak < 60e6  # a byte for each pair of levels would be 144e6
+    assert peak < 60e6  # less than a byte for each pair of levels, or a megabyte for each
     assert result.outliers["suggested_text"].to_list() == ["Helsinki"]
 
 
