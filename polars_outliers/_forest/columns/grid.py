@@ -15,9 +15,8 @@ _MIN_SHARE = 0.85  # on the grid; wrong cells may have any number of decimals
 def has_decimals(values: Floats, decimals: Floats | int) -> Mask:
     """Mark the values that these many decimals write exactly, as Float64 or as Float32."""
     rounded = np.rint(values * 10.0**decimals) / 10.0**decimals
-    is_close: Mask = np.abs(rounded - values) <= 4e-15 * np.abs(values)
-    is_close |= rounded.astype(np.float32) == values
-    return is_close
+    errors = np.fmin(np.abs(rounded - values), np.abs(rounded.astype(np.float32) - values))
+    return errors <= 4e-15 * np.abs(values)  # type: ignore[no-any-return]
 
 
 def grid_steps(values: Floats) -> Floats:

@@ -15,7 +15,7 @@ from typing import NamedTuple
 import numpy as np
 
 from polars_outliers._arrays import Floats, Indices, Mask
-from polars_outliers._forest.columns.domain import EXTREME, FAR, FARTHEST, Domain
+from polars_outliers._forest.columns.domain import EXTREME, FARTHEST, Domain
 from polars_outliers._forest.columns.grid import has_decimals
 from polars_outliers._forest.learners.calibration import Calibration
 from polars_outliers._forest.learners.marginals import Marginals
@@ -39,6 +39,7 @@ _ANYTHING_WIDTH = 4  # standard deviations
 _GARBAGE = 0.15  # the part of "anything" that has no width
 _MAX_UNDONE = 10  # times `extreme`: no slip explains a value by a true one further out
 _MAX_SHORTFALL = 100
+_OUTSIDE = 0.125  # of the span of the likely true values
 _TINY = 1e-300
 _KNOT_STEP = 0.1
 _KNOTS = TAIL_START * np.exp(_KNOT_STEP * np.arange(64))
@@ -112,7 +113,7 @@ class ErrorModel:
         expected = self.units.untransformed(cells.mean, cells.columns)
         values = np.array([cells.standardized, mirrored, expected])
         low, high = self.calibration.span[cells.columns].T
-        margin = FAR * np.maximum(high - low, 1)
+        margin = _OUTSIDE * np.maximum(high - low, 1)
         side, of_mirror, of_expected = 1 * (values > high + margin) - (values < low - margin)
         return (side != 0) & (of_mirror != 0) & (side != of_expected)  # type: ignore[no-any-return]
 
@@ -224,11 +225,14 @@ class ErrorModel:
         possible = self.with_values(cells.take(own), undone.values[factors, own])
         slips = np.zeros(is_possible.shape)
         slips[factors, own] = self.smooth_density(possible) / np.abs(FACTORS[factors])
-        # A rounded value that was multiplied by ten ends in a zero.
-        grown = np.flatnonzero(FACTORS > 1)
-        decimals = known.decimals[columns] - POWERS[grown, None]
-        fits = has_decimals(cells.values, decimals) / known.round_share[columns]
-        slips[grown] *= np.where(np.isnan(known.decimals[columns]), 1, fits)
+        # A rounded value that was multiplied by ten ends in a zero, as a Float32 before or after.
+        factors, own = np.nonzero((slips > 0) & (FACTORS[:, None] > 1))
+        decimals = known.decimals[columns[own]]
+        fits = has_decimals(cells.values[own], decimals - POWERS[factors])
+        fits |= has_decimals(undone.values[factors, own], decimals)
+        slips[factors, own] *= np.where(
+            np.isnan(decimals), 1, fits / known.round_share[columns[own]]
+        )
         causes = np.vstack([known.density(cells.standardized, columns), anything, slips])
         return causes * SHARE_OF_KIND[:, None]  # type: ignore[no-any-return]
 

@@ -131,3 +131,20 @@ def test_a_saved_model_keeps_its_bounds_and_no_mode_writes_past_them(method, tmp
 def test_bad_bounds_are_refused_by_name(bounds, message):
     with pytest.raises((ValueError, TypeError), match=message):
         po.outforest(PARCELS, bounds=bounds)
+
+
+def test_a_slip_is_seen_in_values_that_were_once_float32():
+    widened = PARCELS.with_columns(pl.col("postage").cast(pl.Float32).cast(pl.Float64))
+    factors = np.where(np.arange(widened.height) % 50, 1, 10)
+    cleaned = po.outforest(widened.with_columns(pl.col("postage") * factors)).cleaned
+    assert cleaned["postage"].to_list() == pytest.approx(widened["postage"].to_list())
+
+
+def test_a_slip_that_breaks_an_ordering_is_undone_exactly():
+    rng = np.random.default_rng(0)
+    low = rng.lognormal(4, 1, 800).round(2)
+    true = pl.DataFrame({"low": low, "high": (low * (1 + rng.exponential(0.02, 800))).round(2)})
+    true = true.with_columns(mid=(low * rng.normal(1.01, 0.03, 800)).round(2))
+    model, new = po.fit_outforest(true), true.sort("low")[100:105]
+    assert model.rules == ["low <= high"]
+    assert model.predict(scaled(new, [2], low=10)).cleaned.equals(new)

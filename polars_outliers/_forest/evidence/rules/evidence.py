@@ -64,9 +64,15 @@ class RuleEvidence:
         gains = self._gains(lines, 0, others.explanations.max(initial=0) + 1)
         log_odds = others.log_odds + gains[others.explanations]
         tables = [others._replace(log_odds=log_odds)]
+        sure = others.take(others.is_sure & (gains[others.explanations] > 0) & (log_odds > 0))
         for index, rule in enumerate(self.breaks.rulebook.rules):
-            if len(rows := self.breaks.rows[index]):
-                explain = self._bounds if isinstance(rule.relation, Inequality) else self._terms
+            explain, rows = self._terms, self.breaks.rows[index]
+            if isinstance(
+                rule.relation, Inequality
+            ):  # a bound adds nothing to a value that mends it
+                explain = self._bounds
+                rows = np.setdiff1d(rows, sure.rows[np.isin(sure.columns, rule.features)])
+            if len(rows):
                 tables += (self._spanning(rule, part) for part in explain(index, rule, rows))
         return Proposals.join(tables)
 
