@@ -104,6 +104,6 @@ def _likeness(key: str, target: str, edits: int) -> tuple[float, bool] | None:
     head, tail = (own.similarity(added, lost) for own in (distance.Prefix, distance.Postfix))
     span = max(len(added), len(lost)) - head - tail
     kinds = [c.isalpha() + (c in _VOWELS) for c in added[head : head + 1] + lost[head : head + 1]]
-    is_like = len(added) == len(lost) < _LONG and kinds[0] == kinds[1]
+    is_like = len(added) == len(lost) < _LONG and len(set(kinds)) == 1
     is_wordlike = 0 < span <= edits and (edits > 1 or not tail or is_like)
     return chance * _WORDLIKE**is_wordlike, is_wordlike or chance > _USUAL
