@@ -25,6 +25,8 @@ SUITES = {
     "probabilities": accuracy.probabilities,
     "slips": accuracy.slips,
     "spellings": mixed.spellings,
+    "labels": mixed.labels,
+    "rows": mixed.rows,
     "series": series.accuracy,
     "drift": series.drift,
     "series-speed": series.speed,
