@@ -119,7 +119,9 @@ class DateModel:
         is_narrow = true[cells] * np.abs(shifts[cells]) * _CHANCE > 1
         is_far = (np.abs(shifts[cells]) > _CENTURY / 2) & (outside[-1, rows] > 0)
         is_ordered = ~self._breaks(features, tried, self.orders)
-        is_sure = is_narrow & ((sum(weights[1:], 0 * days)[rows] > 0) | is_far)
+        # Yearly events lie a slip apart, so the row must narrow a date down more than its column.
+        is_pinned = (true[cells] * _CHANCE > alone[cells]) | (outside[-1, rows] > 0)
+        is_sure = is_narrow & ((is_pinned & (sum(weights[1:], 0 * days)[rows] > 0)) | is_far)
         is_sure |= is_far & is_ordered[cells] & ~is_ordered[-1, rows]
         is_sure &= share > _CLEAR
         # A date out of bounds is wrong anyway, so its slip need only be likelier than null.

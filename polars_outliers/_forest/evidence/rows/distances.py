@@ -34,10 +34,10 @@ class Landmarks:
 
     @classmethod
     def of(cls, cells: Cells, learnt: Indices, encoding: Encoding) -> Landmarks:
-        """Keep the first of the shuffled rows. Times and keys move on, so they take no part."""
+        """Draw some rows. Times and keys move on, so they take no part."""
         features = np.flatnonzero([number.known is None for number in encoding.numbers])
-        rows = _filled(cells, learnt[: _N_SAMPLES * _SAMPLE_ROWS], features, len(encoding.texts))
-        return cls(*rows, features)
+        drawn = np.random.default_rng(0).permutation(learnt)[: _N_SAMPLES * _SAMPLE_ROWS]
+        return cls(*_filled(cells, drawn, features, len(encoding.texts)), features)
 
     def scores(self, cells: Cells) -> Floats:
         """Return each row's distance, over that of a usual row."""
