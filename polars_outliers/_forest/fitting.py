@@ -172,7 +172,7 @@ class FitJob:
             columns=[name for name in frame.schema if name not in roles.skipped],
             kinds=[[name, kind] for name, kind in roles.others.items()],
             sources=sources + later,
-            landmarks=Landmarks.of(cells, learnt, encoding),
+            landmarks=Landmarks.of(cells, sample, encoding),
             validity=validity,
             company=Company.of(cells.rows.take(learnt), cells.scores[:, learnt], encoding),
         )

@@ -10,7 +10,7 @@ from functools import cached_property
 
 import numpy as np
 
-from polars_outliers._arrays import Floats, Indices, quantiles, slices
+from polars_outliers._arrays import Floats, Indices, quantiles, row_hashes, slices
 from polars_outliers._forest.columns.encoding import Encoding
 from polars_outliers._forest.columns.matrix import Rows
 from polars_outliers._forest.evidence.numbers.cells import Cells
@@ -33,10 +33,12 @@ class Landmarks:
     features: Indices
 
     @classmethod
-    def of(cls, cells: Cells, learnt: Indices, encoding: Encoding) -> Landmarks:
+    def of(cls, cells: Cells, sample: Indices, encoding: Encoding) -> Landmarks:
         """Draw some rows. Times and keys move on, so they take no part."""
         features = np.flatnonzero([number.known is None for number in encoding.numbers])
-        drawn = np.random.default_rng(0).permutation(learnt)[: _N_SAMPLES * _SAMPLE_ROWS]
+        hashes = row_hashes(np.vstack(cells.rows.take(sample)))  # an order that rows keep anywhere
+        drawn = np.random.default_rng(0).permutation(sample[hashes.argsort()])
+        drawn = drawn[: _N_SAMPLES * _SAMPLE_ROWS]
         return cls(*_filled(cells, drawn, features, len(encoding.texts)), features)
 
     def scores(self, cells: Cells) -> Floats:
