@@ -38,6 +38,11 @@ def slices(length: int, most: int) -> list[slice]:
     return [slice(length * i // count, length * (i + 1) // count) for i in range(count)]
 
 
+def pick(table: Array, rows: Indices) -> Array:
+    """Return `table[rows]` with the rows clipped to its ends, which is faster than checking."""
+    return table.take(rows, mode="clip")
+
+
 def advance(indices: Indices, moves: Mask, bit: int) -> None:
     """Add `2**bit` to the indices where `moves` is true."""
     indices += moves.view(np.uint8) * _STEPS[bit] if bit else moves

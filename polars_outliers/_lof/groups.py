@@ -11,7 +11,7 @@ import numpy as np
 
 from polars_outliers._arrays import Array, edges_of, slices
 from polars_outliers._lof.decimals import AS_IS, read_decimals, restate
-from polars_outliers._lof.kernel import CHUNK, Densities, NoveltyScorer
+from polars_outliers._lof.kernel import CHUNK, NoveltyScorer, own_scores
 from polars_outliers._lof.line import Line
 from polars_outliers._lof.positions import safe_shift, shifted
 from polars_outliers._lof.sorting import sort_rows
@@ -78,7 +78,7 @@ class _Layout:
         self.edges = edges_of(sizes)
         self.order, self.ordered = sort_rows(points.positions, groups, n_threads)
 
-    def buckets(self) -> Iterator[tuple[int, _Bucket]]:
+    def buckets(self, widen: bool) -> Iterator[tuple[int, _Bucket]]:
         """Yield each bucket after its first slot."""
         first = int(self.ks.searchsorted(1))
         if first == len(self.ks):
@@ -94,7 +94,7 @@ class _Layout:
         changes = (np.flatnonzero(ks[1:] != ks[:-1]) + 1).tolist()
         for start, stop in pairwise([0, *changes, len(ks)]):
             own = edges[start : stop + 1]
-            line = Line(positions[own[0] : own[-1]], own - own[0], int(ks[start]))
+            line = Line.of(positions[own[0] : own[-1]], own - own[0], int(ks[start]), widen=widen)
             yield first + start, _Bucket(line, places[start:stop], shift)
 
 
@@ -138,9 +138,7 @@ def lof_scores(points: Points, groups: Array | None, k: K, *, widen: bool, n_thr
         return scores
     layout = _Layout(points, groups, k, n_threads)
     parts = [np.full(layout.edges[layout.ks.searchsorted(1)], np.nan)]
-    for _, bucket in layout.buckets():
-        scores = Densities(bucket.line, widen=widen, n_threads=n_threads).scores()
-        parts.append(bucket.line.per_input_row(scores))
+    parts += [own_scores(bucket.line, n_threads) for _, bucket in layout.buckets(widen)]
     order = layout.order
     del layout
     whole = parts[-1] if len(parts[-1]) == len(order) else np.concatenate(parts)
@@ -158,7 +156,7 @@ class Reference:
         self.slots = layout.slots
         self.buckets = [
             (first, bucket, NoveltyScorer(bucket.line, widen=widen, n_threads=n_threads))
-            for first, bucket in layout.buckets()
+            for first, bucket in layout.buckets(widen)
         ]
 
     @np.errstate(all="ignore")

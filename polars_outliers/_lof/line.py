@@ -2,25 +2,12 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
-from polars_outliers._arrays import Array, advance, bisect, edges_of
+from polars_outliers._arrays import Array, advance, bisect, edges_of, pick
 from polars_outliers._lof.positions import beyond_all, difference, midpoint_error, midpoints
-
-
-@dataclass(frozen=True)
-class Runs:
-    """For each row, the rows `first:stop` that share its value, and how often the value occurs.
-
-    `edges` has the row at which each run starts, and the end.
-    """
-
-    edges: Array
-    first: Array
-    stop: Array
-    copies: Array
 
 
 @dataclass(frozen=True)
@@ -39,124 +26,73 @@ class Neighbours:
 
 
 @dataclass(frozen=True)
-class Chunk:
-    """Some rows of a line. Equal values have equal results, so only `picked` rows are computed.
-
-    Those count from the first of `rows`, and each stands for `repeats` rows.
-    """
-
-    rows: slice
-    picked: slice | Array
-    repeats: Array | None
-
-    def read(self, per_row: Array) -> Array:
-        """Return the picked rows of an array that is as long as the line."""
-        return per_row[self.rows][self.picked]
-
-    def write(self, per_row: Array, results: Array) -> None:
-        """Store the results of the picked rows for all rows."""
-        per_row[self.rows] = results if self.repeats is None else results.repeat(self.repeats)
-
-
 class Line:
     """Sorted positions; group `g` has the rows `edges[g]:edges[g + 1]`, more than `k` of them.
 
     A pile, a value that occurs more than k times, keeps only k + 1 rows: no window takes more.
+    `piles` has the first row of each, and `pile_sizes` how often it occurs.
     """
 
-    def __init__(self, positions: Array, edges: Array, k: int) -> None:
-        self.positions, self.edges, self.k = positions, edges, k
-        self.sizes = np.diff(edges)
-        self.runs: Runs | None = None
-        self.piles = np.empty(0, np.intp)
-        self.index_type = np.int32 if len(positions) < 2**31 else np.int64
-        is_new = np.ones(len(positions) + 1, bool)
-        np.not_equal(positions[1:], positions[:-1], out=is_new[1:-1])
-        is_new[edges] = True
-        if is_new.all():
-            return
-        run_edges: Array = np.flatnonzero(is_new).astype(self.index_type)
-        copies = kept = np.diff(run_edges)
-        if copies.max() > k + 1:
-            kept = np.minimum(copies, k + 1)
-            self.positions = positions[run_edges[:-1]].repeat(kept)
-            group_runs = run_edges.searchsorted(edges.astype(self.index_type))
-            run_edges = edges_of(kept).astype(self.index_type)
-            self.edges = run_edges[group_runs].astype(np.intp)
-        self.piles = run_edges[:-1][copies > k].astype(np.intp)
-        per_row = (each.repeat(kept) for each in (run_edges[:-1], run_edges[1:], copies))
-        self.runs = Runs(run_edges, *per_row)
+    positions: Array
+    edges: Array
+    k: int
+    piles: Array
+    pile_sizes: Array
+    pile_k_distances: Array
+
+    @classmethod
+    def of(cls, positions: Array, edges: Array, k: int, *, widen: bool) -> Line:
+        """Find the piles, and shorten them."""
+        # After one False: whether each row equals the k-th row after it.
+        piled = np.zeros(len(positions) + 1, bool)
+        np.equal(positions[k:], positions[:-k], out=piled[1:-k])
+        if not piled.any():
+            return cls(positions, edges, k, edges[:0], edges[:0], np.empty(0))
+        piled[edges[1:, None] - np.arange(k)] = False
+        first, stop = np.flatnonzero(piled[1:] != piled[:-1]).reshape(-1, 2).T
+        dropped = edges_of(stop - first - 1)
+        kept = positions[~(piled[1:] & piled[:-1])], edges - dropped[first.searchsorted(edges)]
+        line = cls(*kept, k, first - dropped[:-1], stop - first + k, np.zeros(len(first)))
+        return replace(line, pile_k_distances=line._widened(np.diff(edges))) if widen else line
 
     def __len__(self) -> int:
         return len(self.positions)
 
     def per_input_row(self, scores: Array) -> Array:
         """Undo the shortening of piles."""
-        if self.runs is None or len(self) == self.sizes.sum():
+        if not len(self.piles):
             return scores
         repeats = np.ones(len(self), np.intp)
-        repeats[self.piles] = self.runs.copies[self.piles] - self.k
+        repeats[self.piles] = self.pile_sizes - self.k
         return scores.repeat(repeats)
 
-    def chunk(self, rows: slice) -> Chunk:
-        """Pick one row of each run, where that saves more than it costs."""
-        if self.runs is not None:
-            bounds = np.array([rows.start + 1, rows.stop], self.index_type)
-            low, high = self.runs.edges.searchsorted(bounds)
-            if 2 * (high - low) < rows.stop - rows.start:
-                edges = self.runs.edges[low - 1 : high + 1].astype(np.intp) - rows.start
-                edges[0], edges[-1] = 0, rows.stop - rows.start
-                return Chunk(rows, edges[:-1], edges[1:] - edges[:-1])
-        return Chunk(rows, slice(None), None)
-
-    def edges_within(self, span: slice) -> Array:
-        """Return where groups start after the span's first row, counted from that row."""
-        low, high = self.edges.searchsorted([span.start + 1, span.stop])
-        inner: Array = self.edges[low:high] - span.start
-        return inner
-
-    def group_starts(self, rows: slice, origin: int) -> Array:
-        """Return the row at which each row's group starts, counted from `origin`."""
+    def around(self, rows: slice) -> tuple[Line, slice]:
+        """Return the part that decides the scores of these rows, and where they are in it."""
+        if rows.stop - rows.start == len(self):
+            return self, rows
+        # A score takes its neighbours' densities, which take their neighbours' k-distances.
+        margin = 3 * (self.k + 1)
         low, high = self.edges.searchsorted([rows.start + 1, rows.stop])
-        starts = self.edges[low - 1 : high] - origin
-        if low == high:
-            return starts
-        edges = self.edges[low - 1 : high + 1].copy()
-        edges[0], edges[-1] = rows.start, rows.stop
-        return starts.repeat(edges[1:] - edges[:-1])
+        edges = self.edges[low - 1 : high + 1].clip(rows.start - margin, rows.stop + margin)
+        start, stop = edges[0], edges[-1]
+        own = slice(*self.piles.searchsorted([start, stop - self.k]))
+        piles = self.piles[own] - start, self.pile_sizes[own], self.pile_k_distances[own]
+        part = Line(self.positions[start:stop], edges - start, self.k, *piles)
+        return part, slice(rows.start - start, rows.stop - start)
 
-    def neighbours(self, start: Array, tied: Array, width: int, origin: int = 0) -> Neighbours:
-        """Extend windows of `width` rows to every row as near as their farthest.
-
-        Rows count from `origin`, in `start` and in the answer.
-        """
-        stop = start + width
-        if self.runs is None and not tied.any():
-            return Neighbours(start, start, stop, (), width)
-        if self.runs is None:
-            return Neighbours(start, start, stop, ((stop - 1 + tied, tied),), width + tied)
-        last, copies = stop - 1 + tied, self.runs.copies[origin:]
-        after_left = self.runs.stop[origin:].take(start) - origin
-        first = np.minimum(after_left, stop)
-        stop = np.maximum(self.runs.first[origin:].take(last) - origin, first)
-        left_copies, right_copies = copies.take(start), copies.take(last) * (after_left <= last)
-        ends = (start, left_copies), (last, right_copies)
-        return Neighbours(start, first, stop, ends, stop - first + left_copies + right_copies)
-
-    def pile_k_distances(self) -> Array:
+    def _widened(self, group_sizes: Array) -> Array:
         """Return each pile's k-distance under `duplicates="widen"`; docs/lof.md has the rule."""
-        assert self.runs is not None
         k, first = self.k, self.piles
         last, centre = first + k, self.positions[first]
         group = self.edges.searchsorted(first, side="right") - 1
-        outside = self.sizes[group] - self.runs.copies[first]
+        outside = group_sizes[group] - self.pile_sizes
         rank = np.minimum(k, (outside + 1) // 2)
 
         def reach_left(taken: Array) -> Array:
-            return difference(centre, self.positions.take(first - taken, mode="clip"))
+            return difference(centre, pick(self.positions, first - taken))
 
         def reach_right(taken: Array) -> Array:
-            return difference(self.positions.take(last + rank - taken, mode="clip"), centre)
+            return difference(pick(self.positions, last + rank - taken), centre)
 
         from_left = bisect(
             np.maximum(0, rank - (self.edges[group + 1] - 1 - last)),
@@ -167,54 +103,91 @@ class Line:
         return distance * np.minimum(1, outside / k)  # type: ignore[no-any-return]
 
 
+class Runs:
+    """The runs of equal values on a line. They have equal results, so only `rows` are computed."""
+
+    def __init__(self, line: Line) -> None:
+        is_new = np.ones(len(line) + 1, bool)
+        np.not_equal(line.positions[1:], line.positions[:-1], out=is_new[1:-1])
+        is_new[line.edges] = True
+        self.rows: slice | Array = slice(None)
+        self.all_distinct = is_new.all()
+        if self.all_distinct:
+            return
+        self.edges = np.flatnonzero(is_new)
+        lengths = self.edges[1:] - self.edges[:-1]
+        is_new[0] = False
+        self.of_row = np.add.accumulate(is_new[:-1].astype(np.intp))
+        lengths[self.of_row[line.piles]] = line.pile_sizes
+        self.copies = lengths
+        # With few repeats, spreading the results would cost more than it saves.
+        if 3 * len(lengths) < 2 * len(line):
+            self.rows = self.edges[:-1]
+
+    def spread(self, results: Array) -> Array:
+        """Give every row the result of the one that was computed for it."""
+        return results if isinstance(self.rows, slice) else pick(results, self.of_row)
+
+    def neighbours(self, start: Array, tied: Array, width: int) -> Neighbours:
+        """Extend windows of `width` rows to every row as near as their farthest."""
+        stop = start + width
+        if self.all_distinct and not tied.any():
+            return Neighbours(start, start, stop, (), width)
+        last = stop - 1 + tied
+        if self.all_distinct:
+            return Neighbours(start, start, stop, ((last, tied),), width + tied)
+        left, right = pick(self.of_row, start), pick(self.of_row, last)
+        first = np.minimum(pick(self.edges[1:], left), stop)
+        stop = np.maximum(pick(self.edges, right), first)
+        left_copies = pick(self.copies, left)
+        right_copies = pick(self.copies, right) * (left != right)
+        ends = (start, left_copies), (last, right_copies)
+        return Neighbours(start, first, stop, ends, stop - first + left_copies + right_copies)
+
+
 class WindowFinder:
-    """Finds the `width` rows nearest to a point, among windows that start in `span`.
+    """Finds the `width` rows nearest to a point.
 
     A window should move right while the point lies past the midpoint of its first row and the row
-    after its last. Those midpoints ascend, so a binary search finds where it stops. Rows count
-    from the start of the span.
+    after its last. Those midpoints ascend, so a binary search finds where it stops.
     """
 
-    def __init__(self, line: Line, span: slice, width: int) -> None:
-        self.positions, self.width = line.positions[span.start : span.stop + width], width
+    def __init__(self, line: Line, width: int) -> None:
+        self.positions, self.edges, self.width = line.positions, line.edges, width
         self.midpoints = np.empty_like(self.positions)
         midpoints(self.positions[:-width], self.positions[width:], self.midpoints[:-width])
         # No window moves on into the next group.
-        self.barrier = self.midpoints[-width:] = beyond_all(self.positions)
-        if len(line.edges) > 2:
-            edges = line.edges_within(slice(span.start, span.start + len(self.positions)))
-            last_rows = (edges[:, None] - np.arange(1, width + 1)).ravel()
-            self.midpoints[np.maximum(last_rows, 0, out=last_rows)] = self.barrier
+        self.barrier = beyond_all(self.positions)
+        self.midpoints[self.edges[1:, None] - np.arange(1, width + 1)] = self.barrier
 
-    def find(self, points: Array, lowest: Array) -> tuple[Array, Array]:
-        """Return each window's start, and whether the row after it ties with its first.
-
-        The answer must lie in `lowest:lowest + width`. It overwrites `lowest`.
-        """
-        start = lowest
+    def find_own(self, rows: slice | Array) -> tuple[Array, Array]:
+        """Return where each row's window starts, and whether the next row ties with its first."""
+        lowest = np.arange(1 - self.width, len(self.positions) + 1 - self.width)
+        lowest[self.edges[:-1, None] + np.arange(self.width - 1)] = self.edges[:-1, None]
+        points, start = self.positions[rows], lowest[rows]
         for bit in reversed(range((self.width - 1).bit_length())):
-            advance(start, self.midpoints[(1 << bit) - 1 :].take(start) < points, bit)
+            advance(start, pick(self.midpoints[(1 << bit) - 1 :], start) < points, bit)
         return self._settle_ties(points, start)
 
-    def find_in_groups(self, points: Array, edges: Array, groups: Array) -> tuple[Array, Array]:
-        """Do as `find`, for sorted points that may lie anywhere in their groups."""
+    def find(self, points: Array, groups: Array) -> tuple[Array, Array]:
+        """Do as `find_own`, for sorted points that may lie anywhere in their groups."""
         # Past its group's last value, a point has that value's window.
-        if len(edges) == 2 and points.dtype == self.positions.dtype:
+        if len(self.edges) == 2 and points.dtype == self.positions.dtype:
             points = np.minimum(points, self.positions[-1:])
             low, high = self.midpoints.searchsorted(points[[0, -1]])
             return self._settle_ties(points, self.midpoints[low:high].searchsorted(points) + low)
-        first, stop = edges.take(groups), edges[1:].take(groups)
+        first, stop = self.edges.take(groups), self.edges[1:].take(groups)
         points = np.minimum(points, self.positions.take(stop - 1))
-        start = bisect(first, stop, lambda rows: self.midpoints.take(rows, mode="clip") < points)
+        start = bisect(first, stop, lambda rows: pick(self.midpoints, rows) < points)
         return self._settle_ties(points, start)
 
     def _rounding(self, starts: Array) -> Array:
-        left = self.positions.take(starts, mode="clip")
-        return midpoint_error(left, self.positions.take(starts + self.width, mode="clip"))
+        left = pick(self.positions, starts)
+        return midpoint_error(left, pick(self.positions, starts + self.width))
 
     def _settle_ties(self, points: Array, start: Array) -> tuple[Array, Array]:
         """Find the ties, and go on where a point equals a midpoint only as that was rounded."""
-        tied = self.midpoints.take(start) == points
+        tied = pick(self.midpoints, start) == points
         if not tied.any():
             return start, tied
         tied &= points != self.barrier
@@ -225,7 +198,7 @@ class WindowFinder:
             return start, tied
 
         def side(starts: Array) -> Array:
-            offset = self.midpoints.take(starts, mode="clip") - points[rows]
+            offset = pick(self.midpoints, starts) - points[rows]
             return np.where(offset == 0, self._rounding(starts), offset)
 
         start[rows] = bisect(start[rows], start[rows] + self.width, lambda s: side(s) < 0)

@@ -7,14 +7,20 @@ then sorted by the remaining bits, in the same way.
 
 from __future__ import annotations
 
+from functools import cache
+from timeit import repeat
+
 import numpy as np
 import polars as pl
 
-from polars_outliers._arrays import Array, ranges, slices
+from polars_outliers._arrays import Array, ranges, scramble, slices
 from polars_outliers._threads import run_all
 
 _ALL_BUT_SIGN = np.int64(2**63 - 1)
 _CHUNK = 1 << 16
+# Keys of 62 bits plus this are the bits of ordinary floats, which NumPy sorts faster than integers.
+_KEY_BITS, _SMALLEST_FLOAT = 62, 1 << 52
+_PROBES = 16
 
 
 def sort_rows(values: Array, groups: Array | None, n_threads: int) -> tuple[Array, Array]:
@@ -25,7 +31,7 @@ def sort_rows(values: Array, groups: Array | None, n_threads: int) -> tuple[Arra
     low, high = _as_integers(np.array([values.min(), values.max()])).tolist()
     row_bits = (len(values) - 1).bit_length()
     group_bits = 0 if groups is None else int(groups.max()).bit_length()
-    dropped_bits = max(0, (high - low).bit_length() - (64 - row_bits - group_bits))
+    dropped_bits = max(0, (high - low).bit_length() - (_KEY_BITS - row_bits - group_bits))
     origin = np.uint64(low % 2**64)
     chunks = slices(len(values), _CHUNK)
     packed = np.empty(len(values), np.uint64)
@@ -34,13 +40,12 @@ def sort_rows(values: Array, groups: Array | None, n_threads: int) -> tuple[Arra
         keys = np.subtract(_as_integers(values[rows]).view(np.uint64), origin, out=packed[rows])
         keys >>= dropped_bits
         keys <<= row_bits
-        keys |= np.arange(rows.start, rows.stop, dtype=np.uint64)
+        keys += np.arange(rows.start + _SMALLEST_FLOAT, rows.stop + _SMALLEST_FLOAT, 1, np.uint64)
         if groups is not None and group_bits:
-            keys |= groups[rows].astype(np.uint64) << (64 - group_bits)
+            keys += groups[rows].astype(np.uint64) << (_KEY_BITS - group_bits)
 
     run_all(pack, chunks, n_threads)
-    # NumPy's sort has no threads, and is four times slower on some processors than on others.
-    packed = pl.Series(packed).sort(multithreaded=n_threads > 1 and len(chunks) > 1).to_numpy()
+    packed = _sorted(packed, n_threads if len(chunks) > 1 else 1)
     order = np.empty(len(values), np.uint32 if row_bits <= 32 else np.intp)
     ordered = np.empty_like(values)
 
@@ -57,6 +62,32 @@ def sort_rows(values: Array, groups: Array | None, n_threads: int) -> tuple[Arra
             settled = rows[sort_rows(rest.view(np.int64), clashes, n_threads)[0]]
             order[rows], ordered[rows] = order[settled], ordered[settled]
     return order, ordered
+
+
+def _sorted(keys: Array, n_threads: int) -> Array:
+    """Sort by NumPy where it is fast, unless the keys look sorted: only Polars gains from that."""
+    probes = keys[:: len(keys) // _PROBES + 1].tolist()
+    if sorted(probes) in (probes, probes[::-1]) or not _numpy_sorts_fast():
+        return pl.Series(keys).sort(multithreaded=n_threads > 1).to_numpy()
+    _sort_in_halves(keys.view(np.float64), n_threads)
+    return keys
+
+
+@cache
+def _numpy_sorts_fast() -> bool:
+    """NumPy's sort beats that of Polars on most processors, and is four times slower on some."""
+    keys = scramble(np.arange(_CHUNK // 8, dtype=np.uint64))
+    sorts = keys.astype(np.float64), pl.Series(keys)
+    by_numpy = min(repeat(lambda: np.sort(sorts[0]), number=1))
+    return by_numpy < min(repeat(lambda: sorts[1].sort(multithreaded=False), number=1))
+
+
+def _sort_in_halves(keys: Array, n_threads: int) -> None:
+    if n_threads == 1 or len(keys) <= _CHUNK:
+        keys.sort()
+        return
+    keys.partition(middle := len(keys) // 2)
+    run_all(lambda half: _sort_in_halves(half, -(-n_threads // 2)), np.split(keys, [middle]), 2)
 
 
 def _as_integers(values: Array) -> Array:

@@ -13,7 +13,7 @@ from typing import Any
 
 import numpy as np
 
-from polars_outliers._arrays import Array
+from polars_outliers._arrays import Array, pick
 
 _SUM_BITS = 62
 _PRECISION = 2.0**-43
@@ -60,7 +60,7 @@ class RangeSums:
 
     def of(self, first: Array, stop: Array) -> Array:
         """Return the sum of each range `first:stop`."""
-        return total_of((unit, sums.take(stop) - sums.take(first)) for unit, sums in self.tables)
+        return total_of((unit, pick(sums, stop) - pick(sums, first)) for unit, sums in self.tables)
 
 
 def total_of(parts: Iterator[tuple[Any, Array]]) -> Array:

@@ -111,6 +111,7 @@ def test_r_dbscan(case):
 @pytest.mark.parametrize("k", [1, 20, 300])
 def test_scikit_learn_without_ties(k, monkeypatch):
     monkeypatch.setattr(kernel, "CHUNK", 100)
+    monkeypatch.setattr(kernel, "_CHUNK_WINDOWS", 1)
     values = np.random.default_rng(k).lognormal(size=6000) * 1e6
     expected = -LocalOutlierFactor(k).fit(values[:, None]).negative_outlier_factor_
     assert_allclose(lof(values, k), expected, rtol=1e-6)
@@ -121,6 +122,7 @@ def test_chunks_do_not_change_tied_groups(monkeypatch):
     frame = pl.DataFrame({"x": rng.geometric(0.02, 5000) / 10, "g": rng.geometric(0.1, 5000)})
     whole = frame.outliers.lof1d("x", 4, by="g")["x_lof"].to_numpy()
     monkeypatch.setattr(kernel, "CHUNK", 1)
+    monkeypatch.setattr(kernel, "_CHUNK_WINDOWS", 1)
     assert_allclose(frame.outliers.lof1d("x", 4, by="g")["x_lof"].to_numpy(), whole, rtol=1e-12)
 
 
