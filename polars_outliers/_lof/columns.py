@@ -42,13 +42,13 @@ class LofOptions:
 
 def score_series(series: pl.Series, groups: Array | None, options: LofOptions) -> pl.Series:
     """Return the scores of one column, under its name."""
-    check_type(series.name, series.dtype)
+    check_type(name := series.name, series.dtype)
     widen, n_threads = options.widen, pl.thread_pool_size()
 
     def score(values: pl.Series, groups: Array | None) -> Array:
         return lof_scores(place(values)[0], groups, options.k, widen=widen, n_threads=n_threads)
 
-    return score_present(series.alias(""), groups, score).alias(series.name)
+    return score_present(series.alias(""), groups, score).alias(name)
 
 
 def score_expression(values: pl.Expr, keys: Sequence[pl.Expr], options: LofOptions) -> pl.Expr:

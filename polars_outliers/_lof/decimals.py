@@ -7,6 +7,7 @@ restating would blur real differences. Each group is judged alone, so `by` equal
 from __future__ import annotations
 
 from dataclasses import dataclass
+from itertools import pairwise
 
 import numpy as np
 
@@ -104,41 +105,37 @@ def restate(ordered: Array, edges: Array, *, float32: bool, n_threads: int) -> A
     """Put the decimal groups of sorted values in whole units, in place; return their places."""
     places = np.full(len(edges) - 1, AS_IS, np.int16)
     cuts = edges.searchsorted([rows.start for rows in slices(len(ordered), 4 * _CHUNK)])
-    batches = sorted({*cuts.tolist(), len(places)})
-    inner_threads = max(1, n_threads // (len(batches) - 1))
+    batches = [slice(*ends) for ends in pairwise(sorted({*cuts.tolist(), len(places)}))]
+    inner_threads = max(1, n_threads // len(batches))
 
-    def restate_batch(index: int) -> None:
-        groups = slice(batches[index], batches[index + 1])
-        own_edges = edges[groups.start : groups.stop + 1]
-        values = ordered[own_edges[0] : own_edges[-1]]
-        own_edges = own_edges - own_edges[0]
-        likely = _look_decimal(values, own_edges, float32)
-        if likely.all():
-            places[groups] = _restate(values, own_edges, float32, inner_threads)
-        elif likely.any():
-            sizes = np.diff(own_edges)[likely]
-            rows = ranges(own_edges[:-1][likely], sizes)
-            chosen = values[rows]
-            places[groups][likely] = _restate(chosen, edges_of(sizes), float32, inner_threads)
-            values[rows] = chosen
+    def restate_batch(groups: slice) -> None:
+        starts = edges[groups]
+        sizes = edges[1:][groups] - starts
+        if not (likely := _look_decimal(ordered, starts, sizes, float32)).any():
+            return
+        starts, sizes = starts[likely], sizes[likely]
+        rows = slice(starts[0], starts[-1] + sizes[-1]) if likely.all() else ranges(starts, sizes)
+        places[groups][likely], ordered[rows] = _restate(
+            ordered[rows], edges_of(sizes), float32, inner_threads
+        )
 
-    run_all(restate_batch, range(len(batches) - 1), n_threads)
+    run_all(restate_batch, batches, n_threads)
     return places
 
 
-def _look_decimal(values: Array, edges: Array, float32: bool) -> Array:
+def _look_decimal(values: Array, starts: Array, sizes: Array, float32: bool) -> Array:
     """Judge each group by a few evenly spread values, to spare measured data the full reading."""
-    sizes = edges[1:] - edges[:-1]
     counts = np.minimum((sizes + 2) // 3, _PROBES)
     firsts, steps = counts.cumsum() - counts, sizes // counts
-    rows = (edges[:-1] + steps // 2 - firsts * steps).repeat(counts)
+    rows = (starts + steps // 2 - firsts * steps).repeat(counts)
     rows += np.arange(len(rows)) * steps.repeat(counts)
     is_decimal = read_decimals(values[rows], float32=float32).places != AS_IS
     likely: Array = 3 * np.add.reduceat(is_decimal, firsts) >= counts
     return likely
 
 
-def _restate(ordered: Array, edges: Array, float32: bool, n_threads: int) -> Array:
+def _restate(ordered: Array, edges: Array, float32: bool, n_threads: int) -> tuple[Array, Array]:
+    """Return the places of each group, and the values in those units."""
     is_new = np.append(True, ordered[1:] != ordered[:-1])
     is_new[edges[:-1]] = True
     run_starts = np.flatnonzero(is_new)
@@ -186,5 +183,4 @@ def _restate(ordered: Array, edges: Array, float32: bool, n_threads: int) -> Arr
     harmed[1:] |= blurred
     places[np.logical_or.reduceat(harmed, starts)] = AS_IS
     np.copyto(units, values, where=(places == AS_IS).repeat(counts))
-    ordered[:] = units.repeat(copies)
-    return places
+    return places, units.repeat(copies)

@@ -91,15 +91,13 @@ def lof1d(
     └─────┴───────┘
     """
     options, schema = LofOptions(k, duplicates), schema_of(frame)
-    values = expressions("col", col, schema)
     keys = [] if by is None else expressions("by", by, schema)
-    if keys:
-        # Under `over`, an expression such as `diff` sees one group at a time.
-        values = [each if each.meta.is_column_selection() else each.over(keys) for each in values]
     if isinstance(frame, pl.DataFrame):
-        columns = _evaluate(frame, col, values)
+        columns = _evaluate(frame, "col", col, schema, keys)
         names = _check_targets([(series.name, series.dtype) for series in columns], schema, col)
-        return frame.hstack(score_columns(columns, _evaluate(frame, by, keys), names, options))
+        key_columns = [] if by is None else _evaluate(frame, "by", by, schema, [])
+        return frame.hstack(score_columns(columns, key_columns, names, options))
+    values = _within(expressions("col", col, schema), keys)
     targets = [item for each in values for item in frame.select(each).collect_schema().items()]
     names = _check_targets(targets, schema, col)
 
@@ -113,12 +111,18 @@ def lof1d(
     return frame.with_columns(outputs.alias(names[0])).unnest(cs.by_name(names[0]))
 
 
+def _within(values: list[pl.Expr], keys: list[pl.Expr]) -> list[pl.Expr]:
+    """Let an expression such as `diff` see one group at a time."""
+    return [v.over(keys) if keys and not v.meta.is_column_selection() else v for v in values]
+
+
 def _evaluate(
-    frame: pl.DataFrame, given: Columns | None, wanted: Sequence[pl.Expr]
+    frame: pl.DataFrame, parameter: str, given: Columns, schema: pl.Schema, keys: list[pl.Expr]
 ) -> list[pl.Series]:
-    """Return the columns that an argument's expressions yield, each as long as the frame."""
-    if isinstance(given, str):
+    """Return the columns that an argument yields, each as long as the frame."""
+    if isinstance(given, str) and given in schema:
         return [frame.get_column(given)]
+    wanted = _within(expressions(parameter, given, schema), keys)
     columns = [series for expression in wanted for series in frame.select(expression)]
     return [s.new_from_index(0, frame.height) if len(s) == 1 else s for s in columns]
 
@@ -131,7 +135,7 @@ def _check_targets(
         raise ValueError(refusal("col", "at least one column of the frame", col))
     for name, dtype in targets:
         check_type(name, dtype)
-    counts = Counter(name for name, _ in targets)
-    if repeated := [name for name, count in counts.items() if count > 1]:
+    if len(names := list(dict(targets))) < len(targets):
+        repeated = [name for name, count in Counter(n for n, _ in targets).items() if count > 1]
         raise ValueError(f"`col` yields {listed(repeated)} more than once; use `.alias`")
-    return score_names(list(counts), schema)
+    return score_names(names, schema)

@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from itertools import pairwise
+from functools import partial
 from typing import TypeAlias
 
 import numpy as np
@@ -91,21 +91,32 @@ class _Layout:
                 positions, edges, float32=self.float_bits == 32, n_threads=self.n_threads
             )
             positions = shifted(positions, shift := safe_shift(positions))
-        changes = (np.flatnonzero(ks[1:] != ks[:-1]) + 1).tolist()
-        for start, stop in pairwise([0, *changes, len(ks)]):
+        stop = 0
+        while (start := stop) < len(ks):
+            stop = int(ks.searchsorted(ks[start], side="right"))
             own = edges[start : stop + 1]
             line = Line.of(positions[own[0] : own[-1]], own - own[0], int(ks[start]), widen=widen)
             yield first + start, _Bucket(line, places[start:stop], shift)
 
 
-def _usable(positions: Array, groups: Array | None) -> Array | None:
-    """Return the rows that take part, or None if all do. A group below 0 is unknown."""
-    usable = (
-        np.isfinite(positions) if positions.dtype.kind == "f" else np.ones(len(positions), bool)
-    )
+def _score_usable(
+    points: Points, groups: Array | None, score: Callable[[Points, Array | None], Array]
+) -> Array:
+    """Score the finite points. An unknown group, below 0, gets NaN; an infinite value infinity."""
+    positions = points.positions
+    is_float = positions.dtype.kind == "f"
+    usable = np.isfinite(positions) if is_float else np.ones(len(positions), bool)
     if groups is not None and groups.dtype.kind == "i":
         usable &= groups >= 0
-    return None if usable.all() and len(usable) else np.flatnonzero(usable)
+    if usable.all() and len(usable):
+        return score(points, groups)
+    scores = np.full(len(positions), np.nan)
+    if is_float:
+        scores[np.isinf(positions) & (groups is None or groups >= 0)] = np.inf
+    if len(rows := np.flatnonzero(usable)):
+        points = Points(positions[rows], points.float_bits)
+        scores[rows] = score(points, None if groups is None else groups[rows])
+    return scores
 
 
 def _scatter(scores: Array, order: Array, n_threads: int) -> Array:
@@ -118,31 +129,20 @@ def _scatter(scores: Array, order: Array, n_threads: int) -> Array:
     return scattered
 
 
-def _unscored(positions: Array) -> Array:
-    """Return infinity for infinite values and NaN for the rest."""
-    scores = np.full(len(positions), np.nan)
-    if positions.dtype.kind == "f":
-        scores[np.isinf(positions)] = np.inf
-    return scores
-
-
 @np.errstate(all="ignore")
 def lof_scores(points: Points, groups: Array | None, k: K, *, widen: bool, n_threads: int) -> Array:
     """Return each row's score within its group, or NaN where it has none."""
-    if (rows := _usable(points.positions, groups)) is not None:
-        scores = _unscored(points.positions)
-        if len(rows):
-            points = Points(points.positions[rows], points.float_bits)
-            groups = None if groups is None else groups[rows]
-            scores[rows] = lof_scores(points, groups, k, widen=widen, n_threads=n_threads)
-        return scores
-    layout = _Layout(points, groups, k, n_threads)
-    parts = [np.full(layout.edges[layout.ks.searchsorted(1)], np.nan)]
-    parts += [own_scores(bucket.line, n_threads) for _, bucket in layout.buckets(widen)]
-    order = layout.order
-    del layout
-    whole = parts[-1] if len(parts[-1]) == len(order) else np.concatenate(parts)
-    return _scatter(whole, order, n_threads)
+
+    def score(points: Points, groups: Array | None) -> Array:
+        layout = _Layout(points, groups, k, n_threads)
+        parts = [own_scores(bucket.line, n_threads) for _, bucket in layout.buckets(widen)]
+        order = layout.order
+        del layout
+        if n_lone := len(order) - sum(map(len, parts)):
+            parts.insert(0, np.full(n_lone, np.nan))
+        return _scatter(np.concatenate(parts) if parts[1:] else parts[0], order, n_threads)
+
+    return _score_usable(points, groups, score)
 
 
 class Reference:
@@ -162,16 +162,9 @@ class Reference:
     @np.errstate(all="ignore")
     def scores(self, points: Points, groups: Array | None, n_threads: int) -> Array:
         """Return each new point's score against its group, or NaN where it has none."""
-        if (rows := _usable(points.positions, groups)) is not None:
-            scores = _unscored(points.positions)
-            if len(rows):
-                points = Points(points.positions[rows], points.float_bits)
-                scores[rows] = self.scores(
-                    points, None if groups is None else groups[rows], n_threads
-                )
-            if groups is not None:
-                scores[groups < 0] = np.nan
-            return scores
+        return _score_usable(points, groups, partial(self._scores, n_threads))
+
+    def _scores(self, n_threads: int, points: Points, groups: Array | None) -> Array:
         slots = None if groups is None else self.slots[groups]
         # Sorted points read the reference in order, which costs less than missing the cache.
         order, ordered = sort_rows(points.positions, slots, n_threads)

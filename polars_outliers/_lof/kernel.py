@@ -7,7 +7,7 @@ neighbour in turn. Each equation is therefore a few range sums.
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 import numpy as np
 
@@ -20,7 +20,7 @@ from polars_outliers._threads import run_all
 # Rows per job: temporaries stay in cache, yet each NumPy call outlasts a hand-over of the GIL.
 CHUNK = 1 << 16
 # The fewest windows per job, so that the rows which two jobs both compute stay few.
-_CHUNK_WINDOWS = 48
+_CHUNK_WINDOWS = 32
 
 
 class ReachSums:
@@ -82,18 +82,12 @@ class ReachSums:
         return total
 
 
-class DensitySums:
-    """The sum in equation 3, for windows of up to `width` rows."""
-
-    def __init__(self, density: Array, width: int) -> None:
-        self.density, self.sums = density, RangeSums(density, width)
-
-    def of(self, near: Neighbours) -> Array:
-        """Add up the neighbours' densities."""
-        total = self.sums.of(near.first, near.stop)
-        for row, copies in near.ends:
-            total += copies * pick(self.density, row)
-        return total
+def _total_density(densities: RangeSums, near: Neighbours) -> Array:
+    """Return the sum in equation 3."""
+    total = densities.of(near.first, near.stop)
+    for row, copies in near.ends:
+        total += copies * pick(densities.terms, row)
+    return total
 
 
 def _factor(mean_density: Array, own_density: Array) -> Array:
@@ -139,7 +133,7 @@ class Densities:
     def scores(self) -> Array:
         """Return equation 3 for each row."""
         own = self.density[self.runs.rows]
-        total = DensitySums(self.density, self.width).of(self.near)
+        total = _total_density(RangeSums(self.density, self.width), self.near)
         total -= own
         total /= self.near.size - 1
         scores = self.runs.spread(_factor(total, own))
@@ -148,26 +142,23 @@ class Densities:
 
 
 def _in_chunks(
-    line: Line, store: Callable[[slice, Densities, slice], None], n_threads: int
+    line: Line, read: Callable[[Densities], Sequence[Array]], out: Array, n_threads: int
 ) -> None:
-    """Call `store` with some rows, the densities around them, and where they are among those."""
+    """Fill `out`, of shape (n_results, n_rows), with what `read` gives for each part of a line."""
 
-    def job(rows: slice) -> None:
+    def fill(rows: slice) -> None:
         part, own = line.around(rows)
-        store(rows, Densities(part), own)
+        for whole, results in zip(out, read(Densities(part)), strict=True):
+            whole[rows] = results[own]
 
-    run_all(job, slices(len(line), max(CHUNK, _CHUNK_WINDOWS * line.k)), n_threads)
+    run_all(fill, slices(len(line), max(CHUNK, _CHUNK_WINDOWS * line.k)), n_threads)
 
 
 def own_scores(line: Line, n_threads: int) -> Array:
     """Return the score of each value that the line was made from."""
-    scores = np.empty(len(line))
-
-    def store(rows: slice, densities: Densities, own: slice) -> None:
-        scores[rows] = densities.scores()[own]
-
-    _in_chunks(line, store, n_threads)
-    return line.per_input_row(scores)
+    scores = np.empty((1, len(line)))
+    _in_chunks(line, lambda part: [part.scores()], scores, n_threads)
+    return line.per_input_row(scores[0])
 
 
 class NoveltyScorer:
@@ -175,16 +166,12 @@ class NoveltyScorer:
 
     def __init__(self, line: Line, *, widen: bool, n_threads: int) -> None:
         dtype = line.positions.dtype if line.positions.dtype.kind == "f" else float
-        self.k_distance, density = np.empty((2, len(line)), dtype)
-
-        def store(rows: slice, densities: Densities, own: slice) -> None:
-            self.k_distance[rows], density[rows] = densities.k_distance[own], densities.density[own]
-
-        _in_chunks(line, store, n_threads)
+        self.k_distance, density = both = np.empty((2, len(line)), dtype)
+        _in_chunks(line, lambda part: [part.k_distance, part.density], both, n_threads)
         self.line, self.widen, self.runs = line, widen, Runs(line)
         self.finder = WindowFinder(line, line.k)
         self.reach_sums = ReachSums(line, self.k_distance, line.k)
-        self.density_sums = DensitySums(density, line.k)
+        self.density_sums = RangeSums(density, line.k)
 
     def scores(self, points: Array, groups: Array) -> Array:
         """Return equation 3 for each point, within its group of the line."""
@@ -201,7 +188,7 @@ class NoveltyScorer:
         mutual_first = bisect(near.first, near.stop, lambda row: offset(row) > k_distance(row))
         mutual_stop = bisect(mutual_first, near.stop, lambda row: offset(row) >= -k_distance(row))
         reach = self.reach_sums.of(points, None, near, mutual_first, mutual_stop)
-        scores = _factor(self.density_sums.of(near) / near.size, near.size / reach)
+        scores = _factor(_total_density(self.density_sums, near) / near.size, near.size / reach)
         if self.widen and len(line.piles):
             # A constant group has no scale. Any other value scores k, as it would on joining it.
             scores[(k_distance(start) == 0) & (offset(start) != 0)] = line.k

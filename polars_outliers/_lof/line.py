@@ -5,9 +5,14 @@ from __future__ import annotations
 from dataclasses import dataclass, replace
 
 import numpy as np
+from numpy.lib.stride_tricks import as_strided
 
 from polars_outliers._arrays import Array, advance, bisect, edges_of, pick
 from polars_outliers._lof.positions import beyond_all, difference, midpoint_error, midpoints
+
+# A step of a binary search costs as much as eight comparisons of whole arrays, so the first steps
+# are replaced by up to `2**_SCANNED_BITS` of those.
+_SCANNED_BITS = 4
 
 
 @dataclass(frozen=True)
@@ -154,18 +159,30 @@ class WindowFinder:
 
     def __init__(self, line: Line, width: int) -> None:
         self.positions, self.edges, self.width = line.positions, line.edges, width
-        self.midpoints = np.empty_like(self.positions)
+        self.padded = np.empty(len(line) + width, line.positions.dtype)
+        self.midpoints = self.padded[width:]
         midpoints(self.positions[:-width], self.positions[width:], self.midpoints[:-width])
         # No window moves on into the next group.
         self.barrier = beyond_all(self.positions)
-        self.midpoints[self.edges[1:, None] - np.arange(1, width + 1)] = self.barrier
+        self.padded[self.edges[:, None] + np.arange(width)] = self.barrier
 
     def find_own(self, rows: slice | Array) -> tuple[Array, Array]:
         """Return where each row's window starts, and whether the next row ties with its first."""
-        lowest = np.arange(1 - self.width, len(self.positions) + 1 - self.width)
-        lowest[self.edges[:-1, None] + np.arange(self.width - 1)] = self.edges[:-1, None]
-        points, start = self.positions[rows], lowest[rows]
-        for bit in reversed(range((self.width - 1).bit_length())):
+        k, n_rows, size = self.width - 1, len(self.positions), self.padded.itemsize
+        n_bits = max(k.bit_length() - _SCANNED_BITS, 0)
+        step = 1 << n_bits
+        # Of shape (k // step, n_rows): every `step`-th of the k midpoints before each row.
+        probes = as_strided(self.padded[step:], (k // step, n_rows), (step * size, size))
+        passed = np.add.reduce((probes < self.positions).view(np.uint8), dtype=np.uint8)
+        start = passed.astype(np.intp)
+        start <<= n_bits
+        start += np.arange(-k, n_rows - k)
+        # The first rows of a group have also passed the barrier before it.
+        firsts, offsets = self.edges[:-1, None], np.arange(k)
+        heads = firsts + offsets
+        start[heads] = np.maximum(start[heads] + (k - offsets) // step * step, firsts)
+        points, start = self.positions[rows], start[rows]
+        for bit in reversed(range(n_bits)):
             advance(start, pick(self.midpoints[(1 << bit) - 1 :], start) < points, bit)
         return self._settle_ties(points, start)
 

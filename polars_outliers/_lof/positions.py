@@ -57,11 +57,10 @@ def beyond_all(positions: Array) -> Any:
 
 def safe_shift(positions: Array) -> int | None:
     """Return a power of two that keeps sums and reciprocals in range, or None if none does."""
-    largest = max(-positions.min(), positions.max())
-    tiny = 2.0**-_SAFE_EXPONENT
-    if (
-        largest < 2.0**_SAFE_EXPONENT
-        and not positions[(positions < tiny) & (positions > -tiny)].any()
+    lowest, tiny = positions.min(), 2.0**-_SAFE_EXPONENT
+    largest = max(-lowest, positions.max())
+    if largest < 2.0**_SAFE_EXPONENT and (
+        lowest > tiny or not positions[(positions < tiny) & (positions > -tiny)].any()
     ):
         return 0
     high, low = np.frexp([largest, np.abs(positions[positions != 0]).min()])[1].tolist()

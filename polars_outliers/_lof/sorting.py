@@ -7,7 +7,7 @@ then sorted by the remaining bits, in the same way.
 
 from __future__ import annotations
 
-from functools import cache
+from functools import cache, partial
 from timeit import repeat
 
 import numpy as np
@@ -20,7 +20,7 @@ _ALL_BUT_SIGN = np.int64(2**63 - 1)
 _CHUNK = 1 << 16
 # Keys of 62 bits plus this are the bits of ordinary floats, which NumPy sorts faster than integers.
 _KEY_BITS, _SMALLEST_FLOAT = 62, 1 << 52
-_PROBES = 16
+_PROBES, _TRIAL_KEYS = 16, 4096
 
 
 def sort_rows(values: Array, groups: Array | None, n_threads: int) -> tuple[Array, Array]:
@@ -28,7 +28,10 @@ def sort_rows(values: Array, groups: Array | None, n_threads: int) -> tuple[Arra
     if values.dtype == object:
         order, _ = sort_rows(np.unique(values, return_inverse=True)[1], groups, n_threads)
         return order, values[order]
-    low, high = _as_integers(np.array([values.min(), values.max()])).tolist()
+    ends = np.array([values.min(), values.max()])
+    # The bits of positive floats are in order as they are.
+    as_integers = partial(np.ndarray.view, dtype=np.int64) if ends[0] > 0 else _as_integers
+    low, high = as_integers(ends).tolist()
     row_bits = (len(values) - 1).bit_length()
     group_bits = 0 if groups is None else int(groups.max()).bit_length()
     dropped_bits = max(0, (high - low).bit_length() - (_KEY_BITS - row_bits - group_bits))
@@ -37,7 +40,7 @@ def sort_rows(values: Array, groups: Array | None, n_threads: int) -> tuple[Arra
     packed = np.empty(len(values), np.uint64)
 
     def pack(rows: slice) -> None:
-        keys = np.subtract(_as_integers(values[rows]).view(np.uint64), origin, out=packed[rows])
+        keys = np.subtract(as_integers(values[rows]).view(np.uint64), origin, out=packed[rows])
         keys >>= dropped_bits
         keys <<= row_bits
         keys += np.arange(rows.start + _SMALLEST_FLOAT, rows.stop + _SMALLEST_FLOAT, 1, np.uint64)
@@ -76,10 +79,10 @@ def _sorted(keys: Array, n_threads: int) -> Array:
 @cache
 def _numpy_sorts_fast() -> bool:
     """NumPy's sort beats that of Polars on most processors, and is four times slower on some."""
-    keys = scramble(np.arange(_CHUNK // 8, dtype=np.uint64))
-    sorts = keys.astype(np.float64), pl.Series(keys)
-    by_numpy = min(repeat(lambda: np.sort(sorts[0]), number=1))
-    return by_numpy < min(repeat(lambda: sorts[1].sort(multithreaded=False), number=1))
+    keys = pl.Series(scramble(np.arange(_TRIAL_KEYS, dtype=np.uint64)))
+    sorts = partial(np.sort, keys.to_numpy() * 1.0), partial(keys.sort, multithreaded=False)
+    by_numpy, by_polars = (min(repeat(sort, number=1, repeat=3)) for sort in sorts)
+    return by_numpy < by_polars
 
 
 def _sort_in_halves(keys: Array, n_threads: int) -> None:
@@ -104,11 +107,11 @@ def _as_integers(values: Array) -> Array:
 def _unsettled(packed: Array, ordered: Array, row_bits: int) -> tuple[Array, Array]:
     """Return the rows of each stretch of equal keys that is out of order, and its number."""
     drops = np.flatnonzero(ordered[1:] < ordered[:-1])
+    if not len(drops):
+        return drops, drops
     keys = packed[drops] >> row_bits
     keys = keys[keys == packed[drops + 1] >> row_bits]
-    if not len(keys):
-        return keys, keys
-    keys = keys[np.append(True, keys[1:] != keys[:-1])] << row_bits
+    keys = keys[np.diff(keys, prepend=~keys[:1]) != 0] << row_bits
     starts = packed.searchsorted(keys)
     lengths = packed.searchsorted(keys | (2**row_bits - 1), side="right") - starts
     return ranges(starts, lengths), np.repeat(np.arange(len(keys), dtype=np.uint32), lengths)

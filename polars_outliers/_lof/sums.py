@@ -47,7 +47,7 @@ class RangeSums:
     """Sums of up to `width` consecutive positive terms. No range may hold an infinite one."""
 
     def __init__(self, terms: Array, width: int) -> None:
-        smallest, largest = terms.min(), terms.max()
+        self.terms, smallest, largest = terms, terms.min(), terms.max()
         if np.isinf(largest):
             terms = np.where(np.isinf(terms), 0, terms)
             largest = terms.max()

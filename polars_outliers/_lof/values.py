@@ -28,7 +28,8 @@ def check_type(name: str, dtype: pl.DataType) -> None:
 
 
 def _floats(series: pl.Series) -> Points:
-    return Points(series.cast(pl.Float64).to_numpy(), 32 if series.dtype == pl.Float32 else 64)
+    values = series.to_numpy()
+    return Points(values.astype(np.float64, copy=False), 32 if values.dtype == np.float32 else 64)
 
 
 def _bounds(integers: pl.Series) -> tuple[int, int]:
@@ -78,7 +79,7 @@ class Axis:
     def locate(self, series: pl.Series) -> Points:
         """Place a column without nulls on this axis, whatever its own type and unit."""
         if self.kind == "float":
-            return _floats(series)
+            return _floats(series if series.dtype.is_float() else series.cast(pl.Float64))
         if series.dtype.is_float():
             return Points(self._locate_floats(_floats(series)))
         if series.dtype == pl.Boolean:
@@ -126,9 +127,9 @@ def score_present(
     series: pl.Series, groups: Array | None, score: Callable[[pl.Series, Array | None], Array]
 ) -> pl.Series:
     """Score the values that are not null, and return a column with null for the rest."""
-    if series.null_count() == len(series):
-        return pl.Series(dtype=pl.Float64).extend_constant(None, len(series))
-    if not series.has_nulls():
+    if (n_nulls := series.null_count()) == len(series):
+        return pl.Series(dtype=pl.Float64).extend_constant(None, n_nulls)
+    if not n_nulls:
         return nullable(score(series, groups))
     rows = series.is_not_null().arg_true().to_numpy()
     scores = np.full(len(series), np.nan)
