@@ -28,7 +28,7 @@ def ranges(starts: Indices, lengths: Indices) -> Indices:
 def edges_of(sizes: Indices) -> Indices:
     """Return where each of these consecutive stretches starts, and where the last one stops."""
     edges = np.zeros(len(sizes) + 1, np.intp)
-    np.cumsum(sizes, out=edges[1:])
+    np.add.accumulate(sizes, dtype=np.intp, out=edges[1:])
     return edges
 
 

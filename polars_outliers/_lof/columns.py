@@ -112,18 +112,20 @@ def score_columns(
     columns: Sequence[pl.Series], keys: Sequence[pl.Series], names: list[str], options: LofOptions
 ) -> list[pl.Series]:
     """Return each column's scores. Short columns of one type go in one call, as further groups."""
-    height, groups, alike = len(columns[0]), group_numbers(keys), defaultdict(list)
-    for name, series in zip(names, columns, strict=True):
-        alike[series.dtype].append(series.alias(name))
-    scores = {}
+    groups = group_numbers(keys)
+    named = [series.alias(name) for name, series in zip(names, columns, strict=True)]
+    per_call = _MAX_STACKED_VALUES // max(height := len(columns[0]), 1)
+    if min(per_call, len(named)) < 2:
+        return [score_series(series, groups, options) for series in named]
+    within = np.zeros(height, np.uint32) if groups is None else groups
+    alike, scores = defaultdict(list), {}
+    for series in named:
+        alike[series.dtype].append(series)
     for same_type in alike.values():
-        for part in slices(len(same_type), max(1, _MAX_STACKED_VALUES // max(height, 1))):
-            if len(stack := same_type[part]) == 1:
-                scores[stack[0].name] = score_series(stack[0], groups, options)
-                continue
-            within = np.zeros(height, np.uint32) if groups is None else groups
+        for part in slices(len(same_type), per_call):
+            stack = same_type[part]
             firsts = np.arange(len(stack), dtype=np.uint32) * (within.max(initial=0) + 1)
             stacked = score_series(pl.concat(stack), (firsts[:, None] + within).ravel(), options)
-            for index, series in enumerate(stack):
-                scores[series.name] = stacked.slice(index * height, height).alias(series.name)
+            for index, name in enumerate(series.name for series in stack):
+                scores[name] = stacked.slice(index * height, height).alias(name)
     return [scores[name] for name in names]

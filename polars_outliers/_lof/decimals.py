@@ -38,7 +38,7 @@ def move_point(values: Array, places: Array) -> Array:
     """Return `values * 10**places`, rounded only once for up to 22 places."""
     index = np.add(places, _MAX_PLACES, dtype=np.intp)
     moved: Array = values * _TIMES.take(index, mode="clip")
-    if ((places < 0) | (places > 308)).any():
+    if np.count_nonzero((places < 0) | (places > 308)):
         moved /= _OVER.take(index, mode="clip")
         moved *= _TIMES_MORE.take(index, mode="clip")
     return moved
@@ -76,14 +76,14 @@ def read_decimals(values: Array, *, float32: bool) -> Reading:
     full = (back.astype(np.float32) if float32 else back) == values
     digits, places = rounded[-1], np.where(full, tried[-1], np.int16(AS_IS))
     short = np.abs(scaled[:-1] - rounded[:-1]) / np.abs(scaled[:-1])
-    if not float32 and (short <= _TOLERANCES).any():
+    if not float32 and np.count_nonzero(short <= _TOLERANCES):
         fits = short <= np.minimum(_TOLERANCES, _max_noise(values, size))
         for form in reversed(range(len(fits))):
             digits = np.where(fits[form], rounded[form], digits)
             places = np.where(fits[form], tried[form], places)
         full &= ~fits.any(axis=0)
-    is_whole = (np.rint(values) == values) & (size < (2**24 if float32 else 2**53))
-    if is_whole.any():
+    if np.count_nonzero(is_whole := np.rint(values) == values):
+        is_whole &= size < (2**24 if float32 else 2**53)
         digits, full = np.where(is_whole, values, digits), full & ~is_whole
         places = np.where(is_whole, np.int16(_ANY) * (values == 0), places)
     return Reading(digits, places, full)
@@ -101,7 +101,7 @@ def _max_noise(values: Array, size: Array) -> Array:
     return noise
 
 
-def restate(ordered: Array, edges: Array, *, float32: bool, n_threads: int) -> Array:
+def restate(ordered: Array, edges: Array, n_threads: int, *, float32: bool) -> Array:
     """Put the decimal groups of sorted values in whole units, in place; return their places."""
     places = np.full(len(edges) - 1, AS_IS, np.int16)
     cuts = edges.searchsorted([rows.start for rows in slices(len(ordered), 4 * _CHUNK)])
@@ -111,7 +111,7 @@ def restate(ordered: Array, edges: Array, *, float32: bool, n_threads: int) -> A
     def restate_batch(groups: slice) -> None:
         starts = edges[groups]
         sizes = edges[1:][groups] - starts
-        if not (likely := _look_decimal(ordered, starts, sizes, float32)).any():
+        if not np.count_nonzero(likely := _look_decimal(ordered, starts, sizes, float32)):
             return
         starts, sizes = starts[likely], sizes[likely]
         rows = slice(starts[0], starts[-1] + sizes[-1]) if likely.all() else ranges(starts, sizes)
@@ -126,7 +126,7 @@ def restate(ordered: Array, edges: Array, *, float32: bool, n_threads: int) -> A
 def _look_decimal(values: Array, starts: Array, sizes: Array, float32: bool) -> Array:
     """Judge each group by a few evenly spread values, to spare measured data the full reading."""
     counts = np.minimum((sizes + 2) // 3, _PROBES)
-    firsts, steps = counts.cumsum() - counts, sizes // counts
+    firsts, steps = np.add.accumulate(counts) - counts, sizes // counts
     rows = (starts + steps // 2 - firsts * steps).repeat(counts)
     rows += np.arange(len(rows)) * steps.repeat(counts)
     is_decimal = read_decimals(values[rows], float32=float32).places != AS_IS

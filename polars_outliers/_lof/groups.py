@@ -38,8 +38,9 @@ class Points:
 
 @dataclass(frozen=True)
 class _Bucket:
-    """The groups that share one k: a line, and how its values were scaled."""
+    """The groups that share one k, from slot `first` on: a line, and how its values were scaled."""
 
+    first: int
     line: Line
     places: Array
     shift: int | None
@@ -78,8 +79,8 @@ class _Layout:
         self.edges = edges_of(sizes)
         self.order, self.ordered = sort_rows(points.positions, groups, n_threads)
 
-    def buckets(self, widen: bool) -> Iterator[tuple[int, _Bucket]]:
-        """Yield each bucket after its first slot."""
+    def buckets(self, widen: bool) -> Iterator[_Bucket]:
+        """Yield the buckets of the groups that have neighbours."""
         first = int(self.ks.searchsorted(1))
         if first == len(self.ks):
             return
@@ -87,16 +88,14 @@ class _Layout:
         positions, places = self.ordered[self.edges[first] :], np.full(len(ks), AS_IS, np.int16)
         shift: int | None = 0
         if self.float_bits:
-            places = restate(
-                positions, edges, float32=self.float_bits == 32, n_threads=self.n_threads
-            )
+            places = restate(positions, edges, self.n_threads, float32=self.float_bits == 32)
             positions = shifted(positions, shift := safe_shift(positions))
         stop = 0
         while (start := stop) < len(ks):
             stop = int(ks.searchsorted(ks[start], side="right"))
             own = edges[start : stop + 1]
             line = Line.of(positions[own[0] : own[-1]], own - own[0], int(ks[start]), widen=widen)
-            yield first + start, _Bucket(line, places[start:stop], shift)
+            yield _Bucket(first + start, line, places[start:stop], shift)
 
 
 def _score_usable(
@@ -108,7 +107,7 @@ def _score_usable(
     usable = np.isfinite(positions) if is_float else np.ones(len(positions), bool)
     if groups is not None and groups.dtype.kind == "i":
         usable &= groups >= 0
-    if usable.all() and len(usable):
+    if np.count_nonzero(usable) == len(usable) > 0:
         return score(points, groups)
     scores = np.full(len(positions), np.nan)
     if is_float:
@@ -135,7 +134,7 @@ def lof_scores(points: Points, groups: Array | None, k: K, *, widen: bool, n_thr
 
     def score(points: Points, groups: Array | None) -> Array:
         layout = _Layout(points, groups, k, n_threads)
-        parts = [own_scores(bucket.line, n_threads) for _, bucket in layout.buckets(widen)]
+        parts = [own_scores(bucket.line, n_threads) for bucket in layout.buckets(widen)]
         order = layout.order
         del layout
         if n_lone := len(order) - sum(map(len, parts)):
@@ -155,8 +154,8 @@ class Reference:
         layout = _Layout(points, groups, k, n_threads)
         self.slots = layout.slots
         self.buckets = [
-            (first, bucket, NoveltyScorer(bucket.line, widen=widen, n_threads=n_threads))
-            for first, bucket in layout.buckets(widen)
+            (bucket, NoveltyScorer(bucket.line, widen=widen, n_threads=n_threads))
+            for bucket in layout.buckets(widen)
         ]
 
     @np.errstate(all="ignore")
@@ -171,19 +170,18 @@ class Reference:
         slots = np.zeros(len(order), np.intp) if slots is None else slots[order]
         scores = np.full(len(order), np.nan)
         jobs = []
-        for first, bucket, scorer in self.buckets:
-            start, stop = slots.searchsorted([first, first + len(bucket.places)]).tolist()
-            for part in slices(stop - start, CHUNK):
-                jobs.append((first, bucket, scorer, slice(start + part.start, start + part.stop)))
+        for bucket, scorer in self.buckets:
+            start, stop = slots.searchsorted([bucket.first, bucket.first + len(bucket.places)])
+            parts = (slice(start + p.start, start + p.stop) for p in slices(stop - start, CHUNK))
+            jobs += [(bucket, scorer, part) for part in parts]
 
-        def score(job: tuple[int, _Bucket, NoveltyScorer, slice]) -> None:
-            first, bucket, scorer, part = job
-            positions, own = ordered[part], slots[part] - first
+        def score(job: tuple[_Bucket, NoveltyScorer, slice]) -> None:
+            bucket, scorer, part = job
+            positions, own = ordered[part], slots[part] - bucket.first
             if (bucket.places != AS_IS).any():
                 reading = read_decimals(positions, float32=points.float_bits == 32)
                 positions = reading.in_units(positions, bucket.places[own])
-            positions = shifted(positions, bucket.shift)
-            scores[part] = scorer.scores(positions, own)
+            scores[part] = scorer.scores(shifted(positions, bucket.shift), own)
 
         run_all(score, jobs, n_threads)
         return _scatter(scores, order, n_threads)

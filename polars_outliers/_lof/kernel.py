@@ -3,6 +3,8 @@
 C. Kang, "A note on accelerating the local outlier factor method on one-dimensional data".
 A point's neighbours are one range of rows, and by Lemma 3.1 so are those that have the point as a
 neighbour in turn. Each equation is therefore a few range sums.
+
+In this folder, `np.count_nonzero` stands for `any`, which is several times slower to call.
 """
 
 from __future__ import annotations
@@ -12,7 +14,7 @@ from collections.abc import Callable, Sequence
 import numpy as np
 
 from polars_outliers._arrays import Array, bisect, pick, slices
-from polars_outliers._lof.line import Line, Neighbours, Runs, WindowFinder
+from polars_outliers._lof.line import Line, Neighbours, Rows, Runs, WindowFinder
 from polars_outliers._lof.positions import difference
 from polars_outliers._lof.sums import RangeSums, in_whole_units, total_of
 from polars_outliers._threads import run_all
@@ -30,9 +32,9 @@ class ReachSums:
         self.positions, self.k_distance = line.positions, k_distance
         # Of shape (2, n_rows + 1): the gap before each row and its k-distance, after a zero.
         terms = np.empty((2, len(self.positions) + 1), k_distance.dtype)
-        terms[:, :2] = 0
+        terms[:, 0] = 0
         terms[0, 2:] = difference(self.positions[1:], self.positions[:-1])
-        terms[0, line.edges[1:-1] + 1] = 0
+        terms[0, 1:][line.edges[:-1]] = 0
         terms[1, 1:] = self.k_distance
         # Only a pile has a k-distance of 0, and piles are at the ends of windows.
         smallest = self.k_distance.min()
@@ -46,30 +48,24 @@ class ReachSums:
             self.tables.append((unit, place_sums, left, np.subtract(sums, place_sums, out=sums)))
 
     def of(
-        self,
-        points: Array,
-        own: slice | Array | None,
-        near: Neighbours,
-        mutual_first: Array,
-        mutual_stop: Array,
+        self, points: Array, own: Rows | None, near: Neighbours, mutual: Sequence[Array]
     ) -> Array:
-        """Add up equation 1: the k-distance of mutual neighbours, the distance to the others.
+        """Add up equation 1: the k-distance of `mutual` neighbours, the distance to the others.
 
-        A point that has no row of its own is measured from the start of its window.
+        A point that has no row of its `own` is measured from the start of its window.
         """
-        # How many more of the other neighbours lie to the left than to the right.
-        excess = mutual_first - near.first
-        excess += mutual_stop
-        excess -= near.stop
-
         rows = near.start if own is None else own
+        # How many more of the other neighbours lie to the left than to the right.
+        excess = mutual[0] - near.first
+        excess += mutual[1]
+        excess -= near.stop
 
         def count(place_sums: Array, left: Array, right: Array) -> Array:
             counts: Array = place_sums[1:][rows] - place_sums[:-1][rows]
             counts *= excess
             counts += pick(place_sums, near.first)
-            counts -= pick(left, mutual_first)
-            counts += pick(right, mutual_stop)
+            counts -= pick(left, mutual[0])
+            counts += pick(right, mutual[1])
             counts += pick(place_sums, near.stop)
             return counts
 
@@ -94,7 +90,7 @@ def _factor(mean_density: Array, own_density: Array) -> Array:
     """Finish equation 3. An unwidened pile is infinitely dense, and as dense as its copies."""
     factor: Array = np.divide(mean_density, own_density, out=mean_density)
     undefined = np.isnan(factor)
-    if undefined.any():
+    if np.count_nonzero(undefined):
         factor[undefined] = np.where(np.isinf(own_density[undefined]), 1, np.inf)
     return factor
 
@@ -106,15 +102,15 @@ class Densities:
     """
 
     def __init__(self, line: Line) -> None:
-        self.runs, self.width = runs, width = Runs(line), line.k + 1
+        runs, width = Runs(line), line.k + 1
+        self.line, self.runs = line, runs
         points = line.positions[runs.rows]
         start, tied = WindowFinder(line, width).find_own(runs.rows)
         self.near = near = runs.neighbours(start, tied, width)
         k_distance = difference(points, pick(line.positions, start))
         to_last = difference(pick(line.positions[line.k :], start), points)
         self.k_distance = runs.spread(np.maximum(k_distance, to_last, out=k_distance))
-        self.pile_rows = line.piles[:, None] + np.arange(width)
-        self.k_distance[self.pile_rows] = line.pile_k_distances[:, None]
+        line.fill_piles(self.k_distance, line.pile_k_distances[:, None])
 
         # Window starts never decrease, so counting them finds the rows whose windows hold a row.
         begun = np.empty(len(line) + width, np.intp)
@@ -126,18 +122,18 @@ class Densities:
             np.minimum(mutual_first, near.stop, out=mutual_first)
             np.maximum(mutual_stop, mutual_first, out=mutual_stop)
         sums = ReachSums(line, self.k_distance, width)
-        total = sums.of(points, runs.rows, near, mutual_first, mutual_stop)
+        total = sums.of(points, runs.rows, near, (mutual_first, mutual_stop))
         total -= self.k_distance[runs.rows]
         self.density = runs.spread(np.divide(near.size - 1, total, out=total))
 
     def scores(self) -> Array:
         """Return equation 3 for each row."""
         own = self.density[self.runs.rows]
-        total = _total_density(RangeSums(self.density, self.width), self.near)
+        total = _total_density(RangeSums(self.density, self.line.k + 1), self.near)
         total -= own
         total /= self.near.size - 1
         scores = self.runs.spread(_factor(total, own))
-        scores[self.pile_rows] = 1
+        self.line.fill_piles(scores, 1)
         return scores
 
 
@@ -187,7 +183,7 @@ class NoveltyScorer:
         near = self.runs.neighbours(start, tied, line.k)
         mutual_first = bisect(near.first, near.stop, lambda row: offset(row) > k_distance(row))
         mutual_stop = bisect(mutual_first, near.stop, lambda row: offset(row) >= -k_distance(row))
-        reach = self.reach_sums.of(points, None, near, mutual_first, mutual_stop)
+        reach = self.reach_sums.of(points, None, near, (mutual_first, mutual_stop))
         scores = _factor(_total_density(self.density_sums, near) / near.size, near.size / reach)
         if self.widen and len(line.piles):
             # A constant group has no scale. Any other value scores k, as it would on joining it.

@@ -3,12 +3,15 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, replace
+from typing import TypeAlias
 
 import numpy as np
 from numpy.lib.stride_tricks import as_strided
 
 from polars_outliers._arrays import Array, advance, bisect, edges_of, pick
 from polars_outliers._lof.positions import beyond_all, difference, midpoint_error, midpoints
+
+Rows: TypeAlias = slice | Array
 
 # A step of a binary search costs as much as eight comparisons of whole arrays, so the first steps
 # are replaced by up to `2**_SCANNED_BITS` of those.
@@ -51,7 +54,7 @@ class Line:
         # After one False: whether each row equals the k-th row after it.
         piled = np.zeros(len(positions) + 1, bool)
         np.equal(positions[k:], positions[:-k], out=piled[1:-k])
-        if not piled.any():
+        if not np.count_nonzero(piled):
             return cls(positions, edges, k, edges[:0], edges[:0], np.empty(0))
         piled[edges[1:, None] - np.arange(k)] = False
         first, stop = np.flatnonzero(piled[1:] != piled[:-1]).reshape(-1, 2).T
@@ -70,6 +73,11 @@ class Line:
         repeats = np.ones(len(self), np.intp)
         repeats[self.piles] = self.pile_sizes - self.k
         return scores.repeat(repeats)
+
+    def fill_piles(self, per_row: Array, values: Array | float) -> None:
+        """Write a value to all rows of each pile."""
+        if len(self.piles):
+            per_row[self.piles[:, None] + np.arange(self.k + 1)] = values
 
     def around(self, rows: slice) -> tuple[Line, slice]:
         """Return the part that decides the scores of these rows, and where they are in it."""
@@ -115,18 +123,17 @@ class Runs:
         is_new = np.ones(len(line) + 1, bool)
         np.not_equal(line.positions[1:], line.positions[:-1], out=is_new[1:-1])
         is_new[line.edges] = True
-        self.rows: slice | Array = slice(None)
-        self.all_distinct = is_new.all()
+        self.rows: Rows = slice(None)
+        self.all_distinct = np.count_nonzero(is_new) == len(is_new)
         if self.all_distinct:
             return
         self.edges = np.flatnonzero(is_new)
-        lengths = self.edges[1:] - self.edges[:-1]
+        self.copies = self.edges[1:] - self.edges[:-1]
         is_new[0] = False
         self.of_row = np.add.accumulate(is_new[:-1].astype(np.intp))
-        lengths[self.of_row[line.piles]] = line.pile_sizes
-        self.copies = lengths
+        self.copies[self.of_row[line.piles]] = line.pile_sizes
         # With few repeats, spreading the results would cost more than it saves.
-        if 3 * len(lengths) < 2 * len(line):
+        if 3 * len(self.copies) < 2 * len(line):
             self.rows = self.edges[:-1]
 
     def spread(self, results: Array) -> Array:
@@ -136,7 +143,7 @@ class Runs:
     def neighbours(self, start: Array, tied: Array, width: int) -> Neighbours:
         """Extend windows of `width` rows to every row as near as their farthest."""
         stop = start + width
-        if self.all_distinct and not tied.any():
+        if self.all_distinct and not np.count_nonzero(tied):
             return Neighbours(start, start, stop, (), width)
         last = stop - 1 + tied
         if self.all_distinct:
@@ -166,7 +173,7 @@ class WindowFinder:
         self.barrier = beyond_all(self.positions)
         self.padded[self.edges[:, None] + np.arange(width)] = self.barrier
 
-    def find_own(self, rows: slice | Array) -> tuple[Array, Array]:
+    def find_own(self, rows: Rows) -> tuple[Array, Array]:
         """Return where each row's window starts, and whether the next row ties with its first."""
         k, n_rows, size = self.width - 1, len(self.positions), self.padded.itemsize
         n_bits = max(k.bit_length() - _SCANNED_BITS, 0)
@@ -174,8 +181,7 @@ class WindowFinder:
         # Of shape (k // step, n_rows): every `step`-th of the k midpoints before each row.
         probes = as_strided(self.padded[step:], (k // step, n_rows), (step * size, size))
         passed = np.add.reduce((probes < self.positions).view(np.uint8), dtype=np.uint8)
-        start = passed.astype(np.intp)
-        start <<= n_bits
+        start = np.left_shift(passed, n_bits, dtype=np.intp)
         start += np.arange(-k, n_rows - k)
         # The first rows of a group have also passed the barrier before it.
         firsts, offsets = self.edges[:-1, None], np.arange(k)
@@ -198,14 +204,13 @@ class WindowFinder:
         start = bisect(first, stop, lambda rows: pick(self.midpoints, rows) < points)
         return self._settle_ties(points, start)
 
-    def _rounding(self, starts: Array) -> Array:
-        left = pick(self.positions, starts)
-        return midpoint_error(left, pick(self.positions, starts + self.width))
+    def _rounding(self, rows: Array) -> Array:
+        return midpoint_error(pick(self.positions, rows), pick(self.positions, rows + self.width))
 
     def _settle_ties(self, points: Array, start: Array) -> tuple[Array, Array]:
         """Find the ties, and go on where a point equals a midpoint only as that was rounded."""
         tied = pick(self.midpoints, start) == points
-        if not tied.any():
+        if not np.count_nonzero(tied):
             return start, tied
         tied &= points != self.barrier
         rows = np.flatnonzero(tied)

@@ -18,8 +18,9 @@ from polars_outliers._threads import run_all
 
 _ALL_BUT_SIGN = np.int64(2**63 - 1)
 _CHUNK = 1 << 16
-# Keys of 62 bits plus this are the bits of ordinary floats, which NumPy sorts faster than integers.
-_KEY_BITS, _SMALLEST_FLOAT = 62, 1 << 52
+# Keys of 62 bits, from this one on, read as ordinary floats, which NumPy sorts fastest.
+_KEY_BITS, _FIRST_KEY = 62, 1 << 52
+# How many keys show whether all are in order, and which library sorts faster.
 _PROBES, _TRIAL_KEYS = 16, 4096
 
 
@@ -43,7 +44,7 @@ def sort_rows(values: Array, groups: Array | None, n_threads: int) -> tuple[Arra
         keys = np.subtract(as_integers(values[rows]).view(np.uint64), origin, out=packed[rows])
         keys >>= dropped_bits
         keys <<= row_bits
-        keys += np.arange(rows.start + _SMALLEST_FLOAT, rows.stop + _SMALLEST_FLOAT, 1, np.uint64)
+        keys += np.arange(rows.start + _FIRST_KEY, rows.stop + _FIRST_KEY, dtype=np.uint64)
         if groups is not None and group_bits:
             keys += groups[rows].astype(np.uint64) << (_KEY_BITS - group_bits)
 
@@ -78,7 +79,7 @@ def _sorted(keys: Array, n_threads: int) -> Array:
 
 @cache
 def _numpy_sorts_fast() -> bool:
-    """NumPy's sort beats that of Polars on most processors, and is four times slower on some."""
+    """Time both once: NumPy wins on most processors, but is four times slower on some."""
     keys = pl.Series(scramble(np.arange(_TRIAL_KEYS, dtype=np.uint64)))
     sorts = partial(np.sort, keys.to_numpy() * 1.0), partial(keys.sort, multithreaded=False)
     by_numpy, by_polars = (min(repeat(sort, number=1, repeat=3)) for sort in sorts)
@@ -105,8 +106,8 @@ def _as_integers(values: Array) -> Array:
 
 
 def _unsettled(packed: Array, ordered: Array, row_bits: int) -> tuple[Array, Array]:
-    """Return the rows of each stretch of equal keys that is out of order, and its number."""
-    drops = np.flatnonzero(ordered[1:] < ordered[:-1])
+    """Return the rows of each run of equal keys that is out of order, and its number."""
+    drops = (ordered[1:] < ordered[:-1]).nonzero()[0]
     if not len(drops):
         return drops, drops
     keys = packed[drops] >> row_bits

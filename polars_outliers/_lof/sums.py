@@ -48,7 +48,7 @@ class RangeSums:
 
     def __init__(self, terms: Array, width: int) -> None:
         self.terms, smallest, largest = terms, terms.min(), terms.max()
-        if np.isinf(largest):
+        if largest == np.inf:
             terms = np.where(np.isinf(terms), 0, terms)
             largest = terms.max()
         self.tables = []
@@ -66,7 +66,8 @@ class RangeSums:
 def total_of(parts: Iterator[tuple[Any, Array]]) -> Array:
     """Undo `in_whole_units`."""
     unit, counts = next(parts)
-    total: Array = counts * unit
+    total: Array = counts.astype(unit.dtype)
+    total *= unit
     for unit, counts in parts:
         total += counts * unit
     return total

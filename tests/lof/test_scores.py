@@ -11,8 +11,7 @@ from hypothesis import strategies as st
 from numpy.testing import assert_allclose
 from sklearn.neighbors import LocalOutlierFactor
 
-from polars_outliers._lof import kernel
-from polars_outliers._lof.sorting import sort_rows
+from polars_outliers._lof import kernel, sorting
 from polars_outliers._lof.sums import RangeSums
 from tests.lof.definition import exact_lof
 
@@ -117,13 +116,16 @@ def test_scikit_learn_without_ties(k, monkeypatch):
     assert_allclose(lof(values, k), expected, rtol=1e-6)
 
 
-def test_chunks_do_not_change_tied_groups(monkeypatch):
-    rng = np.random.default_rng(0)
-    frame = pl.DataFrame({"x": rng.geometric(0.02, 5000) / 10, "g": rng.geometric(0.1, 5000)})
-    whole = frame.outliers.lof1d("x", 4, by="g")["x_lof"].to_numpy()
-    monkeypatch.setattr(kernel, "CHUNK", 1)
+@pytest.mark.parametrize("k", [1, 4, 15, 16, 37])
+@pytest.mark.parametrize("mode", ["widen", "exact"])
+def test_chunks_and_groups_do_not_change_tied_scores(k, mode, monkeypatch):
+    rng = np.random.default_rng(k)
+    values = rng.geometric(0.05, 1500) * rng.choice([1, 10], 1500) / 10
+    frame = pl.DataFrame({"x": values, "g": rng.geometric(0.5, 1500)}).sort("g")
+    alone = np.concatenate([lof(part["x"], k, mode) for part in frame.partition_by("g")])
+    monkeypatch.setattr(kernel, "CHUNK", 23)
     monkeypatch.setattr(kernel, "_CHUNK_WINDOWS", 1)
-    assert_allclose(frame.outliers.lof1d("x", 4, by="g")["x_lof"].to_numpy(), whole, rtol=1e-12)
+    assert_allclose(frame.outliers.lof1d("x", k, by="g", duplicates=mode)["x_lof"], alone, 1e-12)
 
 
 @given(tied, ks, st.randoms())
@@ -181,11 +183,13 @@ def test_range_sums_keep_their_digits_beside_terms_of_any_size(width):
 
 
 @pytest.mark.parametrize("n_groups", [1, 7, 100_000])
-def test_sorting_settles_values_that_share_their_leading_bits(n_groups):
+@pytest.mark.parametrize("by_numpy", [True, False])
+def test_sorting_settles_values_that_share_their_leading_bits(n_groups, by_numpy, monkeypatch):
+    monkeypatch.setattr(sorting, "_numpy_sorts_fast", lambda: by_numpy)
     rng = np.random.default_rng(0)
-    values = np.append(1e9 + rng.normal(size=300_000) * 1e-3, [-1e300, 1e300, 0.0, -0.0])
+    values = np.append(1e9 + rng.normal(size=140_000) * 1e-3, [-1e300, 1e300, 0.0, -0.0])
     groups = rng.integers(0, n_groups, len(values))
-    order, ordered = sort_rows(values, groups, 2)
+    order, ordered = sorting.sort_rows(values, groups, 3)
     expected = np.lexsort((values, groups))
     assert (ordered == values[expected]).all()
     assert (ordered == values[order]).all()
