@@ -17,7 +17,8 @@ weather = pl.read_csv(text.encode(), infer_schema_length=None, try_parse_dates=T
     "origin", "time_hour", "temp", "dewp", "humid", "wind_speed", "pressure"
 )
 
-result = po.outforest(weather, order_by="time_hour", by="origin")
+# The weather cannot jump for one hour, so here a likely glitch may as well be repaired.
+result = po.outforest(weather, order_by="time_hour", by="origin", replace={"temp": "probable"})
 print(result, end="\n\n")
 for row, sentence in result.explain(3).select("row", "sentence").rows():
     print(f"{weather[row, 'origin']}, {weather[row, 'time_hour']:%d %B %H:%M}: {sentence}")

@@ -16,7 +16,7 @@ def has_decimals(values: Floats, decimals: Floats | int) -> Mask:
     """Mark the values that these many decimals write exactly, as Float64 or as Float32."""
     rounded = np.rint(values * 10.0**decimals) / 10.0**decimals
     errors = np.fmin(np.abs(rounded - values), np.abs(rounded.astype(np.float32) - values))
-    return errors <= 4e-15 * np.abs(values)  # type: ignore[no-any-return]
+    return errors <= 4e-15 * np.abs(values)
 
 
 def grid_steps(values: Floats) -> Floats:

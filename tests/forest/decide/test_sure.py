@@ -148,3 +148,12 @@ def test_a_slip_that_breaks_an_ordering_is_undone_exactly():
     model, new = po.fit_outforest(true), true.sort("low")[100:105]
     assert model.rules == ["low <= high"]
     assert model.predict(scaled(new, [2], low=10)).cleaned.equals(new)
+
+
+def test_a_swap_is_mended_or_kept_though_a_third_cell_looks_worse_than_its_half(model):
+    true = parcels(np.random.default_rng(3), 200).filter(pl.col("kg") < PARCELS["kg"].max())
+    dirty = true.with_columns(kg="litres", litres="kg")
+    rows = model.predict(dirty).cleaned.to_struct()
+    is_mended = rows == true.to_struct()
+    assert is_mended.mean() > 0.7
+    assert (is_mended | (rows == dirty.to_struct())).all()

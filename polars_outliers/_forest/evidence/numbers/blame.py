@@ -13,6 +13,7 @@ from typing import NamedTuple
 import numpy as np
 
 from polars_outliers._arrays import Floats, Indices, ranges
+from polars_outliers._forest.columns.domain import FAR
 from polars_outliers._forest.columns.matrix import Matrix
 from polars_outliers._forest.evidence.numbers.scorer import Estimates, Scorer
 from polars_outliers._forest.learners.error_model import ODD, SUSPECT, TOSS_UP, Sample
@@ -62,6 +63,41 @@ class _Search:
             contests.append(self.settle(suspects, rows))
             rows = np.unique(rows)
         self.share_out(contests)
+        if contests and self.min_score == SUSPECT:
+            self.reconsider(np.unique(contests[0].rows))
+
+    def reconsider(self, rows: Indices) -> None:
+        """Move the blame from a second cell to a third, if a swap with that leaves nothing odd.
+
+        Once one half of a swap is masked, the other half can make a true cell look wrong.
+        """
+        scorer, now, checked = self.scorer, self.now, slice(len(self.scorer.models))
+        rows = rows[now.masked[checked, rows].sum(axis=0) == 2]
+        blamed = np.nonzero(now.masked[checked, rows].T)[1].reshape(-1, 2)
+        partners = scorer.strongest_predictors[blamed[:, ::-1]]
+        pairs = np.array(np.broadcast_arrays(blamed[..., None], partners)).reshape(2, -1)
+        rows, domain = np.repeat(rows, 2 * partners.shape[-1]), scorer.domain
+        exchanged = self.errors.with_values(
+            now.sample(self.matrix, pairs, rows), self.matrix.values[pairs[::-1], rows]
+        )
+        fits = (domain.outside(exchanged.standardized, pairs) < FAR).all(axis=0)
+        fits &= np.abs(self.errors.residuals(exchanged)[0][1]) < SUSPECT + 1
+        fits &= ~now.masked[pairs[1], rows]
+        if not fits.any():
+            return
+        pairs, rows = pairs[:, fits], rows[fits]
+        values, each = self.matrix.values.take(rows, axis=1), np.arange(len(rows))
+        values[pairs, each] = values[pairs[::-1], each]
+        folds = None if self.matrix.folds is None else self.matrix.folds[rows]
+        codes = self.matrix.codes.take(rows, axis=1)
+        swapped = Matrix.of(values, domain.standardized(values), codes, folds, domain)
+        worst = scorer.estimate(swapped, np.zeros(values.shape, bool), 1).abs_scores(swapped).max(0)
+        order = np.argsort(worst, kind="stable")[: np.count_nonzero(worst < SUSPECT)]
+        rows, best = np.unique(rows[order], return_index=True)
+        now.masked[checked, rows], now.share[:, rows], now.lost_to[:, rows] = False, 1, -1
+        now.masked[pairs[:, order[best]], rows] = True
+        cells = np.repeat(scorer.columns, len(rows)), np.tile(rows, len(scorer.models))
+        self.state[:, *cells] = self._predict(*cells)
 
     def suspects(self, rows: Indices) -> tuple[Indices, Indices]:
         """Return the columns and rows of the worst few cells of each suspicious row."""

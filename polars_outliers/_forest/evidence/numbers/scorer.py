@@ -85,6 +85,16 @@ class Scorer:
         starts = edges_of(np.bincount(features, minlength=len(self.domain.centre)))
         return starts, columns[order], slopes[order]
 
+    @cached_property
+    def strongest_predictors(self) -> Indices:
+        """The two checked columns that move each prediction most; itself if there are fewer."""
+        strongest = np.repeat(self.columns, 2).reshape(-1, 2)
+        for own, model in zip(strongest, self.models, strict=True):
+            ranked = model.predictors.numbers[np.argsort(-np.abs(model.sensitivity.slopes))]
+            ranked = ranked[ranked < len(self.models)][:2]
+            own[: len(ranked)] = ranked
+        return strongest
+
     def calibrated(self, calibration: Calibration) -> Self:
         """Return the scorer with another calibration of the same quantiles."""
         scorer = replace(self, calibration=calibration)

@@ -45,10 +45,8 @@ class Witnesses:
         errors, columns, values = self.scorer.errors, cells.columns, cells.values
         outside, is_far = errors.units.outside(cells.standardized, columns), errors.is_far(cells)
         fits = precision(errors, errors.with_values(cells, undone))
-        is_slip, is_code = (
-            is_factor(slips) & (slips != SIGN) & (fits > _NARROW),
-            slips == PLACEHOLDER,
-        )
+        is_slip = is_factor(slips) & (slips != SIGN) & (fits > _NARROW)
+        is_code = slips == PLACEHOLDER
         is_contradicted = self._are_contradicted(cells, rows, is_far | is_slip | is_code)
 
         def in_row(marked: Mask) -> Floats:
