@@ -79,7 +79,8 @@ def _fit_stages(
 ) -> tuple[ColumnModel, Inputs, ForestBuilder | None]:
     """Fit each fold's first stage, and a forest on its errors."""
     n_numbers, n_categories = len(data.numbers), len(data.codes)
-    unmeasured = Sensitivity(np.zeros(n_numbers), np.zeros(n_numbers), np.zeros(n_categories), 0)
+    flat = np.zeros(n_numbers)
+    unmeasured = Sensitivity(flat, flat, np.zeros(n_categories), 0, flat)
     model = ColumnModel(data.predictors, [], 1, 1.0, unmeasured, 1.0, None, MAX_EXTRAPOLATION_ERROR)
     inputs = model.prepare(data.numbers.copy(), data.codes)
     folds, builder, known = [], None, ~np.isnan(data.target)
