@@ -51,14 +51,15 @@ def notes_in(output: Path) -> dict[str, str]:
 @lru_cache(maxsize=2**16)
 def _read_notes(output: Path, *_version: int) -> dict[str, str]:
     """Read them once, so that a loop of calls does not open every earlier output each time."""
+    import pyarrow as pa
+    import pyarrow.parquet as pq
+
     with output.open("rb") as file:
         try:
-            metadata = pl.read_parquet_metadata(file)
-        except pl.exceptions.PolarsError:  # a type that only PyArrow knows
-            import pyarrow.parquet as pq
-
             pairs = (pq.read_metadata(file).metadata or {}).items()
             metadata = {os.fsdecode(key): os.fsdecode(value) for key, value in pairs}
+        except pa.ArrowNotImplementedError:  # 128-bit integers, which only Polars writes
+            metadata = pl.read_parquet_metadata(file)
     return {key: value for key, value in metadata.items() if key.startswith("polars_outliers.")}
 
 
