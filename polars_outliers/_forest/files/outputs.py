@@ -59,6 +59,7 @@ def _read_notes(output: Path, *_version: int) -> dict[str, str]:
             pairs = (pq.read_metadata(file).metadata or {}).items()
             metadata = {os.fsdecode(key): os.fsdecode(value) for key, value in pairs}
         except pa.ArrowNotImplementedError:  # 128-bit integers, which only Polars writes
+            file.seek(0)
             metadata = pl.read_parquet_metadata(file)
     return {key: value for key, value in metadata.items() if key.startswith("polars_outliers.")}
 

@@ -25,6 +25,8 @@ _ARROW_SCHEMA = "ARROW:schema"
 _PACKINGS = {"DELTA_BINARY_PACKED", "BYTE_STREAM_SPLIT"}
 # PyArrow reads the LZ4 of Hadoop, which it calls unknown, but does not write it.
 _CODECS = {"UNCOMPRESSED": "NONE", "UNKNOWN": "SNAPPY"}
+# PyArrow's errors for 128-bit integers and, before its release 26, for a null array of fixed size.
+_ONLY_POLARS_READS = ("more than 64 bits", "Expected all lists to be of size")
 _BATCH_BYTES = 2**25
 _MAX_BATCH_ROWS = 2**18
 _READ_BUFFER_BYTES = 2**18
@@ -32,12 +34,20 @@ _READ_BUFFER_BYTES = 2**18
 
 def rewrite(source: Path, target: BinaryIO, repairs: Repairs, extra: Mapping[str, str]) -> None:
     """Copy `source` batch by batch with these repairs, and add `extra` to its metadata."""
+    try:
+        _rewrite_with_pyarrow(source, target, repairs, extra)
+    except (pa.ArrowNotImplementedError, pa.ArrowInvalid) as error:
+        if not any(words in str(error) for words in _ONLY_POLARS_READS):
+            raise
+        target.truncate(target.seek(0))
+        _rewrite_with_polars(source, target, repairs, extra)
+
+
+def _rewrite_with_pyarrow(
+    source: Path, target: BinaryIO, repairs: Repairs, extra: Mapping[str, str]
+) -> None:
     with pa.OSFile(str(source)) as handle:
-        try:
-            file = _open(handle)
-        except pa.ArrowNotImplementedError:  # 128-bit integers, which only Polars writes
-            _rewrite_with_polars(source, target, repairs, extra)
-            return
+        file = _open(handle)
         schema, metadata = file.schema_arrow, dict(file.metadata.metadata or {})
         for name, cells in repairs.items():
             if cells["value"].has_nulls():
