@@ -45,6 +45,41 @@ def _fitting_pairs(frame: pl.DataFrame) -> Iterator[Pair]:
     yield ("the rule search alone", _search(ruled)), default
 
 
+def _mixed(n: int, seed: int) -> pl.DataFrame:
+    """Add to five numbers a label and a date that follow them, a code with typos, and a flag."""
+    rng, frame = np.random.default_rng(seed), _dirty(n, seed)[:, :5]
+    towns = pl.Series(["Aberdeen", "Brighton", "Coventry", "Doncaster", "Coventyr"])
+    return frame.with_columns(
+        grade=pl.col("x0").qcut(3, labels=["low", "mid", "top"]).cast(pl.String),
+        town=towns.gather(rng.choice(5, n, p=[0.3, 0.3, 0.3, 0.099, 0.001])),
+        day=(19_000 + 200 * pl.col("x2")).cast(pl.Int32).cast(pl.Date),
+        is_paid=rng.random(n) < 0.8,
+    )
+
+
+def _mixed_pairs(n: int, folder: Path) -> Iterator[Pair]:
+    frame, past, alone = _mixed(n, 1), _mixed(n, 2), {"skip": ~pl.selectors.numeric()}
+    fits = [partial(_outputs, po.outforest, frame, **options) for options in ({}, alone)]
+    yield ("`outforest`, with text and dates", fits[0]), ("numbers alone", fits[1])
+    bounded = partial(fits[1], bounds={"x1": (0, None)})
+    yield ("`outforest`, `bounds`", bounded), ("numbers alone", fits[1])
+    model, of_numbers = (po.fit_outforest(past, index="day", **o) for o in ({}, alone))
+    predict = "`predict`, with text and dates", partial(_outputs, model.predict, frame)
+    yield predict, ("`predict`, numbers alone", partial(_outputs, of_numbers.predict, frame))
+    yield ("`predict` and `row_scores`", lambda: model.predict(frame).row_scores), predict
+    period = frame["day"].min(), frame["day"].max()
+    yield ("`check`, `period`", partial(model.check, frame, period=period)), predict
+    result, book = model.predict(frame, index=[]), folder / "review.xlsx"
+    plain = "Polars' `write_excel`", partial(result.outliers.write_excel, folder / "plain.xlsx")
+    yield ("`write_review`", partial(result.write_review, book)), plain
+    read = "Polars' `read_excel`", partial(pl.read_excel, book)
+    yield ("`apply_review`", partial(po.apply_review, frame, book)), read
+
+
+def _outputs(call: Callable, frame: pl.DataFrame, **options: object) -> tuple:
+    return tuple(call(frame, **options))
+
+
 def _model_pairs(frame: pl.DataFrame, model: po.OutForestModel) -> Iterator[Pair]:
     def stream(plans: object) -> object:
         return pl.collect_all(list(plans), engine="streaming")
@@ -123,6 +158,7 @@ def _distances(n: int, quick: bool) -> dict[tuple[str, str], tuple[float, float]
             _repair_pairs(frame, model),
             _file_pairs(frame, model, Path(folder)),
             _group_pairs(frame),
+            _mixed_pairs(n, Path(folder)),
         )
         return {(call[0], peer[0]): (timed(call[1]), timed(peer[1])) for call, peer in pairs}
 

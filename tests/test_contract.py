@@ -173,6 +173,17 @@ def test_any_column_name_in_verdicts_splits_and_files(engine, names):
     assert outputs(pl.DataFrame(dict(zip(names, FRAME, strict=True)))) == outputs(FRAME)
 
 
+@odd_names
+def test_any_column_name_in_bounds_modes_and_row_scores(engine, names):
+    def outputs(frame):
+        first, second = frame.columns[:2]
+        options = {"bounds": {first: (None, 5)}, "replace": {second: "no"}, "n_trees": 2}
+        result = engine.frame(frame).outliers.outforest(**options)
+        return [engine.collect(part).rows() for part in (result.cleaned, result.row_scores)]
+
+    assert outputs(pl.DataFrame(dict(zip(names, FRAME, strict=True)))) == outputs(FRAME)
+
+
 @pytest.mark.parametrize("name", ["*", "^a$", ""])
 def test_any_name_in_series_expressions_and_reports(name):
     series = FRAME["a"].alias(name)
@@ -227,6 +238,7 @@ def test_a_bad_k_raises_at_the_call(engine, k, error):
         *[("columns", "absent"), ("columns", 3), ("columns", []), ("predictors", pl.col("a") + 1)],
         *[("index", "absent"), ("index", 3), ("skip", "absent"), ("skip", 3)],
         *[("order_by", "absent"), ("order_by", "g"), ("order_by", ["a", "b"]), ("by", "g")],
+        *[("bounds", [0, 1]), ("bounds", {"absent": (0, 1)}), ("replace", {"absent": "no"})],
         *[("min_probability", 1.5), ("min_probability", "high")],
         *[("method", "fast"), ("replace", "NA"), ("impute", True), ("progress", "yes")],
         *[("threshold", 0), ("threshold", np.nan), ("threshold", "3"), ("pmm_k", 0)],
@@ -260,6 +272,10 @@ def test_a_bad_forest_argument_is_named_at_the_call(engine, name, value):
         (lambda: po.fit_outforest(FRAME).check([1]), "batch"),
         (lambda: po.apply_repairs(FRAME, "review.csv"), "repairs"),
         (lambda: po.load(3), "path"),
+        (lambda: po.apply_review(FRAME, 3), "path"),
+        (lambda: po.outforest(FRAME).write_review("unwritten.xlsx", context="absent"), "context"),
+        (lambda: po.fit_outforest(FRAME).check(FRAME, period=3), "period"),
+        (lambda: po.fit_outforest(FRAME).clean_files([], "out", orphans="drop"), "orphans"),
     ],
 )
 def test_other_bad_arguments_are_named(call, name):
@@ -307,7 +323,7 @@ def mixed_frames(draw):
 OPTIONS = {
     "method": st.sampled_from(["robust", "classic"]),
     "impute": st.sampled_from([None, "linear", "forest", "sample"]),
-    "replace": st.sampled_from([None, None, "pmm", "predictions", "null", "no"]),
+    "replace": st.sampled_from([None, None, "probable", "pmm", "predictions", "null", "no"]),
     "min_probability": st.sampled_from([0, 0.5, 1]),
     "threshold": st.sampled_from([1e-9, 1, 3]),
     "max_n_outliers": st.none() | st.integers(0, 5),
@@ -334,6 +350,16 @@ def test_outforest_keeps_its_promises_on_any_small_frame(frame, options):
         check_promises(frame, result, options)
         return
     assert refusal.startswith(("nothing to check", "too few rows"))
+
+
+@settings(max_examples=20)
+@given(mixed_frames())
+def test_a_review_changes_nothing_until_someone_decides(frame):
+    frame = pl.concat([frame, frame]).with_columns(x=pl.int_range(pl.len()) ** 3 / 7)
+    with tempfile.TemporaryDirectory() as folder:
+        result = frame.outliers.outforest(threshold=1, n_trees=2)
+        result.write_review(path := Path(folder, "review.xlsx"))
+        assert_frame_equal(po.apply_review(frame, path), frame, check_exact=True)
 
 
 def check_promises(frame, result, options):
@@ -366,6 +392,9 @@ def check_promises(frame, result, options):
         assert outliers["probability"].is_between(0, 1).all(ignore_nulls=False)
         if options["replace"] is None:
             assert (outliers.filter("repaired")["probability"] > options["min_probability"]).all()
+    assert outliers["kept_because"].is_null().equals(outliers["repaired"], check_names=False)
+    assert result.row_scores.height == frame.height
+    assert result.row_scores["row_probability"].is_between(0, 1).all()
     good, bad = result.split()
     assert good.height + bad.height == frame.height
     assert_frame_equal(
