@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import sys
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import partial
@@ -58,7 +59,7 @@ def effective_k(sizes: Array, k: K) -> Array:
     if k is None:
         ks: Array = np.minimum(sizes // 2, _K_STEPS[_K_LIMITS.searchsorted(sizes)])
         return ks
-    k = min(k, int(sizes.max(initial=0)))
+    k = min(k, sys.maxsize)
     return np.where(sizes > k, k, sizes // 2)
 
 
@@ -122,7 +123,7 @@ def _scatter(scores: Array, order: Array, n_threads: int) -> Array:
     scattered = np.empty(len(order))
 
     def scatter(rows: slice) -> None:
-        scattered[order[rows].astype(np.intp)] = scores[rows]
+        scattered[order[rows].astype(np.intp, copy=False)] = scores[rows]
 
     run_all(scatter, slices(len(order), 4 * CHUNK), n_threads)
     return scattered

@@ -6,7 +6,6 @@ from dataclasses import dataclass, replace
 from typing import TypeAlias
 
 import numpy as np
-from numpy.lib.stride_tricks import as_strided
 
 from polars_outliers._arrays import Array, advance, bisect, edges_of, pick
 from polars_outliers._lof.positions import beyond_all, difference, midpoint_error, midpoints
@@ -179,7 +178,8 @@ class WindowFinder:
         n_bits = max(k.bit_length() - _SCANNED_BITS, 0)
         step = 1 << n_bits
         # Of shape (k // step, n_rows): every `step`-th of the k midpoints before each row.
-        probes = as_strided(self.padded[step:], (k // step, n_rows), (step * size, size))
+        shape, strides = (k // step, n_rows), (step * size, size)
+        probes: Array = np.ndarray(shape, self.padded.dtype, self.padded, step * size, strides)
         passed = np.add.reduce((probes < self.positions).view(np.uint8), dtype=np.uint8)
         start = np.left_shift(passed, n_bits, dtype=np.intp)
         start += np.arange(-k, n_rows - k)

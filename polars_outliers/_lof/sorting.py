@@ -50,7 +50,8 @@ def sort_rows(values: Array, groups: Array | None, n_threads: int) -> tuple[Arra
 
     run_all(pack, chunks, n_threads)
     packed = _sorted(packed, n_threads if len(chunks) > 1 else 1)
-    order = np.empty(len(values), np.uint32 if row_bits <= 32 else np.intp)
+    # Narrow numbers save memory, but must be widened for each use.
+    order = np.empty(len(values), np.uint32 if chunks[1:] and row_bits <= 32 else np.intp)
     ordered = np.empty_like(values)
 
     def unpack(rows: slice) -> None:

@@ -8,6 +8,7 @@ over is counted again in a finer one.
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterator
 from typing import Any
 
@@ -27,10 +28,12 @@ def in_whole_units(
     They serve sums of up to `width` summands, each from `smallest` to `largest` in size. A summand
     may itself be a sum of up to `width` terms, as a distance is of gaps.
     """
-    one, tiniest = terms.dtype.type(1), np.finfo(terms.dtype).smallest_subnormal
+    # The functions of `math` are quicker to call, but know no long double.
+    ops: Any = math if terms.dtype == np.float64 else np
     fine_enough = smallest * _PRECISION / width**0.5
     while True:
-        unit = max(np.ldexp(one, np.frexp(largest * width)[1] - _SUM_BITS), tiniest)
+        exponent = ops.frexp(largest * width)[1] - _SUM_BITS
+        unit = ops.ldexp(terms.dtype.type(1), exponent) or math.ulp(0)
         counts = terms / unit
         yield unit, np.rint(counts, out=counts).astype(np.int64)
         if not unit > fine_enough:
@@ -66,7 +69,7 @@ class RangeSums:
 def total_of(parts: Iterator[tuple[Any, Array]]) -> Array:
     """Undo `in_whole_units`."""
     unit, counts = next(parts)
-    total: Array = counts.astype(unit.dtype)
+    total: Array = counts.astype(type(unit))
     total *= unit
     for unit, counts in parts:
         total += counts * unit
