@@ -44,7 +44,7 @@ def _offsets(integers: pl.Series, origin: int) -> Array:
     """Return `integers - origin` as int64, or as Python integers where that is too narrow."""
     low, high = _bounds(integers)
     if low - origin < -(2**63) or high - origin >= 2**63:
-        return np.array(integers.to_list(), object) - origin
+        return np.array([value - origin for value in integers.to_list()], object)
     # Arithmetic that wraps around at 64 bits is exact, as the result fits.
     wrapped = integers.to_frame().select(pl.first().cast(pl.UInt64, wrap_numerical=True))
     offsets: Array = wrapped.to_series().to_numpy() - np.uint64(origin % 2**64)
