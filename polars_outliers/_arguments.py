@@ -14,7 +14,8 @@ def refusal(name: str, allowed: str, given: object) -> str:
     """Word the error for a bad argument."""
     shown = repr(given)
     if len(shown) > 60 or "\n" in shown:
-        shown = f"a {type(given).__name__}"
+        shown = f"a {type(given).__module__.partition('.')[0]}.{type(given).__name__}"
+        shown = shown.replace("builtins.", "")
     return f"`{name}` must be {allowed}, got {shown}"
 
 

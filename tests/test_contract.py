@@ -3,6 +3,7 @@
 import tempfile
 from concurrent.futures import ThreadPoolExecutor
 from decimal import Decimal
+from functools import cache
 from pathlib import Path
 
 import numpy as np
@@ -21,6 +22,17 @@ def as_series(frame):
     return {"order_by": frame.columns[1], "by": frame.columns[-1]}
 
 
+_MODELS = {}
+
+
+def fitted(reference, name, **options):
+    """Fit once for all engines and tests."""
+    key = repr((reference.schema, reference.rows(), name, options))
+    if key not in _MODELS:
+        _MODELS[key] = po.fit_outforest(reference, name, **options, n_trees=2)
+    return _MODELS[key]
+
+
 # Each takes reference data, the frame to work on, and the column of interest.
 METHODS = {
     "lof1d": lambda reference, frame, name: frame.outliers.lof1d(name),
@@ -36,13 +48,11 @@ METHODS = {
         frame.outliers.outforest(name, **as_series(reference), n_trees=2).cleaned
     ),
     "fitted series": lambda reference, frame, name: (
-        po.fit_outforest(reference, name, **as_series(reference), n_trees=2).predict(frame).cleaned
+        fitted(reference, name, **as_series(reference)).predict(frame).cleaned
     ),
-    "fit_outforest": lambda reference, frame, name: (
-        po.fit_outforest(reference, name, n_trees=2).predict(frame).cleaned
-    ),
+    "fit_outforest": lambda reference, frame, name: fitted(reference, name).predict(frame).cleaned,
     "apply_repairs": lambda reference, frame, name: frame.outliers.apply_repairs(
-        po.fit_outforest(reference, name, n_trees=2).predict(frame, threshold=1).outliers
+        fitted(reference, name).predict(frame, threshold=1).outliers
     ),
     "lof1d over": lambda reference, frame, name: frame.with_columns(
         scores=column(name).outliers.lof1d().over(column(reference.columns[-1]))
@@ -82,6 +92,11 @@ def run(method, engine, frame, name="a", reference=None):
     for other in set(frame.columns) - {name}:
         assert result.get_column(other).alias("").equals(frame.get_column(other).alias(""))
     return result
+
+
+@cache
+def usual(method):
+    return METHODS[method](FRAME, FRAME, "a")
 
 
 def cleaned_file(model, frame, **options):
@@ -126,7 +141,7 @@ def test_every_type_at_its_extremes(method, engine, dtype):
 @pytest.mark.parametrize("n_rows", [0, 1, 60])
 def test_files_are_cleaned_as_frames_are_at_the_extremes(dtype, n_rows):
     frame = FRAME.with_columns(a=pl.Series((EXTREMES[dtype] * 20)[:60], dtype=dtype))[:n_rows]
-    model = po.fit_outforest(FRAME, n_trees=2)
+    model = fitted(FRAME, None)
     for replace in (None, "pmm"):
         expected = model.predict(frame, replace=replace).cleaned
         assert_frame_equal(cleaned_file(model, frame, replace=replace), expected, check_exact=True)
@@ -135,9 +150,9 @@ def test_files_are_cleaned_as_frames_are_at_the_extremes(dtype, n_rows):
 @pytest.mark.parametrize("dtype", EXTREMES, ids=str)
 def test_verdicts_and_splits_at_the_extremes(engine, dtype):
     frame = FRAME.with_columns(a=pl.Series((EXTREMES[dtype] * 20)[:60], dtype=dtype))
-    model = po.fit_outforest(frame, n_trees=2)
+    model = fitted(frame, None)
     assert model.check(engine.frame(frame)).ok
-    assert not po.fit_outforest(FRAME, n_trees=2).check(engine.frame(frame)).ok
+    assert not fitted(FRAME, None).check(engine.frame(frame)).ok
     for part in (frame, frame[:0], frame[:1]):
         good, bad = map(engine.collect, model.predict(engine.frame(part)).split())
         assert_frame_equal(pl.concat([good, bad]), part, check_row_order=False, check_exact=True)
@@ -158,14 +173,13 @@ odd_names = pytest.mark.parametrize(
 @odd_names
 def test_any_column_name(method, engine, names):
     frame = pl.DataFrame(dict(zip(names, FRAME, strict=True)))
-    result, expected = run(method, engine, frame, names[0]), run(method, engine, FRAME)
-    assert result.rows() == expected.rows()
+    assert run(method, engine, frame, names[0]).rows() == usual(method).rows()
 
 
 @odd_names
 def test_any_column_name_in_verdicts_splits_and_files(engine, names):
     def outputs(frame):
-        model, batch = po.fit_outforest(frame, n_trees=2), engine.frame(frame)
+        model, batch = fitted(frame, None), engine.frame(frame)
         parts = [*map(engine.collect, model.predict(batch).split()), cleaned_file(model, frame)]
         assert [part.schema for part in parts] == [frame.schema] * 3
         return [part.rows() for part in (*parts, model.check(batch).report.select("check", "ok"))]
@@ -199,7 +213,7 @@ def test_any_name_in_series_expressions_and_reports(name):
 
 @every_method
 def test_several_threads_at_once(method, engine):
-    expected = run(method, engine, FRAME)
+    expected = usual(method)
     with ThreadPoolExecutor(4) as pool:
         for result in pool.map(lambda _: run(method, engine, FRAME), range(4)):
             assert_frame_equal(result, expected, check_exact=True)
@@ -321,7 +335,6 @@ def mixed_frames(draw):
 
 
 OPTIONS = {
-    "method": st.sampled_from(["robust", "classic"]),
     "impute": st.sampled_from([None, "linear", "forest", "sample"]),
     "replace": st.sampled_from([None, None, "probable", "pmm", "predictions", "null", "no"]),
     "min_probability": st.sampled_from([0, 0.5, 1]),
@@ -330,14 +343,18 @@ OPTIONS = {
     "max_prop_outliers": st.none() | st.floats(0, 1),
     "max_train_rows": st.sampled_from([10, None]),
     "columns": st.sampled_from([None, pl.selectors.numeric()]),
-    "order_by": st.sampled_from([None, None, "at"]),
     "index": st.sampled_from([None, "key"]),
 }
 
 
-@settings(max_examples=250)
+@pytest.mark.parametrize("method", ["robust", "classic"])
+@pytest.mark.parametrize("order_by", [None, "at"])
+@settings(max_examples=60)
 @given(mixed_frames(), st.fixed_dictionaries(OPTIONS))
-def test_outforest_keeps_its_promises_on_any_small_frame(frame, options):
+def test_outforest_keeps_its_promises_on_any_small_frame(method, order_by, frame, options):
+    options = {**options, "method": method, "order_by": order_by}
+    if method == "classic" and options["replace"] == "probable":
+        options["replace"] = None
     if options["order_by"]:
         frame = frame.with_columns(at=(pl.int_range(pl.len()) ** 2 % 23).replace(1, None))
     if options["index"]:

@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
+from typing import NamedTuple
 
 import numpy as np
 import polars as pl
@@ -92,26 +94,19 @@ class Detector:
         table = Table.of(frame, dict(self.kinds), self.encoding.n_checked, n_threads)
         evidence = [source.examine(table) for source in self.sources if not source.needs_context]
         mend = mended(table, evidence)
-        numbers, codes = self.encoding.encode(mend.frame)
-        invalid, timeline = self.validity.take_out(numbers), None
-        if self.ordering and self.context:
-            timeline = self.ordering.timeline(mend.frame)
-            numbers = self.context.extend(numbers, timeline, n_threads)
-        rows, scorer = Rows(numbers, codes), self.scorer
-        breaks = self.rulebook.breaks(rows)
-        with np.errstate(all="ignore"):
-            cells = Cells.blank(rows, scorer.domain.standardized(numbers), None, len(scorer.models))
-            cells.ages.update(self.encoding.ages(mend.frame))
-        score_rows(cells, np.arange(frame.height), breaks.unknowns, scorer, n_threads)
-        cells.put_back(*invalid, scorer.domain)
-        proposals = explain_numbers(
-            cells, breaks, scorer, self.validity, options.threshold, n_threads
-        )
-        retry = partial(retry_numbers, cells, scorer, self.rulebook, self.validity, self.encoding)
-        scored = Numbers(self.encoding, scorer, cells, proposals, retry)
+        timeline = self.ordering.timeline(mend.frame) if self.ordering and self.context else None
+
+        def in_context(numbers: Floats) -> Floats:
+            if self.context and timeline:
+                return self.context.extend(numbers, timeline, n_threads)
+            return numbers
+
+        judge = Judge(self.encoding, self.scorer, self.rulebook, self.validity)
+        cells, breaks = judge.score(mend.frame, in_context, None, n_threads)
+        scored = judge.explain(cells, breaks, options.threshold, n_threads)
         mend = mend._replace(numbers=scored)
         evidence += (source.examine(mend) for source in self.sources if source.needs_context)
-        others, posterior = judge(table, scored, evidence, options.threshold)
+        others, posterior = judge.weigh(table, scored, evidence, options.threshold)
         if keys := set(options.index):  # a column that the model checks may be this call's key
             cells.scores[[name in keys for name in self.encoding.checked]] = np.nan
             others.scores[[name in keys for name in table.columns]] = np.nan
@@ -128,70 +123,63 @@ class Detector:
         options: FlagParameters,
     ) -> Findings:
         """Return the outputs of a judged frame."""
-        names, evidence = (
-            [*self.encoding.checked, *dict(self.kinds)],
-            (cells, others, breaks, posterior),
-        )
+        names = [*self.encoding.checked, *dict(self.kinds)]
+        found = frame, names, self.captions, cells, others, breaks, posterior
+        learnt = self.scorer, self.donors, self.validity, self.company
         return Findings(
-            frame,
-            names,
-            self.captions,
-            *evidence,
-            self.scorer,
-            self.donors,
-            self.validity,
-            self.company,
-            timeline,
-            options,
-            in_order=self.columns,
-            landmarks=self.landmarks,
+            *found, *learnt, timeline, options, in_order=self.columns, landmarks=self.landmarks
         )
 
 
-def explain_numbers(
-    cells: Cells,
-    breaks: Breaks,
-    scorer: Scorer,
-    validity: Validity,
-    threshold: float,
-    n_threads: int,
-) -> Proposals:
-    """Gather the explanations of the forests and of the rules."""
-    if not scorer.models:
-        return Proposals.join([])
-    proposals = propose(cells, scorer, validity, threshold, breaks.terms, n_threads)
-    rules = RuleEvidence(
-        breaks, cells.rows, scorer.for_new_data().errors, cells.sample, cells.is_new
-    )
-    return rules.added_to(proposals)
+class Judge(NamedTuple):
+    """The steps from numbers to a posterior, which a fit and new data share."""
 
+    encoding: Encoding
+    scorer: Scorer
+    rulebook: Rulebook
+    validity: Validity
 
-def retry_numbers(
-    cells: Cells,
-    scorer: Scorer,
-    rulebook: Rulebook,
-    validity: Validity,
-    encoding: Encoding,
-    rows: Indices,
-    frame: pl.DataFrame,
-) -> tuple[Proposals, Floats]:
-    """Explain every number of some rows, once their labels or dates have been altered."""
-    numbers, codes = encoding.encode(frame)
-    invalid = validity.take_out(numbers)
-    numbers = np.vstack([numbers, cells.values[len(numbers) :, rows]])  # with a series' context
-    breaks = rulebook.breaks(altered := Rows(numbers, codes))
-    folds = None if cells.folds is None else cells.folds[rows]
-    trial = Cells.blank(altered, scorer.domain.standardized(numbers), folds, len(scorer.models))
-    trial.ages.update(encoding.ages(frame))
-    score_rows(trial, np.arange(len(rows)), breaks.unknowns, scorer, 1)
-    trial.put_back(*invalid, scorer.domain)
-    return explain_numbers(trial, breaks, scorer, validity, ODD, 1), trial.scores
+    @np.errstate(all="ignore")
+    def score(
+        self,
+        frame: pl.DataFrame,
+        in_context: Callable[[Floats], Floats],
+        folds: Indices | None,
+        n_threads: int,
+    ) -> tuple[Cells, Breaks]:
+        """Predict each number from its row, to which `in_context` adds a series' features."""
+        scorer, (numbers, codes) = self.scorer, self.encoding.encode(frame)
+        invalid = self.validity.take_out(numbers)
+        breaks = self.rulebook.breaks(rows := Rows(in_context(numbers), codes))
+        standardized = scorer.domain.standardized(rows.numbers)
+        cells = Cells.blank(rows, standardized, folds, len(scorer.models))
+        cells.ages.update(self.encoding.ages(frame))
+        score_rows(cells, np.arange(frame.height), breaks.unknowns, scorer, n_threads)
+        cells.put_back(*invalid, scorer.domain)
+        return cells, breaks
 
+    def explain(self, cells: Cells, breaks: Breaks, threshold: float, n_threads: int) -> Numbers:
+        """Gather the explanations of the forests and of the rules."""
+        lines, scorer = Proposals.join([]), self.scorer
+        if scorer.models:
+            lines = propose(cells, scorer, self.validity, threshold, breaks.terms, n_threads)
+        if self.rulebook.rules:
+            errors = scorer.for_new_data().errors
+            rules = RuleEvidence(breaks, cells.rows, errors, cells.sample, cells.is_new)
+            lines = rules.added_to(lines)
+        return Numbers(self.encoding, cells, lines, partial(self._retry, cells))
 
-def judge(
-    table: Table, numbers: Numbers, evidence: list[Evidence], threshold: float
-) -> tuple[Others, Posterior]:
-    """Weigh the explanations of every source against each other."""
-    others, proposals = Others.of(table, evidence, threshold)
-    proposals = Proposals.join([numbers.proposals, proposals])
-    return others, decide(proposals, numbers.cells, others, numbers.scorer)
+    def _retry(self, cells: Cells, rows: Indices, frame: pl.DataFrame) -> tuple[Proposals, Floats]:
+        """Explain every number of some rows, once their labels or dates have been altered."""
+        context = cells.values[len(self.encoding.numbers) :, rows]
+        folds = None if cells.folds is None else cells.folds[rows]
+        trial, breaks = self.score(frame, lambda own: np.vstack([own, context]), folds, 1)
+        return self.explain(trial, breaks, ODD, 1).proposals, trial.scores
+
+    def weigh(
+        self, table: Table, numbers: Numbers, evidence: list[Evidence], threshold: float
+    ) -> tuple[Others, Posterior]:
+        """Weigh the explanations of every source against each other."""
+        others, proposals = Others.of(table, evidence, threshold)
+        proposals = Proposals.join([numbers.proposals, proposals])
+        return others, decide(proposals, numbers.cells, others, self.scorer)

@@ -22,7 +22,7 @@ from polars_outliers._forest.columns.validity import Validity
 from polars_outliers._forest.decide.company import Company
 from polars_outliers._forest.decide.others import mended
 from polars_outliers._forest.decide.totals import CAPTION_ROWS, find_captions
-from polars_outliers._forest.detector import Detector, explain_numbers, judge, retry_numbers
+from polars_outliers._forest.detector import Detector, Judge
 from polars_outliers._forest.evidence.consistency import Consistency
 from polars_outliers._forest.evidence.dates.invalid import InvalidDates
 from polars_outliers._forest.evidence.numbers.donors import Donors
@@ -33,7 +33,7 @@ from polars_outliers._forest.evidence.rules.rulebook import Rulebook, one_of_eac
 from polars_outliers._forest.evidence.series.context import Context
 from polars_outliers._forest.evidence.series.ordering import Ordering
 from polars_outliers._forest.evidence.series.timeline import Timeline
-from polars_outliers._forest.evidence.source import Evidence, Numbers, Source, Table, Training
+from polars_outliers._forest.evidence.source import Evidence, Source, Table, Training
 from polars_outliers._forest.evidence.spellings.source import Spellings
 from polars_outliers._forest.learners.trees import check_parameters
 from polars_outliers._forest.output.findings import Findings
@@ -148,11 +148,11 @@ class FitJob:
         if not self.ordering:  # or chance would decide which of equal rows gets which result
             cells.copy_rows(originals, twins)
         cells.put_back(*invalid, scorer.domain)
-        proposals = explain_numbers(cells, breaks, scorer, validity, threshold, self.n_threads)
-        retry = partial(retry_numbers, cells, scorer, rulebook, validity, encoding)
-        mend = mend._replace(numbers=(scored := Numbers(encoding, scorer, cells, proposals, retry)))
+        judge = Judge(encoding, scorer, rulebook, validity)
+        scored = judge.explain(cells, breaks, threshold, self.n_threads)
+        mend = mend._replace(numbers=scored)
         later, more = _fit_sources(mend, training._replace(rows=learnt))
-        others, posterior = judge(table, scored, evidence + more, threshold)
+        others, posterior = judge.weigh(table, scored, evidence + more, threshold)
         donors = run_all(
             partial(Donors.of, cells, scorer.domain, learnt, threshold),
             scorer.columns,
@@ -177,28 +177,17 @@ class FitJob:
             company=Company.of(cells.rows.take(learnt), cells.scores[:, learnt], encoding),
         )
         findings = detector.findings(frame, cells, others, breaks, posterior, timeline, self.flags)
-        measure_reference = partial(
-            Reference.of,
-            frame,
-            self._expected,
-            sample,
-            hashes,
-            detector,
-            cells,
-            frame if whole is None else whole,
-        )
-        return Outcome(detector, findings, measure_reference)
+        whole = frame if whole is None else whole
+        measured = frame, self._expected, sample, hashes, detector, cells, whole
+        return Outcome(detector, findings, partial(Reference.of, *measured))
 
     def _find_validity(
         self, rows: Rows, sample: Indices, encoding: Encoding, schema: pl.Schema
     ) -> Validity:
         """Take the user's bounds. Under the robust method, seek the table's own codes too."""
-        some = rows.numbers[
-            : encoding.n_checked, sample if self.fit.method == "robust" else sample[:1]
-        ]
-        return Validity.of(
-            some, {name: schema[name] for name in encoding.checked}, self.request.bounds
-        )
+        searched = sample if self.fit.method == "robust" else sample[:1]
+        types = {name: schema[name] for name in encoding.checked}
+        return Validity.of(rows.numbers[: encoding.n_checked, searched], types, self.request.bounds)
 
     def _in_context(
         self, rows: Rows, frame: pl.DataFrame, encoding: Encoding

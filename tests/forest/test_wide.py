@@ -20,7 +20,7 @@ def test_a_wide_model_saves_and_repairs_new_rows_by_the_related_columns(tmp_path
     names = [f"g{15 * row}" for row in range(20)]
     for row, name in enumerate(names):
         dirty = with_cells(dirty, row, **{name: 2.5 * new[row, name]})
-    result = po.load(tmp_path / "model").predict(dirty)
+    result = po.load(tmp_path / "model").predict(dirty, replace="probable")
     repaired = set(result.outliers.filter("repaired").select("row", "col").rows())
     assert repaired <= set(enumerate(names))
     assert len(repaired) >= 13

@@ -22,11 +22,8 @@ from polars_outliers._forest.evidence.numbers.scorer import Scorer
 from polars_outliers._forest.evidence.proposals import Proposals
 from polars_outliers._forest.evidence.rules.rulebook import Breaks
 from polars_outliers._forest.evidence.series.timeline import Timeline
-from polars_outliers._forest.learners.error_model import SUSPECT
 from polars_outliers._forest.parameters import FlagParameters, Replace
 from polars_outliers._frames import series_of
-
-_LOOKALIKES, _MOST_LOOKALIKES = 20, 0.28  # times a column's rate of errors, and at most
 
 
 @np.errstate(all="ignore")
@@ -86,18 +83,12 @@ class Flags:
 
     @cached_property
     def probability(self) -> Floats:
-        """That each is wrong. The classic method has none, but for a cell that cannot be true.
-
-        Some errors look just like a true surprise, and no density tells them from one. So a suspect
-        has a least probability, which grows with the rate of the errors that can be told.
-        """
+        """That each is wrong. The classic method has none, but for a cell that cannot be true."""
         if self.scorer.method == "classic":
             return np.where(self.belief.is_certain, 1.0, np.nan)
         rates, learnt = np.zeros(len(self.names)), self.scorer.calibration
         rates[: len(self.cells.scores)] = learnt.rates.sum(axis=1) + learnt.hidden_rate
-        least = np.minimum(_LOOKALIKES * rates[self.flagged[0]], _MOST_LOOKALIKES)
-        least *= self.belief.share * (np.abs(self.score_matrix[self.flagged]) > SUSPECT)
-        return np.maximum(self.belief.probability, least)
+        return self.belief.allowing_for(rates[self.flagged[0]], self.score_matrix[self.flagged])
 
     @cached_property
     def observed(self) -> Floats:

@@ -16,6 +16,7 @@ from polars_outliers._forest.columns.domain import FAR
 from polars_outliers._forest.columns.placeholders import NO_AMOUNT
 from polars_outliers._forest.decide.company import are_in_run
 from polars_outliers._forest.decide.flags import Flags
+from polars_outliers._forest.decide.posterior import LIKELY
 from polars_outliers._forest.decide.suggestions import Suggestions
 from polars_outliers._forest.decide.totals import are_totals
 from polars_outliers._forest.evidence.numbers.robust import RobustScorer
@@ -77,10 +78,8 @@ def _is_out_of_bounds(flags: Suggestions, _: Mask) -> Mask:
 
 def _may_be_ordinary(flags: Suggestions, largest: float = np.inf) -> Mask:
     """Mark the cells that something ordinary could explain: no swap, nor a code such as -999."""
-    causes, is_amount = (
-        flags.belief.chosen.causes,
-        (flags.observed > -NO_AMOUNT) & (flags.observed < largest),
-    )
+    causes = flags.belief.chosen.causes
+    is_amount = (flags.observed > -NO_AMOUNT) & (flags.observed < largest)
     return (causes != SWAP) & ((causes != PLACEHOLDER) | is_amount)  # type: ignore[no-any-return]
 
 
@@ -92,7 +91,7 @@ def _is_in_run(flags: Suggestions, _: Mask) -> Mask:
     (columns, rows), every = flags.flagged, flags.posterior
     if flags.timeline is None:
         return np.zeros(len(rows), bool)
-    is_odd = (every.columns < len(flags.cells.scores)) & (every.probability > 0.5)
+    is_odd = (every.columns < len(flags.cells.scores)) & (every.probability > LIKELY)
     odd = every.columns[is_odd], every.rows[is_odd]
     marked = are_in_run(flags.timeline, flags.cells.scores, flags.flagged, odd)
     is_smooth = cast(RobustScorer, flags.scorer).is_smooth(columns)
@@ -110,9 +109,8 @@ def _is_consistent(flags: Suggestions, _: Mask) -> Mask:
 
 def _has_rare_label(flags: Suggestions, _: Mask) -> Mask:
     """Keep a row of a kind that the forests could not learn, such as a new product."""
-    return flags.company.has_rare_label(flags.cells.rows, flags.flagged[1]) & _may_be_ordinary(
-        flags
-    )
+    marked = flags.company.has_rare_label(flags.cells.rows, flags.flagged[1])
+    return marked & _may_be_ordinary(flags)
 
 
 def _has_pattern(flags: Suggestions, _: Mask) -> Mask:

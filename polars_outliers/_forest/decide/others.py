@@ -8,7 +8,7 @@ import numpy as np
 import polars as pl
 
 from polars_outliers._arrays import Array, Floats
-from polars_outliers._forest.decide.posterior import weigh
+from polars_outliers._forest.decide.posterior import LIKELY, weigh
 from polars_outliers._forest.evidence.proposals import CERTAIN, Proposals
 from polars_outliers._forest.evidence.source import Evidence, Table
 from polars_outliers._frames import series_of, with_series
@@ -51,7 +51,9 @@ def mended(table: Table, evidence: list[Evidence]) -> Table:
     if not len((lines := Proposals.join(found.proposals for found in evidence)).rows):
         return table
     lines, changed = (belief := weigh(lines)).chosen, {}
-    lines = lines.take(lines.is_sure & (belief.probability > 0.5) & (lines.values == lines.values))
+    lines = lines.take(
+        lines.is_sure & (belief.probability > LIKELY) & (lines.values == lines.values)
+    )
     for name, column in table.columns.items():
         own, series = lines.take(lines.columns == column), series_of(table.frame, name)
         if len(own.rows):

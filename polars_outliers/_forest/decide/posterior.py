@@ -17,6 +17,9 @@ from polars_outliers._forest.learners.error_model import ODD, SUSPECT, TOSS_UP
 from polars_outliers._forest.learners.slips import NO_SLIP
 from polars_outliers._forest.parameters import FlagParameters
 
+LIKELY = 0.5
+
+_LOOKALIKES, _MOST_LOOKALIKES = 20, 0.28  # times a column's rate of errors, and at most
 _MAX_WEIGHT = 3  # on the score of a cell that is surely wrong
 _TINY = 1e-300
 
@@ -57,6 +60,14 @@ class Posterior:
         """Which cells are flagged at any threshold."""
         return self.breaks_rule | self.is_certain
 
+    def allowing_for(self, rates: Floats, scores: Floats) -> Floats:
+        """Return `probability`, raised for the errors that look just like a true surprise.
+
+        No density can tell those, but they grow with the `rates` of the errors that can be told.
+        """
+        least = np.minimum(_LOOKALIKES * rates, _MOST_LOOKALIKES) * (np.abs(scores) > SUSPECT)
+        return np.maximum(self.probability, least * self.share)  # type: ignore[no-any-return]
+
     def at(self, columns: Indices, rows: Indices) -> Posterior:
         """Return the belief about some cells, each of which an explanation spoke of."""
         cells = _keys(self.columns, self.rows).searchsorted(_keys(columns, rows))
@@ -77,7 +88,7 @@ def weigh(lines: Proposals) -> Posterior:
     # A slip is named only if it is likelier than not.
     causes = np.unique(_keys(lines.causes - EXCUSED, cells), return_inverse=True)[1]
     confidence = np.bincount(causes, chances)[causes]
-    is_named = is_wrong & (lines.causes != NO_SLIP) & (confidence > 0.5)
+    is_named = is_wrong & (lines.causes != NO_SLIP) & (confidence > LIKELY)
     is_stated = is_named | (lines.causes == NO_SLIP) | (is_wrong & (lines.rules >= 0))
     ranks = is_named * (2 + (lines.rules >= 0)) + is_stated + chances / 2
     best = np.empty(len(trouble), np.intp)

@@ -11,7 +11,7 @@ import polars as pl
 from polars_outliers._arrays import Floats, Indices, Mask
 from polars_outliers._forest.columns.decimals import are_too_long, as_typed
 from polars_outliers._forest.decide.flags import Flags
-from polars_outliers._forest.decide.posterior import score_weight
+from polars_outliers._forest.decide.posterior import LIKELY, score_weight
 from polars_outliers._forest.learners.error_model import SUSPECT
 from polars_outliers._forest.learners.slips import PLACEHOLDER, SWAP, is_factor, undo
 from polars_outliers._forest.parameters import EXPLAINED
@@ -41,7 +41,7 @@ class Suggestions(Flags):
         values = np.empty(len(self.flagged[0]))
         for column, own in self.by_column.items():
             values[own] = self._suggest(column, own)
-        is_likely = self._is_explained & (self.belief.probability > 0.5)
+        is_likely = self._is_explained & (self.belief.probability > LIKELY)
         columns, rows = (part[is_likely] for part in self.flagged)
         values[is_likely] = self.breaks.rulebook.conformed(
             self.cells.rows, columns, rows, values[is_likely], ~self._is_exact[is_likely]

@@ -10,7 +10,6 @@ import polars as pl
 from polars_outliers._arrays import Floats, Indices
 from polars_outliers._forest.columns.encoding import Encoding
 from polars_outliers._forest.evidence.numbers.cells import Cells
-from polars_outliers._forest.evidence.numbers.scorer import Scorer
 from polars_outliers._forest.evidence.proposals import Proposals
 from polars_outliers._forest.parameters import Bounds, FitParameters
 from polars_outliers._frames import series_of, with_series
@@ -25,7 +24,6 @@ class Numbers(NamedTuple):
     """
 
     encoding: Encoding
-    scorer: Scorer
     cells: Cells
     proposals: Proposals
     retry: Callable[[Indices, pl.DataFrame], tuple[Proposals, Floats]]

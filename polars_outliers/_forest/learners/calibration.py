@@ -1,4 +1,4 @@
-"""What the error model knows of a table. `fit.calibration` learns it."""
+"""What the error model knows of a table. `evidence/numbers/fit/calibration.py` learns it."""
 
 from __future__ import annotations
 

@@ -121,20 +121,14 @@ class ErrorModel:
         """Return the factor on the density of a true value for its sign."""
         return np.where(values < 0, self.calibration.negative[columns], 1)
 
-    def scale(
-        self,
-        columns: Indices | int,
-        values: Floats,
-        standardized: Floats,
-        mean: Floats,
-        residual_std: Floats,
-    ) -> tuple[Floats, Floats]:
+    def scale(self, cells: Sample) -> tuple[Floats, Floats]:
         """Return predictions and the unit of their scores, both in standardized units.
 
         A score is `SUSPECT` where few true values lie further out. Wrong values spread over the
         whole column, so the narrower a true error is beside that, the further out they outnumber
         it.
         """
+        columns, values, standardized, mean, residual_std = cells
         predicted = self.units.untransformed(mean, columns)
         is_above = standardized >= predicted
         side, step = is_above.astype(np.intp), np.where(is_above, SUSPECT, -SUSPECT)

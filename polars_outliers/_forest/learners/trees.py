@@ -1,4 +1,4 @@
-"""Random forests by XGBoost. No other module imports it, and this one only on first use.
+"""Random forests by XGBoost. Only this module and `native` import it, on first use.
 
 Features are of shape (n_features, n_rows), as everywhere in the package.
 

@@ -22,7 +22,7 @@ from polars_outliers._forest.decide.posterior import score_weight
 from polars_outliers._forest.evidence.numbers.scorer import Scorer
 from polars_outliers._forest.evidence.rules.kinds import Inequality
 from polars_outliers._forest.learners.column_model import ColumnModel, Fold, Inputs
-from polars_outliers._forest.learners.error_model import TOSS_UP
+from polars_outliers._forest.learners.error_model import TOSS_UP, Sample
 from polars_outliers._forest.learners.slips import COPY, PLACEHOLDER, SIGN, SWAP, undo
 from polars_outliers._forest.output.display import number, printable, quoted, row_labels, texts
 from polars_outliers._forest.output.findings import Findings
@@ -147,17 +147,16 @@ def _expected_range(
     predicted, rmse = found.cells.predicted[column, rows], found.cells.rmse[column, rows]
     # `rmse` is the scale on the observed side; the other side has a scale of its own. The side is
     # that of the score: in a row of several suspects, `both` may lie across the value from it.
-    at_observed = scorer.scale(column, observed, np.copysign(np.inf, observed - predicted), *both)[
-        1
-    ]
+    cells = Sample(np.array(column), observed, np.copysign(np.inf, observed - predicted), *both)
+    at_observed = scorer.scale(cells)[1]
     # Values at the ends get no weight, yet a cell that its weight alone flagged must be outside.
     weight = score_weight(found.belief.probability[own])
     weight[np.abs(found.cells.scores[column, rows]) <= weight * found.options.threshold] = 1
     width, ones = found.options.threshold * rmse * weight / at_observed, np.ones(len(own))
-    low, high = (
-        predicted + side * width * scorer.scale(column, ones, side * np.inf * ones, *both)[1]
-        for side in (-1, 1)
+    below, above = (
+        cells._replace(values=ones, standardized=end * ones) for end in (-np.inf, np.inf)
     )
+    low, high = predicted + width * np.array([-scorer.scale(below)[1], scorer.scale(above)[1]])
     # A row past the reference data's limits shows that they were none.
     quantiles = scorer.calibration.quantiles[column]
     lowest = 0 if scorer.domain.floor[column, 0] > -np.inf else -np.inf

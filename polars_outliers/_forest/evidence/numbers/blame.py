@@ -123,9 +123,8 @@ class _Search:
         parts = map(predict, np.flatnonzero(np.diff(edges)).tolist())
         mean, residual_std = np.hstack([np.empty((2, 0)), *parts])
         observed = self.matrix.values[columns, rows], self.matrix.standardized[columns, rows]
-        return np.array(
-            [mean, residual_std, *self.scorer.scale(columns, *observed, mean, residual_std)]
-        )
+        cells = Sample(columns, *observed, mean, residual_std)
+        return np.array([mean, residual_std, *self.scorer.scale(cells)])
 
     def _affected(self, own: Sample, rows: Indices) -> tuple[Indices, Indices]:
         """Pair the columns, in order, with the suspects whose masking could move them."""

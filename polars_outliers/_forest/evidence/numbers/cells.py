@@ -103,9 +103,8 @@ class Cells:
     def revise(self, columns: Indices, rows: Indices, predicted: Floats, scores: Floats) -> None:
         """Give some cells other predictions and sizes of score, and the `rmse` that joins them."""
         errors = self.values[columns, rows] - predicted
-        is_new = (scores != self.scores[columns, rows]) | (
-            predicted != self.predicted[columns, rows]
-        )
+        is_new = scores != self.scores[columns, rows]
+        is_new |= predicted != self.predicted[columns, rows]
         is_new &= np.isfinite(rmse := np.abs(errors / scores)) & (rmse > 0)
         where = columns[is_new], rows[is_new]
         self.predicted[where], self.rmse[where] = predicted[is_new], rmse[is_new]

@@ -166,5 +166,5 @@ def _swaps(errors: ErrorModel, cells: Sample, rows: Indices, true: Floats) -> Pr
     log_odds += math.log(_SWAPS / math.comb(len(errors.marginals.std), 2))
     columns = exchanged.columns
     return Proposals.of(
-        rows[pairs[0]], columns, log_odds, SWAP, exchanged.values, columns[::-1], -1, True
+        rows[pairs[0]], columns, log_odds, SWAP, exchanged.values, columns[::-1], is_sure=True
     )

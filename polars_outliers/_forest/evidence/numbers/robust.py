@@ -66,10 +66,8 @@ class RobustScorer(Scorer):
             follows = follows[:-1] & (np.abs(np.log(ratios)) < np.log(EXTREME))
             absurd[column, rows] = ~follows.any(axis=0)
         checked = slice(len(self.models))
-        domain, held = (
-            self.domain.take(checked),
-            (matrix.values[checked], matrix.standardized[checked]),
-        )
+        domain = self.domain.take(checked)
+        held = matrix.values[checked], matrix.standardized[checked]
         absurd[checked] |= domain.is_magnified(*held) | shared_codes(*held, domain)
         return absurd
 
@@ -144,18 +142,10 @@ class RobustScorer(Scorer):
             _MAX_OVERSHOOT / EXTREME * units.extreme * [-1, 1], np.arange(len(self.models))[:, None]
         )
 
-    def scale(
-        self,
-        columns: Indices | int,
-        values: Floats,
-        standardized: Floats,
-        mean: Floats,
-        residual_std: Floats,
-    ) -> tuple[Floats, Floats]:
+    def scale(self, cells: Sample) -> tuple[Floats, Floats]:
         """Return predictions, and the unit of the score on the side of the observed values."""
-        return self.errors.scale(
-            columns, values, np.where(np.isinf(values), values, standardized), mean, residual_std
-        )
+        standardized = np.where(np.isinf(cells.values), cells.values, cells.standardized)
+        return self.errors.scale(cells._replace(standardized=standardized))
 
     def is_blamed(self, cells: Sample, is_masked: Mask) -> Mask:
         """Mark the cells that spoil their row. A converted copy does not count again."""

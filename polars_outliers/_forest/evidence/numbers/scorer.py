@@ -122,16 +122,9 @@ class Scorer:
         folds = None if matrix.folds is None else matrix.folds[rows]
         return self.models[column].predict(self.inputs(matrix, column, rows, masked, also), folds)
 
-    def scale(
-        self,
-        columns: Indices | int,
-        values: Floats,
-        standardized: Floats,
-        mean: Floats,
-        residual_std: Floats,
-    ) -> tuple[Floats, Floats]:
+    def scale(self, cells: Sample) -> tuple[Floats, Floats]:
         """Return predictions, and the unit of the score on the side of the observed values."""
-        return mean, residual_std
+        return cells.mean, cells.residual_std
 
     def estimates(
         self, matrix: Matrix, predictions: Sequence[tuple[Floats, Floats]], masked: Mask
@@ -142,7 +135,7 @@ class Scorer:
         for part in slices(len(self.models), _CACHED_CELLS // max(len(matrix), 1) + 1):
             columns = np.array(self.columns[part])
             observed = matrix.values[columns], matrix.standardized[columns]
-            parts[2:, part] = self.scale(columns[:, None], *observed, *parts[:2, part])
+            parts[2:, part] = self.scale(Sample(columns[:, None], *observed, *parts[:2, part]))
         mean, residual_std, predicted, scale = parts
         share, lost_to = np.ones(mean.shape, np.float32), np.full(mean.shape, -1, np.int16)
         return Estimates(mean, residual_std, predicted, scale, share, lost_to, masked)
@@ -197,16 +190,9 @@ class Scorer:
 class _OneRmse(Scorer):
     """Scores all rows of a column by one RMSE, as the classic method does in its own table."""
 
-    def scale(
-        self,
-        columns: Indices | int,
-        values: Floats,
-        standardized: Floats,
-        mean: Floats,
-        residual_std: Floats,
-    ) -> tuple[Floats, Floats]:
+    def scale(self, cells: Sample) -> tuple[Floats, Floats]:
         scales = np.array([model.scale for model in self.models])
-        return mean, np.broadcast_to(scales[columns], mean.shape)
+        return cells.mean, np.broadcast_to(scales[cells.columns], cells.mean.shape)
 
 
 def _block(features: Array, chosen: Indices, rows: Indices) -> Array:

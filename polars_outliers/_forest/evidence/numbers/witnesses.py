@@ -78,7 +78,7 @@ class Witnesses:
         if not self.cells.is_new:
             sizes = np.abs(self.cells.standardized[: len(extremes.limits)])
             is_past = (sizes > extremes.limits[:, None]) & ~self.cells.is_invalid
-            is_alone = (extremes.n_past >= 0) & (is_past.sum(axis=1) == 1)
+            is_alone = ~np.isnan(extremes.n_past) & (is_past.sum(axis=1) == 1)
         return np.where(is_alone, extremes.limits, np.inf)
 
     def _are_contradicted(self, cells: Sample, rows: Indices, asked: Mask) -> Mask:

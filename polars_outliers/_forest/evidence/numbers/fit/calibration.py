@@ -185,6 +185,7 @@ def calibrate(scorer: RobustScorer, matrix: Matrix, estimates: Estimates) -> Rob
     values = np.where(known, everything.standardized, 0)
     n_few = int(_FEW * values.shape[1])
     inner = np.partition(values, [n_few, -1 - n_few], axis=1)[:, [n_few, -1 - n_few]]
+    inner = inner.clip(errors.units.low, errors.units.high)
     values[is_far] *= true > total / 2
     trusted = np.hstack([values, inner])
     return scorer.calibrated(

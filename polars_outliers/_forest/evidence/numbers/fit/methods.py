@@ -2,9 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
 from dataclasses import replace
-from typing import NamedTuple
 
 import numpy as np
 
@@ -19,19 +17,6 @@ from polars_outliers._forest.evidence.numbers.fit.training_data import FitPlan, 
 from polars_outliers._forest.evidence.numbers.scorer import Estimates, Scorer
 from polars_outliers._progress import Advance
 from polars_outliers._threads import run_all
-
-_DEPTH, _DEEPER = 6, 8
-
-
-class Recipe(NamedTuple):
-    """A method's steps, and the number of rows from which it gains by deeper trees."""
-
-    fit: Callable[[Matrix, FitPlan, Advance], tuple[Scorer, Estimates]]
-    rows_for_deeper: int
-
-    def max_depth(self, n_rows: int) -> int:
-        """Return the depth of the trees that learn from these many rows."""
-        return _DEEPER if n_rows >= self.rows_for_deeper else _DEPTH
 
 
 def fit_classic(matrix: Matrix, plan: FitPlan, advance: Advance) -> tuple[Scorer, Estimates]:
@@ -79,9 +64,3 @@ def _with_rmse(fit: Fit, observed: Floats) -> Fit:
     errors = (observed - fit.predicted)[~np.isnan(observed)]
     rmse = max(float(np.sqrt((errors**2).mean())), MIN_RMSE) if len(errors) else 1.0
     return Fit(replace(fit.model, scale=rmse), fit.predicted, np.full(len(observed), rmse))
-
-
-METHODS = {
-    "classic": Recipe(fit_classic, rows_for_deeper=0),  # with no linear stage, trees learn more
-    "robust": Recipe(fit_robust, rows_for_deeper=4000),
-}

@@ -14,7 +14,7 @@ from polars_outliers._forest.evidence.numbers.cells import Cells, score_rows
 from polars_outliers._forest.evidence.numbers.extremes import Extremes
 from polars_outliers._forest.evidence.numbers.fit.calibration import default_calibration
 from polars_outliers._forest.evidence.numbers.fit.imputation import impute
-from polars_outliers._forest.evidence.numbers.fit.methods import METHODS
+from polars_outliers._forest.evidence.numbers.fit.methods import fit_classic, fit_robust
 from polars_outliers._forest.evidence.numbers.fit.training_data import FitPlan
 from polars_outliers._forest.evidence.numbers.robust import RobustScorer
 from polars_outliers._forest.evidence.numbers.scorer import Scorer
@@ -26,6 +26,7 @@ from polars_outliers._forest.parameters import FitParameters
 from polars_outliers._progress import Advance
 from polars_outliers._threads import one_blas_thread, threads_for
 
+_DEPTH, _DEEPER, _ROWS_FOR_DEEPER = 6, 8, 4000  # with no linear stage, trees always gain by depth
 _SCORING_COST = 0.25  # the time to score a row, over that to learn from it
 
 
@@ -54,9 +55,8 @@ def _plan(features: Features, sample: Indices, options: FitParameters, n_threads
     may_predict = features.may_predict[:n_own]
     domain = fit_domain(numbers, threads_for(len(sample), n_threads))
     standardized = domain.standardized(numbers)
-    suspect = domain.is_placeholder(numbers, standardized) | domain.is_magnified(
-        numbers, standardized
-    )
+    suspect = domain.is_placeholder(numbers, standardized)
+    suspect |= domain.is_magnified(numbers, standardized)
     domain, admitted = admit_clusters(standardized, suspect, codes, may_predict, domain)
     absurd = domain.is_absurd(numbers, standardized) & ~admitted
     calibration = default_calibration(np.where(absurd, np.nan, numbers)[: features.n_checked])
@@ -81,7 +81,7 @@ def _plan(features: Features, sample: Indices, options: FitParameters, n_threads
         features.n_levels,
         choices,
         options,
-        METHODS[options.method].max_depth(len(sample)),
+        _DEEPER if options.method == "classic" or len(sample) >= _ROWS_FOR_DEEPER else _DEPTH,
         calibration,
         series,
         Extremes.of(standardized[: features.n_checked], domain.take(slice(features.n_checked))),
@@ -111,17 +111,9 @@ def fit_cells(
     folds = np.full(features.numbers.shape[1], NO_FOLD, np.int8)
     folds[learnt] = shuffle.folds
     if not features.n_checked:
-        rows, domain = (
-            Rows(features.numbers, features.codes),
-            fit_domain(features.numbers[:, learnt]),
-        )
-        idle = RobustScorer(
-            domain,
-            [],
-            default_calibration(rows.numbers[:0]),
-            None,
-            Extremes(np.empty(0), np.empty(0)),
-        )
+        rows = Rows(features.numbers, features.codes)
+        domain, none = fit_domain(rows.numbers[:, learnt]), Extremes(np.empty(0), np.empty(0))
+        idle = RobustScorer(domain, [], default_calibration(rows.numbers[:0]), None, none)
         return idle, Cells.blank(rows, domain.standardized(rows.numbers), folds, 0), learnt
     with one_blas_thread():
         plan = _plan(features, learnt, options, n_threads)
@@ -132,9 +124,8 @@ def fit_cells(
         rest = np.delete(np.arange(len(folds)), sample) if scores_rest else sample[:0]
         share = 1 / (1 + _SCORING_COST * len(rest) / len(sample))
         matrix = cells.matrix(learnt, plan.domain)
-        scorer, estimates = METHODS[options.method].fit(
-            matrix, plan, lambda done: advance(done * share)
-        )
+        fit = fit_robust if options.method == "robust" else fit_classic
+        scorer, estimates = fit(matrix, plan, lambda done: advance(done * share))
     cells.record(learnt, matrix, estimates, scorer)
     score_rows(cells, learnt[set_aside[:, learnt].any(axis=0)], set_aside, scorer, n_threads)
     copies = np.flatnonzero(shuffle.equals != np.arange(len(sample)))

@@ -40,14 +40,13 @@ class ColumnData:
     folds: Indices | None
 
     def head(self, n_rows: int) -> ColumnData:
-        """Keep the first rows."""
+        """Keep the first rows of data that has no folds."""
         return replace(
             self,
             numbers=self.numbers[:, :n_rows],
             codes=self.codes[:, :n_rows],
             target=self.target[:n_rows],
             sample_weight=self.sample_weight[:n_rows],
-            folds=None if self.folds is None else self.folds[:n_rows],
         )
 
 
