@@ -66,26 +66,37 @@ class _Search:
         if contests and self.min_score == SUSPECT:
             self.reconsider(np.unique(contests[0].rows))
 
-    def reconsider(self, rows: Indices) -> None:
-        """Move the blame from a second cell to a third, if a swap with that leaves nothing odd.
+    def _swap_candidates(self, rows: Indices) -> tuple[Indices, Indices]:
+        """Pair a row's one or two masked cells with what best predicts them, if their values fit.
 
-        Once one half of a swap is masked, the other half can make a true cell look wrong.
+        Return the pairs of columns, of shape (2, n_pairs), and their rows.
+        """
+        masked = self.now.masked[: len(self.scorer.models), rows]
+        is_few = np.isin(masked.sum(axis=0), (1, 2))
+        masked, rows = masked[:, is_few], rows[is_few]
+        blamed = np.c_[masked.argmax(axis=0), len(masked) - 1 - masked[::-1].argmax(axis=0)]
+        partners = self.scorer.strongest_predictors[blamed[:, ::-1]]
+        pairs = np.array(np.broadcast_arrays(blamed[..., None], partners)).reshape(2, -1)
+        rows, is_alone = (
+            np.repeat(part, 2 * partners.shape[-1]) for part in (rows, blamed[:, 0] == blamed[:, 1])
+        )
+        cells = self.now.sample(self.matrix, pairs, rows)
+        exchanged = self.errors.with_values(cells, cells.values[::-1])
+        before, after = (np.abs(self.errors.residuals(own)[0][1]) for own in (cells, exchanged))
+        fits = after < np.where(is_alone, before - 1, SUSPECT + 1)
+        fits &= (self.scorer.domain.outside(exchanged.standardized, pairs) < FAR).all(axis=0)
+        fits &= ~self.now.masked[pairs[1], rows]
+        return pairs[:, fits], rows[fits]
+
+    def reconsider(self, rows: Indices) -> None:
+        """Blame two cells of a row, and no other, if exchanging them leaves nothing odd.
+
+        Once one half of a swap is masked, the other can pass for true, and even accuse a true cell.
         """
         scorer, now, checked = self.scorer, self.now, slice(len(self.scorer.models))
-        rows = rows[now.masked[checked, rows].sum(axis=0) == 2]
-        blamed = np.nonzero(now.masked[checked, rows].T)[1].reshape(-1, 2)
-        partners = scorer.strongest_predictors[blamed[:, ::-1]]
-        pairs = np.array(np.broadcast_arrays(blamed[..., None], partners)).reshape(2, -1)
-        rows, domain = np.repeat(rows, 2 * partners.shape[-1]), scorer.domain
-        exchanged = self.errors.with_values(
-            now.sample(self.matrix, pairs, rows), self.matrix.values[pairs[::-1], rows]
-        )
-        fits = (domain.outside(exchanged.standardized, pairs) < FAR).all(axis=0)
-        fits &= np.abs(self.errors.residuals(exchanged)[0][1]) < SUSPECT + 1
-        fits &= ~now.masked[pairs[1], rows]
-        if not fits.any():
+        (pairs, rows), domain = self._swap_candidates(rows), scorer.domain
+        if not len(rows):
             return
-        pairs, rows = pairs[:, fits], rows[fits]
         values, each = self.matrix.values.take(rows, axis=1), np.arange(len(rows))
         values[pairs, each] = values[pairs[::-1], each]
         folds = None if self.matrix.folds is None else self.matrix.folds[rows]
