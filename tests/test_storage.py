@@ -73,6 +73,14 @@ def test_a_stored_model_keeps_its_rules_and_profile():
     assert not model.check(new.with_columns(pl.col("net") * 100)).ok
 
 
+@pytest.mark.parametrize("name", ["b", "d", "g"])
+def test_a_model_of_version_2_still_notices_a_shuffle(name):
+    model, new = po.load(STORED / "v2-classic.model"), pl.read_parquet(STORED / "new.parquet")
+    backwards = model.check(new.with_columns(pl.col(name).reverse())).report
+    assert model.check(new).ok
+    assert "shuffled" in backwards.filter(~pl.col("ok"))["check"]
+
+
 def test_a_robust_model_of_version_1_flags_the_clear_errors_and_cleans_safely():
     found = output(po.load(STORED / "v1-robust.model"), pl.read_parquet(STORED / "new.parquet"))
     before = pl.read_parquet(STORED / "v1-robust.parquet")

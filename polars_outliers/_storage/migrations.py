@@ -49,6 +49,8 @@ def _from_version_2(tag: str, fields: dict[str, Any]) -> Record:
         fields |= {"columns": numbers, "kinds": [], "sources": [], "landmarks": None}
     if tag == "value_profile":
         fields["floor"] = np.full(len(fields["mode"]), np.nan)
+    if tag == "fit_profile":
+        fields["min_correlation"] = 0.6
     if tag == "reference":
         fields |= {"shared_rows": np.zeros(len(fields.pop("is_steady"))), "key_twins": np.nan}
         fields |= {"schedule": None, "series": None, "drifts": []}

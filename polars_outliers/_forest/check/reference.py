@@ -29,6 +29,7 @@ _ODD_VALUES = 0.001  # at each end, which do not count for the range
 _FLEETING = 0.005  # of the rows
 _MIN_FLOOR, _MIN_READINGS = 0.01, 20  # its share of the values, and their distinct number
 _MAX_LINK_CANDIDATES = 32
+_MIN_CORRELATION = 0.7  # weaker ones come and go from day to day
 
 
 @record("value_profile", "mode at_mode at_runner_up zeros magnitude low high size_deciles floor")
@@ -84,16 +85,20 @@ class ValueProfile:
         return np.where((low <= values) & (values <= floor) | (values == rest), np.nan, values)
 
 
-@record("fit_profile", "excess median_excess surprise wrong correlation")
+@record("fit_profile", "excess median_excess surprise wrong correlation min_correlation")
 @dataclass(frozen=True)
 class FitProfile:
-    """Each checked column against its predictions. `excess` is the difference in magnitude."""
+    """Each checked column against its predictions. `excess` is the difference in magnitude.
+
+    Only a column whose correlation should reach `min_correlation` is tested for a shuffle.
+    """
 
     excess: Spread
     median_excess: Floats
     surprise: Spread
     wrong: Spread
     correlation: Floats
+    min_correlation: float = _MIN_CORRELATION
 
     @classmethod
     def of(cls, scored: Scored) -> FitProfile:

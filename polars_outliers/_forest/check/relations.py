@@ -23,7 +23,6 @@ from polars_outliers._frames import series_of, with_series
 _NORMAL_SURPRISE = 0.6  # about that of standard normal scores
 _SWAP_SUSPECTS = 4
 _MOST = 0.7  # of the surprise that a swap explains, or of the correlation that a shuffle loses
-_MIN_CORRELATION = 0.7  # weaker ones come and go from day to day
 _RULE_MARGIN = 0.025  # for each column in the rule, as any of them may be wrong
 _WRONG_MARGIN, _ALL_WRONG_MARGIN = 0.35, 0.045
 _DECILE_RANGE = 2.56  # of the standard normal distribution
@@ -82,10 +81,11 @@ def shuffled(names: list[str], scored: Scored, reference: Reference, is_thin: bo
     observed, predicted, errors = cells = np.where(np.isnan(cells).any(axis=0), np.nan, cells)
     spreads = (quantiles(cells[:2], 1 - TAIL) - quantiles(cells[:2], TAIL)) / _DECILE_RANGE
     in_values, in_predictions = (quantiles(errors, 1 / 2) / spreads) ** 2
+    in_values[len(scored.observed) :] = 0  # levels that lie apart must spread the values
     usual = np.append(fit.correlation, [link.correlation for link in links])
     due = np.minimum(np.sqrt(np.minimum(1 - in_values, 1 / (1 + in_predictions))), usual)
     actual = measures.rank_correlation(observed, predicted)
-    lost = np.where(due >= _MIN_CORRELATION, np.clip(1 - actual / due, 0, 1), np.nan)
+    lost = np.where(due >= fit.min_correlation, np.clip(1 - actual / due, 0, 1), np.nan)
     noise = STANDARD_ERRORS * (1 - due**2 / 2) / np.sqrt(count(observed)) / due
 
     def shown(i: int) -> str:

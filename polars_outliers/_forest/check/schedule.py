@@ -77,7 +77,7 @@ class Schedule:
         series = by_series.agg(
             usual_gap,
             absence=odd.filter(odd <= _ODD_GAPS).max().fill_null(0),
-            filled=pl.sum("n") * step / (ends[-1] - pl.min("first")),
+            filled=pl.sum("n") * step / (pl.lit(ends[-1]) - pl.min("first")),
             n=pl.sum("n"),
             is_old=2 * life > total,
             has_left=(away > _ODD_GAPS * life) & (away >= usual_gap),
@@ -93,6 +93,8 @@ class Schedule:
         It is laid over the reference data week by week, so that a Sunday meets Sundays.
         """
         earliest, latest = self.times[0], self.times[-1] - (end - start)
+        if not 0 < latest - earliest < np.inf:
+            return np.nan, np.nan
         finest = max(self.step, (latest - earliest) / _MAX_WINDOWS)
         for cycle in [_WEEK, _DAY] * (self.layout.kind in DATES) + [finest]:
             starts = np.arange(earliest + (start - earliest) % cycle, latest + cycle / 2, cycle)

@@ -10,7 +10,7 @@ from polars.testing import assert_frame_equal
 
 import polars_outliers as po
 from tests.forest.check.test_run import failures
-from tests.tables import counting
+from tests.tables import counting, related
 
 c, DAY, START = pl.col, timedelta(1), datetime(2024, 1, 1)
 EAST, KEYS = c("site") == "east", ["site", "time"]
@@ -230,3 +230,11 @@ def test_a_key_without_a_time_is_checked_and_takes_no_period():
     assert failures(model.check(again)) == {(None, "duplicate_keys")}
     with pytest.raises(ValueError, match="needs a model with a time"):
         model.check(again, period=day(1))
+
+
+@pytest.mark.parametrize("end", [1e308, float("inf")])
+def test_a_period_longer_than_the_reference_data_has_no_usual_rows(end):
+    frame = related(60).with_row_index("t")
+    verdict = po.fit_outforest(frame, order_by="t", n_trees=1).check(frame, period=(0, end))
+    assert verdict.ok
+    assert "row_count" not in verdict.report["check"]
