@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import partial
+from typing import NamedTuple
 
 import numpy as np
 
@@ -36,19 +37,37 @@ class Fit:
     residual_std: Floats
 
 
+class Stages(NamedTuple):
+    """A model whose sensitivity and scale are not measured yet, and its two stages on its data."""
+
+    model: ColumnModel
+    inputs: Inputs
+    builder: ForestBuilder | None
+    first: Floats
+    correction: Floats
+
+
 def fit_forests(data: ColumnData, parameters: ForestParameters) -> Fit:
     """Fit forests alone, as the classic method does."""
-    model, inputs, _ = _fit_stages(data, parameters, fit_means)
-    predicted = model.stages(inputs, data.folds).sum(axis=0)
+    model, inputs, _, first, correction = _fit_stages(data, parameters, fit_means)
+    predicted = first + correction
     model = replace(model, sensitivity=measure_sensitivity(model, inputs, predicted))
     return Fit(model, predicted, np.ones(len(predicted)))
 
 
-def fit_boosted(data: ColumnData, parameters: ForestParameters | None) -> Fit:
-    """Fit a linear stage, forests on its errors if there are `parameters`, and a scale."""
-    fit_first = fit_linear if parameters else _reweighted
-    model, inputs, builder = _fit_stages(data, parameters, fit_first)
-    first, correction = model.stages(inputs, data.folds)
+def fit_line(data: ColumnData) -> Stages:
+    """Fit a linear stage alone."""
+    return _fit_stages(data, None, _reweighted)
+
+
+def fit_boosted(data: ColumnData, parameters: ForestParameters) -> Fit:
+    """Fit a linear stage, forests on its errors, and a scale."""
+    return measured(data, _fit_stages(data, parameters, fit_linear), parameters)
+
+
+def measured(data: ColumnData, stages: Stages, parameters: ForestParameters | None = None) -> Fit:
+    """Weigh the forests, and measure the model's sensitivity and the scale of its errors."""
+    model, inputs, builder, first, correction = stages
     if builder:
         # Where the linear stage leaves only noise, a few trees would add to it.
         weighted = correction * data.sample_weight
@@ -59,8 +78,8 @@ def fit_boosted(data: ColumnData, parameters: ForestParameters | None) -> Fit:
             model = replace(model, folds=[Fold(fold.linear, None) for fold in model.folds])
     predicted = first + model.forest_weight * correction
     model = replace(model, sensitivity=measure_sensitivity(model, inputs, predicted))
-    if np.isnan(data.numbers).any():
-        inputs = model.prepare(data.numbers.copy(), data.codes)
+    if len(rows := np.flatnonzero(np.isnan(data.numbers).any(axis=0))):
+        inputs.variance[rows] = model.prepare(data.numbers[:, rows], data.codes).variance
     model, residual_std = fit_scale(model, data, inputs, predicted, builder, parameters)
     return Fit(model, predicted, residual_std)
 
@@ -76,7 +95,7 @@ def _reweighted(
 
 def _fit_stages(
     data: ColumnData, parameters: ForestParameters | None, fit_first: Callable[..., Linear]
-) -> tuple[ColumnModel, Inputs, ForestBuilder | None]:
+) -> Stages:
     """Fit each fold's first stage, and a forest on its errors."""
     n_numbers, n_categories = len(data.numbers), len(data.codes)
     flat = np.zeros(n_numbers)
@@ -106,4 +125,5 @@ def _fit_stages(
             fold = Fold(fold.linear, builder.grow(features, labels, seeded))
         folds.append(fold)
     n_serving = 1 if len(data.target) >= _ROWS_FOR_ONE_FOLD else len(folds)
-    return replace(model, folds=folds, n_serving=n_serving), inputs, builder
+    model = replace(model, folds=folds, n_serving=n_serving)
+    return Stages(model, inputs, builder, *model.stages(inputs, data.folds))

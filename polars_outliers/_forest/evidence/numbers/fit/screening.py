@@ -8,7 +8,7 @@ from polars_outliers._arrays import Floats, Indices, Mask
 from polars_outliers._forest.columns.domain import Domain
 from polars_outliers._forest.columns.matrix import Matrix
 from polars_outliers._forest.evidence.numbers.blame import blame
-from polars_outliers._forest.evidence.numbers.fit.column import Fit, fit_boosted
+from polars_outliers._forest.evidence.numbers.fit.column import Fit, Stages, fit_line, measured
 from polars_outliers._forest.evidence.numbers.fit.piles import with_piles
 from polars_outliers._forest.evidence.numbers.fit.training_data import FitPlan, TrainingData
 from polars_outliers._forest.evidence.numbers.robust import RobustScorer
@@ -39,10 +39,11 @@ def screen(matrix: Matrix, plan: FitPlan) -> tuple[Mask, list[bool], Floats]:
         data = [training.of_column(column, transformed=b) for b in units]
         rows = np.flatnonzero(~(out_of_range[column] | matrix.missing[column])[:_TRIAL_ROWS])
         if len(data) == 1 or not len(rows):
-            return fit_boosted(data[0], None)
-        trials = [fit_boosted(own.head(_TRIAL_ROWS), None) for own in data]
+            return measured(data[0], fit_line(data[0]))
+        trials = [fit_line(own.head(_TRIAL_ROWS)) for own in data]
         best = _suits_logarithm(matrix, column, rows, trials, domain)
-        return trials[best] if len(matrix) <= _TRIAL_ROWS else fit_boosted(data[best], None)
+        is_whole = len(matrix) <= _TRIAL_ROWS
+        return measured(data[best], trials[best] if is_whole else fit_line(data[best]))
 
     fits = run_all(fit, range(plan.n_checked), threads_for(len(matrix), plan.n_threads))
     scorer, estimates = out_of_fold(fits, matrix, out_of_range, plan)
@@ -60,11 +61,11 @@ def screen(matrix: Matrix, plan: FitPlan) -> tuple[Mask, list[bool], Floats]:
 
 
 def _suits_logarithm(
-    matrix: Matrix, column: int, rows: Indices, fits: list[Fit], domain: Domain
+    matrix: Matrix, column: int, rows: Indices, fits: list[Stages], domain: Domain
 ) -> bool:
     """Tell whether the logarithm predicts better, or as well but with more even errors."""
     observed = matrix.standardized[column, rows]
-    standardized, transformed = (fit.predicted[rows] for fit in fits)
+    standardized, transformed = (fit.first[rows] for fit in fits)
     linear_errors = np.abs(observed - standardized)
     log_errors = np.abs(observed - domain.untransformed(transformed, column))
     gain = np.log((linear_errors + _NEGLIGIBLE) / (log_errors + _NEGLIGIBLE)).mean()
