@@ -32,14 +32,7 @@ from polars_outliers._frames import (
     with_series,
 )
 from polars_outliers._keys import find_rows, label
-from polars_outliers._types import (
-    DATES,
-    NUMBERS,
-    TEXT,
-    kind_of,
-    to_floats,
-    unit_of,
-)
+from polars_outliers._types import DATES, NUMBERS, TEXT, kind_of, to_floats, unit_of
 
 
 def apply_repairs(frame: FrameT, repairs: Frame, *, index: Columns | None = None) -> FrameT:
@@ -85,10 +78,8 @@ def apply_repairs(frame: FrameT, repairs: Frame, *, index: Columns | None = None
     table = with_series(table, {"col": series_of(table, "col").cast(pl.String)})
     if table["col"].has_nulls():  # a spreadsheet keeps a cleared line
         table = table.filter(pl.any_horizontal(cs.by_name(*wanted, "col").is_not_null()))
-    if (
-        "decision" in {*columns} - {*keys}
-        and "keep" in as_texts(table["decision"]).str.to_lowercase()
-    ):
+    has_decisions = "decision" in columns and "decision" not in keys
+    if has_decisions and "keep" in as_texts(table["decision"]).str.to_lowercase():
         raise ValueError("`repairs` has a `decision`, which only `apply_review` would follow")
     names: list[str] = table["col"].unique(maintain_order=True).to_list()
     for at in table["col"].is_null().arg_true():

@@ -37,13 +37,10 @@ def checked_bounds(bounds: Bounds | None, schema: pl.Schema) -> Bounds:
         if not (is_number or schema[name] in (pl.Date, pl.Datetime)):
             raise TypeError(f"`bounds` is for numbers and dates, but {name!r} is {schema[name]}")
         allowed = f"(lowest, highest), each a {'number' if is_number else 'date'} or None"
-        given = [end for end in ends if end is not None] if isinstance(ends, tuple | list) else []
+        is_pair = isinstance(ends, tuple | list) and len(ends) == 2
+        given = [end for end in ends if end is not None] if is_pair else []
         kind = Real | Decimal if is_number else date
-        if not (
-            isinstance(ends, tuple | list)
-            and len(ends) == 2
-            and all(isinstance(e, kind) for e in given)
-        ):
+        if not (is_pair and all(isinstance(end, kind) for end in given)):
             raise TypeError(refusal(parameter, allowed, ends))
         if not is_number:
             dtype = schema[name]
@@ -61,9 +58,8 @@ def _moment(end: date | None, hour: time, dtype: pl.DataType) -> date | None:
     end = end if isinstance(end, datetime) else datetime.combine(end, hour)
     if end.tzinfo and not dtype.time_zone:
         raise TypeError(f"`bounds` has {end}, with a time zone, for a column that has none")
-    return (
-        end if end.tzinfo or not dtype.time_zone else end.replace(tzinfo=ZoneInfo(dtype.time_zone))
-    )
+    zone = dtype.time_zone
+    return end.replace(tzinfo=ZoneInfo(zone)) if zone and not end.tzinfo else end
 
 
 @record("validity", "bounds code_columns codes")

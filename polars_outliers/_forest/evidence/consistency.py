@@ -138,10 +138,8 @@ class Consistency:
         # Against one number and nothing else, either is as likely to be another row's.
         log_odds += frees.any(axis=0) * (now.max(0, where=frees, initial=_LEAST) - np.log(RATE))
         scores[owners, rows] = surprises(log_odds)
-        # A wrong number is no witness, and what a key stands for may change in time.
+        # A wrong number is no witness.
         is_sure &= (now <= _SUSPECT).all(axis=0) | (log_odds > CERTAIN / 2)
-        for age in numbers.cells.ages.values():
-            is_sure &= (age[rows] == 0) | (causes != NO_SLIP)
         values[~is_known] = np.nan
         columns = np.array([table.columns[name] for name in names])
         wrong = Proposals.of(rows, columns[owners], log_odds, causes, values, is_sure=is_sure)

@@ -52,6 +52,15 @@ def test_a_far_date_that_nothing_confirms_is_flagged_and_kept():
     assert result.cleaned.equals(dirty)
 
 
+@pytest.mark.parametrize("term", ["1y", "364d"])
+def test_a_longer_term_is_no_wrong_year(term):
+    contracts = orders().select(start="ordered", end=pl.col("ordered").dt.offset_by(term))
+    longer = with_cells(contracts, 0, end=contracts[0, "end"].replace(year=2025))
+    for result in po.outforest(longer), po.fit_outforest(contracts).predict(longer):
+        assert (0, "end") in flags(result.outliers)
+        assert result.cleaned.equals(longer)
+
+
 def test_an_end_before_its_start_is_set_aside():
     dirty = with_cells(orders(longest=700), 0, shipped=date(2023, 8, 20))
     result = po.outforest(dirty)

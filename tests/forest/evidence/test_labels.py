@@ -97,6 +97,18 @@ def test_a_new_article_and_a_later_change_are_not_rewritten(model):
     assert cleaned.equals(later)
 
 
+def test_a_model_keeps_the_label_of_an_article_that_has_moved():
+    reference, new = sales().drop("day"), sales(20, 1).drop("day")
+    moved = with_cells(new, 0, department="music")
+    model = po.fit_outforest(reference, **FAST)
+    outliers, cleaned = model.predict(moved)
+    assert outliers.filter(row=0)["col", "kept_because"].rows() == [
+        ("department", "nothing confirms it")
+    ]
+    assert cleaned.equals(moved)
+    assert model.predict(moved, replace={"department": "probable"}).cleaned.equals(new)
+
+
 def test_a_forest_sees_what_no_column_shows_alone():
     x, y = np.random.default_rng(0).normal(size=(2, 3000))
     x[0], y[0] = 0.9, -1.8

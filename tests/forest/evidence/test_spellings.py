@@ -82,6 +82,25 @@ def test_rare_true_levels_stay(levels):
     assert repairs(shuffled(levels)) == {}
 
 
+def many_names(ending=""):
+    """Three hundred labels that are far from each other, and that all recur."""
+    letters = np.random.default_rng(0).choice(list("abcdefghijklmnopqrstuvwxyz"), (300, 7))
+    return {"".join(name) + ending: 10 for name in letters}
+
+
+def test_a_code_is_no_typo_of_another():
+    known, other = many_names("01") | {"larsoje01": 20}, {"larsoej01": 1}
+    assert repairs(shuffled(known | other)) == {}
+    new = shuffled(other)
+    assert po.fit_outforest(shuffled(known)).predict(new).cleaned.equals(new)
+
+
+def test_a_model_of_many_labels_expects_new_ones():
+    model = po.fit_outforest(shuffled(many_names() | {"Irene": 20, "Sebastian": 20}))
+    new = shuffled({"Rene": 1, "Sebatsian": 1})
+    assert changes(new, model.predict(new).cleaned) == {"Sebatsian": "Sebastian"}
+
+
 def test_the_row_decides_between_a_typo_and_a_true_level():
     kinds = {("Lisbon", "LIS"): 300, ("Helsinki", "HEL"): 200, ("Lyon", "LYS"): 100}
     names = "town", "airport"

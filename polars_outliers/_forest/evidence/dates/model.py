@@ -19,7 +19,7 @@ from polars_outliers._forest.evidence.dates.days import (
 from polars_outliers._forest.evidence.dates.invalid import is_outside
 from polars_outliers._forest.evidence.dates.references import Reference, find_references
 from polars_outliers._forest.evidence.proposals import CERTAIN
-from polars_outliers._forest.learners.slips import NO_SLIP
+from polars_outliers._forest.learners.slips import NO_SLIP, YEAR
 from polars_outliers._forest.parameters import MIN_ROWS
 from polars_outliers._frames import series_of
 from polars_outliers._storage.records import record
@@ -121,6 +121,8 @@ class DateModel:
         is_ordered = ~self._breaks(features, tried, self.orders)
         # Yearly events lie a slip apart, so the row must narrow a date down more than its column.
         is_pinned = (true[cells] * _CHANCE > alone[cells]) | (outside[-1, rows] > 0)
+        if any(reference.is_term for reference in self.references):  # a term may be a year longer
+            is_pinned &= CAUSES[best] != YEAR
         is_sure = is_narrow & ((is_pinned & (sum(weights[1:], 0 * days)[rows] > 0)) | is_far)
         is_sure |= is_far & is_ordered[cells] & ~is_ordered[-1, rows]
         is_sure &= share > _CLEAR

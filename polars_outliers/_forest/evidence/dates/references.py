@@ -8,6 +8,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from polars_outliers._arrays import Floats, quantiles, thinned
+from polars_outliers._forest.evidence.dates.days import YEAR_DAYS
 from polars_outliers._forest.learners.medians import Medians
 from polars_outliers._forest.parameters import MIN_ROWS
 from polars_outliers._storage.records import record
@@ -16,6 +17,7 @@ _MAX_KEPT = 4096  # residuals of a reference
 _LEARNT, _TESTED = slice(0, 2000, 2), slice(1, 2000, 2)  # the rows that screen a column
 _COVERAGE = 0.25  # the power of the share of rows that a reference knows, in its gain
 _MIN_GAIN = np.log(2)  # a reference must halve the errors
+_TERM_SLACK = 2  # days: leap years, and a term that ends on the eve of its anniversary
 _WINDOW = 0.1  # of a residual's size, and of the interquartile range
 
 
@@ -47,6 +49,12 @@ class Reference:
         centre, width = medians.predict(values) if medians else (values, 0)
         known = (residuals := (days - centre) / (width + unit))[np.isfinite(residuals)]
         return cls(feature, medians, unit, gain, np.sort(thinned(known, _MAX_KEPT)))
+
+    @property
+    def is_term(self) -> bool:
+        """Whether the dates usually lie whole years apart, as a contract's start and end do."""
+        gap = abs(self.residuals[len(self.residuals) // 2]) * self.unit + _TERM_SLACK
+        return not self.medians and gap > YEAR_DAYS and gap % YEAR_DAYS < 2 * _TERM_SLACK
 
     def densities(self, values: Floats, days: Floats) -> Floats:
         """Return the density of true dates, per day, from the residuals near theirs but one."""

@@ -16,9 +16,7 @@ from polars_outliers._forest.learners.trees import Forest, ForestBuilder, Forest
 from polars_outliers._storage.records import record
 
 _N_FOLDS, _DEPTH, _MIN_LEAF = 3, 8, 6
-_FOLDS = (
-    np.c_[: 2 * _N_FOLDS] % _N_FOLDS
-)  # the one that each tree leaves out; more trees add little
+_FOLDS = np.c_[: 2 * _N_FOLDS] % _N_FOLDS  # the one that each tree leaves out; more add little
 _MIN_SPLIT = 1e-3  # so that rounding errors do not split a pure leaf
 _MAX_TREE_ROWS, _MIN_BINS = 10_000, 8
 _REACH = 0.6  # of a feature's range, from its middle: a forest knows nothing of rows further out

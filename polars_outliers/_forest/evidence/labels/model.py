@@ -126,6 +126,7 @@ class LabelModel:
         is_lone = n_alike[keys, kept] <= 1 + _ACCIDENTS * n_rows[keys, kept]
         is_sure = is_known & self._are_seconded(backing, is_lone, better)
         log_odds[rows] += is_known * self._votes(backing[0], features, better) + _SECONDED * is_sure
+        is_sure &= not batch.is_new  # what a key stands for may have changed since the fit
         levels = getattr(column, "levels", [False, True])
         # A label that a witness contradicts in turn is no better.
         is_refuted = (better < 0) | (_STARK * backing[0] < 1).any(axis=0)

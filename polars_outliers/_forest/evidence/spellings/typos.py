@@ -30,6 +30,7 @@ _PRIOR_LEVELS = 20  # the weight of that chance, beside the column's own levels
 _USUAL = 0.1  # a chance from which any edit may leave a true word, as in short ones
 _LONG = 8  # letters, from which true words seldom differ in just one before the last
 _VOWELS = "aeiouyàáâãäåèéêëìíîïòóôõöøùúûü"
+_CODE = re.compile(r"\S*\d\S*")  # a login or a part number, which any edit may turn into another
 _WORD = re.compile(r"\d+|[^\W\d_]+|\S")
 
 
@@ -98,12 +99,13 @@ def _likeness(key: str, target: str, edits: int) -> tuple[float, bool] | None:
     if not (added and lost) or (letters[0] == letters[1] and not (added + lost).isalpha()):
         return None  # a word more or less, or other digits and signs
     chance = float(_SCALE * (edits / len(lost)) ** _POWER)
+    may_be_true = chance > _USUAL or bool(_CODE.fullmatch(target))
     if edits == 1 and sorted(added) == sorted(lost):
-        return _TRANSPOSED * chance, chance > _USUAL
+        return _TRANSPOSED * chance, may_be_true
     # True words differ in their ending, in a letter for one of its kind, or in a whole syllable.
     head, tail = (own.similarity(added, lost) for own in (distance.Prefix, distance.Postfix))
     span = max(len(added), len(lost)) - head - tail
     kinds = [c.isalpha() + (c in _VOWELS) for c in added[head : head + 1] + lost[head : head + 1]]
     is_like = len(added) == len(lost) < _LONG and len(set(kinds)) == 1
     is_wordlike = 0 < span <= edits and (edits > 1 or not tail or is_like)
-    return chance * _WORDLIKE**is_wordlike, is_wordlike or chance > _USUAL
+    return chance * _WORDLIKE**is_wordlike, is_wordlike or may_be_true

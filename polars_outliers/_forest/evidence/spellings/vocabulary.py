@@ -24,6 +24,7 @@ from polars_outliers._storage.records import record
 _PRIOR_RATES = np.array([1, 0.3, 0.03, 0.01])  # true rare levels; typos of one, two and more edits
 
 _NEW_TYPOS = 1e-3  # the share of new cells with a typo, however clean the reference data was
+_TURNOVER = 0.25  # true new levels for each known one: players and storms come and go
 _SAME_TYPO = 1e-3  # the share of a level's cells that may have one and the same typo
 _LOOK_ALIKES = 0.4  # any column may hold an Andrea beside its Andrew, however few its rare levels
 _WORDLIKE_WEIGHT = 0.3  # of such a one in the count of typos, or a few would convict each other
@@ -38,7 +39,7 @@ _FIELDS = {"texts": object, "causes": int, "values": object, "odds": float}
 _TYPO_FIELDS = {"edits": int, "chance": float, "is_wordlike": bool}
 
 
-def _rated(lines: Readings, n_typos: Floats, n_true: Floats) -> Floats:
+def _rated(lines: Readings, n_typos: Floats, n_true: Floats | float) -> Floats:
     """Return the odds in a column that has so many typos and true rare levels."""
     n_alike = n_true * lines.chance + _LOOK_ALIKES * lines.is_wordlike
     return lines.odds * np.where(lines.edits, n_typos / n_alike, 1)  # type: ignore[no-any-return]
@@ -137,7 +138,6 @@ class Vocabulary:
             rates[0] = _PRIOR_RATES[0] + n_rare - shares[is_rare].sum()
             n_true = rates[0] - is_rare * (1 - np.bincount(texts, shares)[texts])
             odds = _rated(lines, rates[lines.edits] - counted, n_true) * factors
-        rates[1] = max(rates[1], min(_NEW_TYPOS * frame.height, _PRIOR_RATES[1] * rates[0]))
         doubted = sorted({*lines.texts[np.bincount(texts, odds)[texts] > 1]} & {*self.levels})
         lines.odds = odds
         return replace(self, doubted=doubted, rates=rates), (rows, lines[which])
@@ -151,5 +151,8 @@ class Vocabulary:
         lines = self._readings({text: known.get(text, 1) for text in counts_of(texts, None)})
         rows, which, factors = self._weighed(frame, lines, is_new=True)
         lines = lines[which]
-        lines.odds = _rated(lines, self.rates[lines.edits], self.rates[0]) * factors
+        least = min(_NEW_TYPOS * self.counts.sum(), _PRIOR_RATES[1] * self.rates[0])
+        n_typos = self.rates[lines.edits].clip(least * (lines.edits == 1) * ~lines.is_wordlike)
+        n_true = max(self.rates[0], _TURNOVER * len(self.levels))
+        lines.odds = _rated(lines, n_typos, n_true) * factors
         return rows, lines
