@@ -7,7 +7,7 @@ import sys
 import warnings
 from collections.abc import Iterable, Sequence
 from numbers import Integral, Real
-from typing import Any
+from typing import Any, cast
 
 
 def refusal(name: str, allowed: str, given: object) -> str:
@@ -21,33 +21,30 @@ def refusal(name: str, allowed: str, given: object) -> str:
 
 def check_integer(name: str, given: object, low: int, high: float = math.inf) -> int:
     """Return `given` as an int from `low` to `high`."""
-    allowed = "an integer " + (
-        f"of at least {low}" if high == math.inf else f"from {low} to {high}"
-    )
-    if isinstance(given, bool) or not isinstance(given, Integral):
-        raise TypeError(refusal(name, allowed, given))
-    if not low <= int(given) <= high:
-        raise ValueError(refusal(name, allowed, given))
-    return int(given)
+    ends = f"of at least {low}" if high == math.inf else f"from {low} to {high}"
+    return int(check_number(name, given, f"an integer {ends}", low, high, Integral))
 
 
-def _check_number(name: str, given: object, allowed: str, low: float, high: float) -> float:
-    if isinstance(given, bool) or not isinstance(given, Real):
+def check_number(
+    name: str, given: Any, allowed: str, low: float, high: float, kind: type = Real
+) -> float:
+    """Return `given` as a plain number from `low` to `high`. A Boolean is none."""
+    if isinstance(given, bool) or not isinstance(given, kind):
         raise TypeError(refusal(name, allowed, given))
-    if not low <= float(given) <= high:
+    number = (int if kind is Integral else float)(cast(float, given))
+    if not low <= number <= high:
         raise ValueError(refusal(name, allowed, given))
-    return float(given)
+    return number
 
 
 def check_share(name: str, given: object) -> float:
     """Return `given` as a float from 0 to 1."""
-    return _check_number(name, given, "a number from 0 to 1", 0, 1)
+    return check_number(name, given, "a number from 0 to 1", 0, 1)
 
 
 def check_positive(name: str, given: object) -> float:
     """Return `given` as a finite float above 0."""
-    largest = math.nextafter(math.inf, 0)
-    return _check_number(name, given, "a finite number above 0", math.ulp(0), largest)
+    return check_number(name, given, "a finite number above 0", math.ulp(0), sys.float_info.max)
 
 
 def check_choice(name: str, given: object, choices: Sequence[str | bool | None]) -> None:

@@ -26,7 +26,7 @@ def ranges(starts: Indices, lengths: Indices) -> Indices:
 
 
 def edges_of(sizes: Indices) -> Indices:
-    """Return where each of these consecutive stretches starts, and where the last one stops."""
+    """Return where each of these consecutive parts starts, and where the last one stops."""
     edges = np.zeros(len(sizes) + 1, np.intp)
     np.add.accumulate(sizes, dtype=np.intp, out=edges[1:])
     return edges
@@ -100,7 +100,6 @@ def row_hashes(values: Floats, seed: int = 0) -> Indices:
     """Hash the rows of features of shape (n_features, n_rows). All NaNs are alike, as are zeros."""
     hashes = np.full(values.shape[1], seed, np.uint64)
     for feature in values:
-        hashes = scramble(
-            hashes + np.where(np.isnan(feature), np.nan, feature + 0.0).view(np.uint64)
-        )
+        bits = np.where(np.isnan(feature), np.nan, feature + 0.0).view(np.uint64)
+        hashes = scramble(hashes + bits)
     return hashes

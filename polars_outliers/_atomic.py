@@ -62,12 +62,10 @@ def replacing(path: Path) -> Iterator[BinaryIO]:
     target = path.resolve()
     if target.is_dir():
         raise IsADirectoryError(refusal("path", "a file, not a folder", str(path)))
-    if not target.parent.is_dir():
-        raise FileNotFoundError(
-            f"`path` is in a folder that does not exist: {str(target.parent)!r}"
-        )
-    access = Access.of(target) if target.exists() else Access.default(target.parent)
-    with draft_in(target.parent) as draft:
+    if not (folder := target.parent).is_dir():
+        raise FileNotFoundError(f"`path` is in a folder that does not exist: {str(folder)!r}")
+    access = Access.of(target) if target.exists() else Access.default(folder)
+    with draft_in(folder) as draft:
         yield draft
         publish(draft, target, access, overwrite=True)
 

@@ -9,14 +9,7 @@ import numpy as np
 import polars as pl
 
 from polars_outliers._arrays import Floats, Mask
-from polars_outliers._types import (
-    FLOAT_DIGITS,
-    FLOAT_INTEGERS,
-    TEXT,
-    from_texts,
-    kind_of,
-    unit_of,
-)
+from polars_outliers._types import FLOAT_DIGITS, FLOAT_INTEGERS, TEXT, from_texts, kind_of, unit_of
 
 # Which lines are at fault, and a message in which `now`, `old` and `new` stand for their values.
 Faults = Iterable[tuple[pl.Series | Mask, str]]

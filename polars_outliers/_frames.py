@@ -69,6 +69,15 @@ def selected_names(parameter: str, given: Columns, schema: pl.Schema) -> list[st
     return list(dict.fromkeys(names))
 
 
+def key_names(parameter: str, given: Columns | None, schema: pl.Schema) -> list[str]:
+    """Return the names of the columns that `given` picks, if they can tell rows apart."""
+    names = [] if given is None else selected_names(parameter, given, schema)
+    for name in names:
+        if schema[name].is_nested() or schema[name].is_object():
+            raise TypeError(f"`{parameter}` must hold plain values, but {name!r} is {schema[name]}")
+    return names
+
+
 def series_of(frame: pl.DataFrame, name: str) -> pl.Series:
     """Return a column without its name, since Series methods fail on a name such as `^a$`."""
     return frame.get_column(name).alias("")

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from typing import overload
+from typing import TypeVar
 
 import numpy as np
 import polars as pl
@@ -15,28 +15,14 @@ from polars_outliers._forest.parameters import MIN_ROWS
 from polars_outliers._frames import map_frame, require_columns, series_of, with_series
 from polars_outliers._types import float_limits, from_floats, to_floats
 
+Data = TypeVar("Data", pl.DataFrame, pl.LazyFrame, pl.Series)
 Shares = float | Mapping[str, float]
 
 
-@overload
 def generate_outliers(
-    data: pl.DataFrame, p: Shares = 0.05, sd_factor: float = 5.0, seed: int | None = None
-) -> pl.DataFrame: ...
-@overload
-def generate_outliers(
-    data: pl.LazyFrame, p: Shares = 0.05, sd_factor: float = 5.0, seed: int | None = None
-) -> pl.LazyFrame: ...
-@overload
-def generate_outliers(
-    data: pl.Series, p: Shares = 0.05, sd_factor: float = 5.0, seed: int | None = None
-) -> pl.Series: ...
-def generate_outliers(
-    data: pl.DataFrame | pl.LazyFrame | pl.Series,
-    p: Shares = 0.05,
-    sd_factor: float = 5.0,
-    seed: int | None = None,
-) -> pl.DataFrame | pl.LazyFrame | pl.Series:
-    """Shift a random share of the values of each column that `outforest` would check.
+    data: Data, p: Shares = 0.05, sd_factor: float = 5.0, seed: int | None = None
+) -> Data:
+    """Shift a random share of the values of each numeric column that `outforest` would check.
 
     Types and row order are kept, and each chosen cell really changes. Nulls, NaNs and infinite
     values are neither counted nor chosen. A LazyFrame is read whole when it is collected.
@@ -109,8 +95,8 @@ def _shift(
     shifts = np.copysign(np.maximum(np.abs(shifts), _min_step(old, series.dtype)), shifts)
     low, high = float_limits(series.dtype)
     leaves_type = (old + shifts < low) | (old + shifts > high)
-    has_more_room_behind = (shifts > 0) == (old > low / 2 + high / 2)
-    shifts[leaves_type & has_more_room_behind] *= -1
+    is_near_that_end = (shifts > 0) == (old > low / 2 + high / 2)
+    shifts[leaves_type & is_near_that_end] *= -1
     return series.clone().scatter(rows, from_floats(old + shifts, series.dtype))
 
 

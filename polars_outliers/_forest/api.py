@@ -142,34 +142,23 @@ def outforest(
     """
     schema = schema_of(frame)
     keys = index_names(index, schema)
-    job = FitJob(
-        Request.of(schema, columns, predictors, skip, keys, method, bounds),
-        Ordering.of(schema, order_by, by),
-        FitParameters(
-            method, impute, n_folds, n_trees, min_node_size, max_train_rows, xgb_params, seed
-        ),
-        FlagParameters(
-            threshold,
-            max_n_outliers,
-            max_prop_outliers,
-            "no",
-            pmm_k,
-            seed,
-            min_probability,
-            keys,
-        ).with_modes(replace, method),
-        thread_count(n_threads),
-        progress,
+    request = Request.of(schema, columns, predictors, skip, keys, method, bounds)
+    fit = FitParameters(
+        method, impute, n_folds, n_trees, min_node_size, max_train_rows, xgb_params, seed
     )
-    require_columns(schema, job.flags.modes, "`replace`")
+    flags = FlagParameters(
+        threshold, max_n_outliers, max_prop_outliers, pmm_k, seed, min_probability, keys
+    ).with_modes(replace, method)
+    ordering = Ordering.of(schema, order_by, by)
+    job = FitJob(request, ordering, fit, flags, thread_count(n_threads), progress)
+    require_columns(schema, flags.modes, "`replace`")
     if isinstance(frame, pl.DataFrame):
         outcome = job.run(frame)
         return OutForestResult(outcome.findings, schema, outcome)
-    if not job.request.candidates:
+    if not (names := job.request.candidates):
         raise ValueError(
             "nothing to check: every column is a key, or of a type that is not checked"
         )
-    names = job.request.candidates
     numbers = [name for name in names if schema[name].is_numeric()]
     deferred = defer(
         frame, lambda whole: job.run(whole).findings, names, numbers, keys, streams=False
@@ -199,7 +188,7 @@ def fit_outforest(
     n_threads: int | None = None,
     progress: bool | None = None,
 ) -> OutForestModel:
-    """Fit forests on reference data, to check new data with.
+    """Fit forests on reference data, to clean and check new data with.
 
     The options are those of `outforest`. `threshold` decides which reference cells may serve as
     replacements, and is the default of `predict`. A LazyFrame is streamed twice, to survey its
@@ -208,15 +197,11 @@ def fit_outforest(
     """
     schema = schema_of(frame)
     keys = index_names(index, schema)
-    job = FitJob(
-        Request.of(schema, columns, predictors, skip, keys, method, bounds),
-        Ordering.of(schema, order_by, by),
-        FitParameters(
-            method, impute, n_folds, n_trees, min_node_size, max_train_rows, xgb_params, seed
-        ),
-        FlagParameters(threshold, None, None, "no", 1, seed, index=keys),
-        thread_count(n_threads),
-        progress,
+    request = Request.of(schema, columns, predictors, skip, keys, method, bounds)
+    fit = FitParameters(
+        method, impute, n_folds, n_trees, min_node_size, max_train_rows, xgb_params, seed
     )
+    ordering, flags = Ordering.of(schema, order_by, by), FlagParameters(threshold, index=keys)
+    job = FitJob(request, ordering, fit, flags, thread_count(n_threads), progress)
     outcome = job.run_on_sample(frame)
     return OutForestModel(outcome.detector, outcome.measure_reference())

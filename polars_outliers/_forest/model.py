@@ -9,6 +9,7 @@ from concurrent.futures import Executor
 from dataclasses import dataclass
 from functools import cached_property, partial
 from importlib.metadata import distributions
+from itertools import product
 
 import polars as pl
 
@@ -24,11 +25,7 @@ from polars_outliers._forest.files.orphans import Orphans
 from polars_outliers._forest.fitting import Outcome
 from polars_outliers._forest.output.findings import index_names
 from polars_outliers._forest.output.lazy import defer
-from polars_outliers._forest.parameters import (
-    MIN_PROBABILITY,
-    FlagParameters,
-    ReplaceArgument,
-)
+from polars_outliers._forest.parameters import MIN_PROBABILITY, FlagParameters, ReplaceArgument
 from polars_outliers._forest.result import Result
 from polars_outliers._frames import (
     Columns,
@@ -51,7 +48,7 @@ class OutForestModel:
     """Forests fitted on reference data, from `fit_outforest`.
 
     It holds values of the reference data: the donors for mean matching, all text levels, the
-    names of its series, and each key of a rule that a value is constant within it.
+    names of its series, each key of a rule that a value is constant within it, and some whole rows.
     """
 
     _detector: Detector
@@ -104,7 +101,7 @@ class OutForestModel:
         """
         threshold = self.threshold if threshold is None else threshold
         options = FlagParameters(
-            threshold, max_n_outliers, max_prop_outliers, "no", pmm_k, seed, min_probability
+            threshold, max_n_outliers, max_prop_outliers, pmm_k, seed, min_probability
         ).with_modes(replace, self.method)
         result = _predict(self, new, index, options, thread_count(n_threads))
         result._model = self
@@ -198,7 +195,7 @@ class OutForestModel:
         """
         threshold = self.threshold if threshold is None else threshold
         options = FlagParameters(
-            threshold, max_n_outliers, max_prop_outliers, "no", pmm_k, seed, min_probability
+            threshold, max_n_outliers, max_prop_outliers, pmm_k, seed, min_probability
         ).with_modes(replace, self.method)
         thread_count(n_threads)
         check_choice("check", check, (True, False))
@@ -207,9 +204,7 @@ class OutForestModel:
         parse_limits(limits, expected_kinds(self._detector, self._reference))
         limits = dict(limits or {})  # a worker may have to unpickle it
         index = None if index is None else one_or_several(index)  # each file reads it again
-        keys = index and [
-            key.meta.serialize() if isinstance(key, pl.Expr) else key for key in index
-        ]
+        keys = index and [k.meta.serialize() if isinstance(k, pl.Expr) else k for k in index]
         return clean_files(
             paths,
             output_dir,
@@ -271,20 +266,17 @@ def _predict(
     require_columns(schema, options.modes, "`replace`")
     options = dataclasses.replace(options, index=keys)
     find = partial(detector.find, options=options, n_threads=n_threads)
+
+    def run(frame: pl.DataFrame) -> Outcome:
+        return Outcome(detector, find(frame), lambda: model._reference)
+
     if isinstance(new, pl.DataFrame):
-        found = find(new)
-        return OutForestResult(found, schema, Outcome(detector, found, lambda: model._reference))
+        outcome = run(new)
+        return OutForestResult(outcome.findings, schema, outcome)
     detector.require_columns(new)
     streams = detector.rows_are_independent and not options.capped
-    deferred = defer(
-        new, find, detector.columns, detector.encoding.checked, options.index, streams=streams
-    )
-    return OutForestResult(
-        deferred,
-        schema,
-        lambda: Outcome(detector, find(new.collect()), lambda: model._reference),
-        detector,
-    )
+    deferred = defer(new, find, detector.columns, detector.encoding.checked, keys, streams=streams)
+    return OutForestResult(deferred, schema, lambda: run(new.collect()), detector)
 
 
 def _outliers(
@@ -309,11 +301,7 @@ def _verdict(
 ) -> Verdict:
     """Check one file, which may be a part of a period, and has one value of a partition key."""
     known = model._reference.names if model._reference else ()
-    waived = {
-        (key, check): None
-        for key in partition_keys
-        if key in known
-        for check in ("constant", "zeros", "unit", "shuffled")
-    }
+    keys = [key for key in partition_keys if key in known]
+    waived = dict.fromkeys(product(keys, ("constant", "zeros", "unit", "shuffled")))
     of_a_part = {"row_count": None, "missing_series": None}
     return model.check(file, limits={**waived, **of_a_part, **limits}, n_threads=n_threads)

@@ -1,4 +1,4 @@
-"""The checked arguments of fitting and of flagging."""
+"""The validated arguments of fitting and of flagging."""
 
 from __future__ import annotations
 
@@ -79,13 +79,13 @@ class FlagParameters:
     """Which cells are flagged, and what replaces them."""
 
     threshold: float
-    max_n_outliers: int | None
-    max_prop_outliers: float | None
-    replace: Replace
-    pmm_k: int
-    seed: int
+    max_n_outliers: int | None = None
+    max_prop_outliers: float | None = None
+    pmm_k: int = 1
+    seed: int = 0
     min_probability: float = MIN_PROBABILITY
     index: tuple[str, ...] = ()  # the key columns, which name a flagged cell's row
+    replace: Replace = "no"
     partition_keys: Collection[str] = ()
     modes: Mapping[str, Replace] = field(default_factory=dict)  # in place of `replace`, by column
 
@@ -111,12 +111,13 @@ class FlagParameters:
         """Return the parameters under the argument `replace`, or the method's own choice."""
         modes = dict(given) if isinstance(given, Mapping) else {}
         mode = None if isinstance(given, Mapping) else given
-        named = {f"replace[{name!r}]": own for name, own in modes.items()}
-        for name, own in (named if mode is None else {"replace": mode}).items():
-            check_choice(name, own, MODES)
-            if own in EXPLAINED and method == "classic":
-                allowed = f"another mode, since the classic method has no probabilities for {own!r}"
-                raise ValueError(refusal(name, allowed, own))
-        return replace(
-            self, replace=mode or ("pmm" if method == "classic" else "auto"), modes=modes
-        )
+        named = {f"replace[{name!r}]": choice for name, choice in modes.items()}
+        for name, choice in (named if mode is None else {"replace": mode}).items():
+            check_choice(name, choice, MODES)
+            if choice in EXPLAINED and method == "classic":
+                allowed = (
+                    f"another mode, since the classic method has no probabilities for {choice!r}"
+                )
+                raise ValueError(refusal(name, allowed, choice))
+        default: Replace = "pmm" if method == "classic" else "auto"
+        return replace(self, replace=mode or default, modes=modes)

@@ -19,7 +19,7 @@ from polars_outliers._storage.migrations import migrate
 from polars_outliers._storage.records import build, decode, encode
 
 FORMAT_VERSION = 3
-MAX_BYTES = 2**35  # room for the widest table, however many rows it has
+MAX_BYTES = 2**35  # enough for the widest table, however many rows it has
 
 _MAGIC = b"PLOUTLRS"
 _HEADER = struct.Struct("<8sIQQ")  # magic, version, bytes of manifest, bytes of payload
@@ -58,9 +58,7 @@ def _check_header(start: bytes, size: int, name: str) -> tuple[int, int]:
     stated = _HEADER.size + manifest_bytes + payload_bytes + _DIGEST_BYTES
     if size != stated:
         fault = "truncated" if size < stated else "oversized"
-        raise ValueError(
-            f"{name} is {fault}: it has {size:,} bytes, but its header says {stated:,}"
-        )
+        raise ValueError(f"{name} is {fault}: it has {size:,} bytes; its header says {stated:,}")
     return version, manifest_bytes
 
 

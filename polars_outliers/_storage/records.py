@@ -40,10 +40,8 @@ def encode(value: Any, payload: bytearray) -> Any:
     if dataclasses.is_dataclass(value):
         tag = _TAGS[type(value)]
         pairs = zip(_CLASSES[tag][1], dataclasses.fields(value), strict=True)
-        return {
-            "class": tag,
-            "fields": {k: encode(getattr(value, f.name), payload) for k, f in pairs},
-        }
+        fields = {key: encode(getattr(value, field.name), payload) for key, field in pairs}
+        return {"class": tag, "fields": fields}
     if isinstance(value, np.ndarray):
         if value.dtype == object:
             return {"integers": value.tolist()}

@@ -59,9 +59,8 @@ def repeated_rows(tally: Tally, reference: Reference) -> Measurement:
     usual = reference.repetition.share(tally.n_rows)
     # Where rows repeat by nature they do so in bursts, as the bookings of a group do.
     limit = share_limit(usual, usual, min(_REPEATS_MARGIN + 2 * usual, _MARGIN), tally.n_rows / 2)
-    return Measurement(
-        "repeated_rows", [None], usual, np.array([tally.twins(reference.names)]), limit
-    )
+    share = np.array([tally.twins(reference.names)])
+    return Measurement("repeated_rows", [None], usual, share, limit)
 
 
 def duplicate_keys(tally: Tally, reference: Reference, key: list[str], strict: bool) -> Measurement:
@@ -73,14 +72,14 @@ def duplicate_keys(tally: Tally, reference: Reference, key: list[str], strict: b
 
 
 def new_categories(
-    tally: Tally, texts: list[CategoryFeature], fleeting: Numbers, series_keys: list[str]
+    tally: Tally, texts: list[CategoryFeature], transient: Numbers, series_keys: list[str]
 ) -> Measurement:
     """Measure the share of values that the reference data lacks. New dates or series pass."""
     names = [text.name for text in texts]
     counts = tally.n_rows - np.array([tally.n_missing.get(name, np.nan) for name in names])
     shares = np.array([tally.n_unseen.get(name, np.nan) for name in names]) / counts
     moves_on = [t.name in series_keys or all(map(_DATE_AS_TEXT.match, t.levels)) for t in texts]
-    usual = np.where(moves_on, 1, fleeting)
+    usual = np.where(moves_on, 1, transient)
 
     def examples(i: int) -> str:
         unseen = series_of(tally.sample, names[i]).filter(texts[i].encode(tally.sample) == UNSEEN)

@@ -49,9 +49,7 @@ class Layout:
             text = key.bin.encode("hex") if dtype == pl.Binary else key.to_physical()
             text = (key if kind_of(dtype) and not dtype.is_temporal() else text).cast(pl.String)
             texts.append(text.str.replace(r"\.0+$", "") if dtype.is_numeric() else text)
-        label = pl.concat_str(
-            [text.fill_null("null") for text in texts] or [pl.lit("")], separator=", "
-        )
+        label = pl.concat_str([t.fill_null("null") for t in texts] or [pl.lit("")], separator=", ")
         time, dtype = column(self.time), schema[self.time]
         time = time.to_physical() * float(unit_of(dtype)) if dtype.is_temporal() else time
         time = time.cast(pl.Float64)

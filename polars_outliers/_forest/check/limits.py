@@ -4,12 +4,11 @@ from __future__ import annotations
 
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
-from numbers import Real
 from typing import Any, TypeAlias
 
 import numpy as np
 
-from polars_outliers._arguments import refusal
+from polars_outliers._arguments import check_number, refusal
 from polars_outliers._arrays import Floats, Mask
 from polars_outliers._frames import listed
 
@@ -58,7 +57,7 @@ _SPARE_CELLS = 3  # that a tiny batch may have beyond that
 def share_limit(mean: Numbers, highest: Numbers, margin: Numbers, count: Numbers) -> Numbers:
     """Return the limit of a share that is measured on `count` cells.
 
-    It lies above the `highest` share of a stretch by a `margin` of what is left to 100%, or by
+    It lies above the `highest` share of a window by a `margin` of what is left to 100%, or by
     sampling noise if that is more.
     """
     noise = STANDARD_ERRORS * np.sqrt(mean * (1 - mean) / count)
@@ -126,10 +125,7 @@ def parse_limits(limits: LimitsArgument | None, columns: Collection[str]) -> Lim
                 f"`limits` names {column!r}, but the model's columns are {listed(columns)}"
             )
         allowed, low, high = _RANGES.get(check, _SHARE)
-        message = refusal(f"limits[{key!r}]", f"{allowed}, or None", limit)
-        if isinstance(limit, bool) or not isinstance(limit, Real | None):
-            raise TypeError(message)
-        if limit is not None and not low <= float(limit) <= high:
-            raise ValueError(message)
-        given[column, check] = np.nan if limit is None else float(limit)
+        if limit is not None:
+            limit = check_number(f"limits[{key!r}]", limit, f"{allowed}, or None", low, high)
+        given[column, check] = np.nan if limit is None else limit
     return given

@@ -1,4 +1,4 @@
-"""What the reference data looks like, as a whole and stretch by stretch."""
+"""What the reference data looks like, as a whole and window by window."""
 
 from __future__ import annotations
 
@@ -14,8 +14,8 @@ from polars_outliers._forest.check.layout import Layout
 from polars_outliers._forest.check.measures import TAIL, Scored, commonest, count, runs
 from polars_outliers._forest.check.schedule import Schedule
 from polars_outliers._forest.check.series import SeriesProfile
-from polars_outliers._forest.check.stretches import MIN_VALUES, Spread, in_blocks, stretch_lengths
 from polars_outliers._forest.check.tally import Repetition, Tally, row_hashes
+from polars_outliers._forest.check.windows import MIN_VALUES, Spread, in_blocks, window_lengths
 from polars_outliers._forest.columns.profile import Profile, Profiles
 from polars_outliers._forest.detector import Detector
 from polars_outliers._forest.evidence.numbers.cells import Cells
@@ -24,9 +24,9 @@ from polars_outliers._frames import Frame, series_of
 from polars_outliers._storage.records import record
 from polars_outliers._types import DATES, kind_of, to_floats
 
-_ODD_NULLS = 0.05  # of the stretches; outages are common, and are what the check is for
+_ODD_NULLS = 0.05  # of the windows; outages are common, and are what the check is for
 _ODD_VALUES = 0.001  # at each end, which do not count for the range
-_FLEETING = 0.005  # of the rows
+_TRANSIENT = 0.005  # of the rows
 _MIN_FLOOR, _MIN_READINGS = 0.01, 20  # its share of the values, and their distinct number
 _MAX_LINK_CANDIDATES = 32
 _MIN_CORRELATION = 0.7  # weaker ones come and go from day to day
@@ -37,7 +37,7 @@ _MIN_CORRELATION = 0.7  # weaker ones come and go from day to day
 class ValueProfile:
     """Each feature alone: the numbers, then the categories. Arrays are of shape (n_features,).
 
-    `at_runner_up` is the share of a stretch's commonest value other than the `mode`.
+    `at_runner_up` is the share of a window's commonest value other than the `mode`.
     `size_deciles`, of shape (n_features, 2), has the first and last decile of the magnitudes.
     Readings pile up at or under `floor`, as at an instrument's limit; it is NaN if they do not.
     """
@@ -74,7 +74,7 @@ class ValueProfile:
 
     @property
     def is_episodic(self) -> Mask:
-        """Whether a feature is mostly zero, and for whole stretches, as rain is."""
+        """Whether a feature is mostly zero, and for whole windows, as rain is."""
         marked: Mask = (2 * self.zeros.mean > 1) & (self.zeros.high[:, 0] == 1)
         return marked
 
@@ -145,7 +145,7 @@ class Link:
 class Reference:
     """The profile of the reference data, as `check` needs it.
 
-    `lengths` are those of the stretches, in rows. `fleeting` has, for each category feature, the
+    `lengths` are those of the windows, in rows. `transient` has, for each category feature, the
     share of rows whose level comes and goes, as an order's number does: so many new rows may have a
     new level. `shared_rows` has how many rows in turn hold one value, as they do the day's price of
     oil. `key_twins` is the share of rows whose key repeats.
@@ -156,7 +156,7 @@ class Reference:
     repetition: Repetition
     lengths: Floats
     nulls: Spread
-    fleeting: Floats
+    transient: Floats
     links: list[Link]
     values: ValueProfile
     fit: FitProfile
@@ -182,8 +182,8 @@ class Reference:
 
         `hashes` profiles the row hashes of the `whole` data, if the frame is only a part of it.
         """
-        own_hashes = row_hashes(frame, names)
-        hashes = hashes or Profiles.of(own_hashes.to_frame("hash"))["hash"]
+        frame_hashes = row_hashes(frame, names)
+        hashes = hashes or Profiles.of(frame_hashes.to_frame("hash"))["hash"]
         rows, encoding, n_numbers = frame[sample], detector.encoding, len(detector.encoding.numbers)
         layout, sampled = Layout.of(rows, detector), measures.feature_values(rows, encoding)
         kinds = {name: kind_of(series_of(frame, name).dtype) for name in names}
@@ -210,10 +210,10 @@ class Reference:
         return cls(
             names,
             list(kinds.values()),
-            Repetition.of(own_hashes[sample], hashes),
-            stretch_lengths(n_blocks) * hashes.n_values / n_blocks,
+            Repetition.of(frame_hashes[sample], hashes),
+            window_lengths(n_blocks) * hashes.n_values / n_blocks,
             Spread.of(missing, _ODD_NULLS),
-            np.array([_fleeting_share(codes, times) for codes in sampled[n_numbers:]]),
+            np.array([_transient_share(codes, times) for codes in sampled[n_numbers:]]),
             [max(rivals, key=lambda link: link.correlation) for rivals in links if rivals],
             alone,
             FitProfile.of(Scored.of(cells, kept)),
@@ -226,7 +226,7 @@ class Reference:
         )
 
     def length_for(self, n_rows: int) -> int:
-        """Choose the stretches to compare a batch with: short enough for one to lie within it."""
+        """Choose the windows to compare a batch with: short enough for one to lie within it."""
         return max(int(self.lengths.searchsorted(n_rows / 2, "right")) - 1, 0)
 
 
@@ -243,7 +243,7 @@ def _floors(ordered: Floats) -> Floats:
     return quantiles(np.where(is_floor, ordered, np.nan), 1)
 
 
-def _fleeting_share(codes: Floats, times: Floats) -> float:
+def _transient_share(codes: Floats, times: Floats) -> float:
     """Return the share of values whose level occurs only within a short run of rows.
 
     It is 1 if most later rows have levels that the earlier ones lack, as with a season's name.
@@ -254,4 +254,4 @@ def _fleeting_share(codes: Floats, times: Floats) -> float:
         return 1
     rows = pl.DataFrame({"level": codes}).with_row_index().drop_nans()
     extent = (pl.col("index").max() - pl.col("index").min()).over("level")
-    return float(rows.select((extent <= _FLEETING * len(codes)).mean()).item() or 0)
+    return float(rows.select((extent <= _TRANSIENT * len(codes)).mean()).item() or 0)

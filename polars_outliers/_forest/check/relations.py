@@ -13,7 +13,7 @@ from polars_outliers._forest.check import measures
 from polars_outliers._forest.check.limits import STANDARD_ERRORS, Measurement, share_limit
 from polars_outliers._forest.check.measures import FEW_ROWS, TAIL, Scored, count, mean
 from polars_outliers._forest.check.reference import Reference
-from polars_outliers._forest.check.stretches import MIN_VALUES, Spread
+from polars_outliers._forest.check.windows import MIN_VALUES, Spread
 from polars_outliers._forest.columns.matrix import Rows
 from polars_outliers._forest.evidence.rules.kinds import is_kept
 from polars_outliers._forest.evidence.rules.rulebook import Rule
@@ -119,7 +119,7 @@ def wrong_cells(names: list[str], scores: Floats, usual: Spread | None, length: 
     is_wrong = np.minimum(np.abs(scores), np.abs(scores - offset)) > THRESHOLD
     n_wrong, counts = (np.append(n, n.sum()) for n in (is_wrong.sum(axis=1), count(scores)))
     rates, highest = (usual.mean, usual.high[:, length]) if usual else np.zeros((2, len(names)))
-    # The columns do not all have their worst stretch at once.
+    # The columns do not all have their worst window at once.
     highest = np.append(highest, rates.mean() + np.linalg.norm(highest - rates) / len(names))
     rates, margins = np.append(rates, rates.mean()), [_WRONG_MARGIN] * len(names)
     limits = share_limit(rates, highest, np.append(margins, _ALL_WRONG_MARGIN), counts)

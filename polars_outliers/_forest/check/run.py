@@ -98,7 +98,7 @@ def _measure(
     checked, texts = detector.encoding.checked, detector.encoding.texts
     score = partial(_score, detector, n_threads)
     scored, series_keys = score(sample), detector.ordering.by if detector.ordering else []
-    yield counts.new_categories(tally, texts, reference.fleeting if reference else 0, series_keys)
+    yield counts.new_categories(tally, texts, reference.transient if reference else 0, series_keys)
     if checked:
         yield relations.swapped(checked, sample, scored, reference, score)
     if reference is None:
@@ -139,10 +139,9 @@ def _blame(measured: list[Measurement], checked: set[str]) -> list[Measurement]:
 
 def _score(detector: Detector, n_threads: int, frame: pl.DataFrame) -> Scored:
     """Score rows without the rules, which are measured apart."""
-    options = FlagParameters(THRESHOLD, None, None, "no", 1, 0)
     sources = [source for source in detector.sources if not source.needs_context]
     plain = replace(detector, rulebook=Rulebook([]), sources=sources)
-    return Scored.of(plain.find(frame, options, n_threads).cells)
+    return Scored.of(plain.find(frame, FlagParameters(THRESHOLD), n_threads).cells)
 
 
 def expected_kinds(detector: Detector, reference: Reference | None) -> dict[str, str | None]:

@@ -15,12 +15,12 @@ from polars_outliers._forest.check.layout import Layout
 from polars_outliers._forest.check.limits import Measurement
 from polars_outliers._forest.check.measures import TAIL, count, magnitude, runs, times_larger
 from polars_outliers._forest.check.schedule import Schedule
-from polars_outliers._forest.check.stretches import MIN_VALUES, STRETCH_SLACK, Spread
+from polars_outliers._forest.check.windows import MIN_VALUES, WINDOW_SLACK, Spread
 from polars_outliers._forest.columns.encoding import Encoding
 from polars_outliers._frames import Frame, column
 from polars_outliers._storage.records import record
 
-_WINDOW = 96  # steps that the sample of a long reference keeps together; fewer if series are many
+_SPAN = 96  # steps that the sample of a long reference keeps together; fewer if series are many
 _SAMPLES = 5  # runs and levels need more rows than the other checks
 _ODD_RUNS = 0.002  # of the readings; the reference data may have a frozen sensor of its own
 _MIN_RUN, _RUN_SLACK = 5, 3  # equal readings that always pass; times the usual run that never do
@@ -53,10 +53,10 @@ class Readings:
 
     def offsets(self, levels: Floats) -> tuple[Floats, Floats]:
         """Return each magnitude less its series' level; and that less the median at its time."""
-        own = magnitude(self.values) - levels[:, self.series]
+        alone = magnitude(self.values) - levels[:, self.series]
         median = pl.when(pl.all().count() >= _MIN_PEERS).then(pl.all().median()).over(self.times)
-        peers = pl.DataFrame(own.T, orient="row").fill_nan(None).select(median).to_numpy().T
-        return own, own - peers
+        peers = pl.DataFrame(alone.T, orient="row").fill_nan(None).select(median).to_numpy().T
+        return alone, alone - peers
 
 
 @record("series_profile", "names levels own_runs longest_runs factors")
@@ -64,37 +64,37 @@ class Readings:
 class SeriesProfile:
     """How the numbers behave within each series in `names`, and in a last one that is unknown.
 
-    `levels` has the mean magnitudes, and `own_runs` the longest runs of equal readings, both of
+    `levels` has the mean magnitudes, and `series_runs` the longest runs of equal readings, both of
     shape (n_numbers, n_series + 1). `longest_runs`, of shape (n_numbers, 1), is of all series.
     `factors`, of shape (2, n_numbers, 1), has the limits of the two `Readings.offsets`.
     """
 
     names: list[str]
     levels: Floats
-    own_runs: Floats
+    series_runs: Floats
     longest_runs: Floats
     factors: Floats
 
     @classmethod
     def of(cls, whole: Frame, schedule: Schedule, encoding: Encoding, moving: Moving) -> Self:
-        """Profile a sample that keeps together the rows of a window of time, and of a series."""
+        """Profile a sample that keeps together the rows of a span of time, and of a series."""
         layout, (series, time) = schedule.layout, schedule.layout.points(whole.collect_schema())
         names = map(column, dict.fromkeys([layout.time, *layout.series, *encoding.kinds]))
         n_rows = _SAMPLES * measures.rows_to_measure(len(encoding.kinds))
-        window = schedule.step * np.clip(n_rows // (len(schedule.series) + 1), MIN_VALUES, _WINDOW)
-        order = (time // window).hash(), series.hash(), time, pl.struct(pl.all()).hash()
+        span = schedule.step * np.clip(n_rows // (len(schedule.series) + 1), MIN_VALUES, _SPAN)
+        order = (time // span).hash(), series.hash(), time, pl.struct(pl.all()).hash()
         rows = whole.lazy().select(names).bottom_k(n_rows, by=order).collect(engine="streaming")
         readings = Readings(rows, moving(encoding.encode(rows)[0]), layout)
         longest = quantiles(readings.runs, 1 - _ODD_RUNS)[:, None]
         # A run that fills much of what was seen of a series may go on for any time.
-        longest[2 * longest >= min(_WINDOW, len(readings.series) / len(readings.names))] = np.nan
+        longest[2 * longest >= min(_SPAN, len(readings.series) / len(readings.names))] = np.nan
         levels = readings.means(magnitude(readings.values))
         spreads = [Spread.of(offsets) for offsets in readings.offsets(levels)]
         least = np.fmax(np.log(_MIN_FACTOR), spreads[0].std)[:, None]
-        moves = [STRETCH_SLACK * np.maximum(s.high, -s.low)[:, :1] + least for s in spreads]
-        own = np.array([levels, readings.by_series(np.fmax, readings.runs)])
-        levels, own_runs = np.insert(own, len(readings.names), np.nan, axis=2)
-        return cls(readings.names, levels, own_runs, longest, np.exp(moves))
+        moves = [WINDOW_SLACK * np.maximum(s.high, -s.low)[:, :1] + least for s in spreads]
+        by_series = np.array([levels, readings.by_series(np.fmax, readings.runs)])
+        levels, series_runs = np.insert(by_series, len(readings.names), np.nan, axis=2)
+        return cls(readings.names, levels, series_runs, longest, np.exp(moves))
 
     def is_a_part(self, readings: Readings) -> bool:
         """Tell whether there are only a few known series, which need not be like the whole."""
@@ -108,7 +108,7 @@ class SeriesProfile:
         run = readings.by_series(np.fmax, readings.runs)
         # A run that is all there is of a series had one chance to come about, and others many.
         n = readings.by_series(np.add, readings.runs > 0)
-        least = np.fmin(self.longest_runs, self.own_runs[:, places]) + 1
+        least = np.fmin(self.longest_runs, self.series_runs[:, places]) + 1
         limits = np.maximum(np.clip(n - 1, least, _RUN_SLACK * self.longest_runs), _MIN_RUN)
         frozen = Measurement("frozen", names, np.nan, run, limits, lambda i: f"{run.flat[i]:.0f}")
         yield frozen.by_series(readings.names)

@@ -12,7 +12,7 @@ from polars_outliers._forest.check import measures
 from polars_outliers._forest.check.limits import STANDARD_ERRORS, Measurement, share_limit
 from polars_outliers._forest.check.measures import TAIL, Scored, count, mean, times_larger
 from polars_outliers._forest.check.reference import Reference
-from polars_outliers._forest.check.stretches import MIN_VALUES, STRETCH_SLACK, Spread
+from polars_outliers._forest.check.windows import MIN_VALUES, WINDOW_SLACK, Spread
 from polars_outliers._forest.columns.encoding import Encoding
 from polars_outliers._forest.output.display import number
 
@@ -129,8 +129,8 @@ class Values:
         return Measurement("unit", self.names, 1, factors, limit, lambda i: times_larger(shift[i]))
 
     def _usual_move(self, usual: Spread, side: Floats, counts: Floats) -> Floats:
-        """Return how far a mean may move to one side, by the stretches or by sampling noise."""
+        """Return how far a mean may move to one side, by the windows or by sampling noise."""
         edge = np.where(side > 0, usual.high[:, self.length], usual.low[:, self.length])
         noise = STANDARD_ERRORS * usual.std / np.sqrt(counts)
-        move: Floats = np.maximum(STRETCH_SLACK * np.abs(edge - usual.mean), noise)
+        move: Floats = np.maximum(WINDOW_SLACK * np.abs(edge - usual.mean), noise)
         return move

@@ -13,15 +13,8 @@ import polars as pl
 
 from polars_outliers._forest.check.limits import CHECKS, Measurement
 
-_SCHEMA = {
-    "col": str,
-    "check": str,
-    "expected": float,
-    "observed": float,
-    "limit": float,
-    "ok": bool,
-    "series": str,
-}
+_NUMBERS = dict.fromkeys(["expected", "observed", "limit"], float)
+_SCHEMA = {"col": str, "check": str, **_NUMBERS, "ok": bool, "series": str}
 _CAUSES_SHOWN = 20
 
 
@@ -61,9 +54,8 @@ class Verdict:
         rows: list[tuple[object, ...]] = [(None, c, *[None] * 5) for c in self._not_run]
         for m in self._parts:
             arrays = np.broadcast_arrays(m.expected, m.observed, m.limit, ~m.failed)
-            lines = zip(
-                m.columns, repeat(m.check), *(a.tolist() for a in arrays), m.series or repeat(None)
-            )
+            values = (array.tolist() for array in arrays)
+            lines = zip(m.columns, repeat(m.check), *values, m.series or repeat(None))
             rows += compress(lines, ~np.isnan(m.observed + m.limit))
         failed, series = pl.col("ok").eq_missing(False), pl.col("series")
         # Of the series that pass, the worst stands for all, unless the whole batch has a line.

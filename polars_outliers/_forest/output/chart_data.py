@@ -48,14 +48,9 @@ def counts(found: Findings) -> pl.DataFrame:
     present = np.maximum([np.count_nonzero(~np.isnan(found.score_matrix[c])) for c in shown], 1)
     flagged = _counts(found)[shown]
     repaired = np.bincount(found.flagged[0][found.repaired], minlength=len(found.names))
-    return pl.DataFrame(
-        {
-            "col": [found.names[c] for c in shown],
-            "outliers": flagged,
-            "repaired": repaired[shown],
-            "share": flagged / present,
-        }
-    )
+    names, shares = [found.names[c] for c in shown], flagged / present
+    table = {"col": names, "outliers": flagged, "repaired": repaired[shown], "share": shares}
+    return pl.DataFrame(table)
 
 
 def _worst(found: Findings, shown: list[int]) -> pl.DataFrame:
@@ -87,10 +82,8 @@ def scores(found: Findings) -> tuple[list[str], pl.DataFrame, pl.DataFrame]:
         compressed = np.sign(values) * np.log1p(np.minimum(np.abs(values), _LARGEST_SCORE))
         cells, edges = np.histogram(compressed, _SCORE_BINS)
         edges = np.sign(edges) * np.expm1(np.abs(edges))
-        strip = pl.DataFrame(
-            {"col": found.names[column], "start": edges[:-1], "stop": edges[1:], "cells": cells}
-        )
-        bins.append(strip.filter(pl.col("cells") > 0))
+        strip = {"col": found.names[column], "start": edges[:-1], "stop": edges[1:], "cells": cells}
+        bins.append(pl.DataFrame(strip).filter(pl.col("cells") > 0))
     return [found.names[c] for c in shown], pl.concat(bins), worst
 
 
@@ -111,8 +104,8 @@ def fit(found: Findings) -> list[tuple[str, pl.DataFrame, pl.DataFrame]]:
             key: np.bincount(squares, values / cells[squares])[cells > 0].astype(float)
             for key, values in (("predicted", predicted), ("observed", observed))
         }
-        own = worst.filter(pl.col("col") == name, pl.col("observed").is_finite())
-        panels.append((name, pl.DataFrame({**clusters, "cells": cells[cells > 0]}), own))
+        drawn = worst.filter(pl.col("col") == name, pl.col("observed").is_finite())
+        panels.append((name, pl.DataFrame({**clusters, "cells": cells[cells > 0]}), drawn))
     return panels
 
 
@@ -122,11 +115,6 @@ def _grid_steps(values: Floats) -> Indices:
     return steps
 
 
-def _padded(found: Findings, numbers: Floats) -> Floats:
-    """Add NaN for the columns that are not numbers."""
-    return np.pad(numbers, [(0, len(found.others.scores)), (0, 0)], constant_values=np.nan)
-
-
 def cells(found: Findings) -> tuple[list[str], list[str], pl.DataFrame]:
     """Return the worst rows, the columns, and their cells."""
     flagged_columns, flagged_rows = found.flagged
@@ -134,38 +122,23 @@ def cells(found: Findings) -> tuple[list[str], list[str], pl.DataFrame]:
     in_rows = np.isin(flagged_rows, rows)
     hits = np.bincount(flagged_columns[in_rows], minlength=len(found.names))
     shown = np.sort(np.argsort(-hits, kind="stable")[:_MAX_STRIPS])
-    flags = zip(flagged_columns[in_rows].tolist(), flagged_rows[in_rows].tolist(), strict=True)
-    outcomes = dict(
-        zip(flags, np.where(found.repaired[in_rows], REPAIRED, KEPT).tolist(), strict=True)
+    outcomes = np.full((len(rows), len(found.names)), "", object)
+    places = (flagged_rows[in_rows, None] == rows).nonzero()[1]
+    outcomes[places, flagged_columns[in_rows]] = np.where(found.repaired[in_rows], REPAIRED, KEPT)
+
+    def strip(column: int) -> pl.DataFrame:
+        is_number, blank = column < len(found.cells.scores), pl.lit(None, pl.Float64)
+        return pl.DataFrame({"row": rows, "place": _places(found, rows)}).with_columns(
+            col=pl.lit(found.names[column]),
+            observed=found.cells.observed[column, rows] if is_number else blank,
+            observed_text=blank.cast(str) if is_number else to_texts(found.series(column)[rows]),
+            predicted=found.cells.predicted[column, rows] if is_number else blank,
+            score=found.score_matrix[column, rows],
+            outcome=pl.Series(outcomes[:, column].tolist(), dtype=pl.String),
+        )
+
+    frame = pl.concat(map(strip, shown)).sort(
+        pl.int_range(pl.len()).over("col"), maintain_order=True
     )
-    written = [
-        [None] * len(rows)
-        if c < len(found.cells.scores)
-        else to_texts(found.series(c).gather(rows))
-        for c in shown
-    ]
-    column, row = (index.ravel() for index in np.meshgrid(shown, rows))
-    frame = pl.DataFrame(
-        {
-            "row": row,
-            "place": _places(found, row),
-            "col": pl.Series(found.names)[column],
-            "observed": _padded(found, found.cells.observed[:, rows])[shown].T.ravel(),
-            "observed_text": pl.Series(
-                [t for line in zip(*written, strict=True) for t in line], dtype=pl.String
-            ),
-            "predicted": _padded(found, found.cells.predicted[:, rows])[shown].T.ravel(),
-            "score": found.score_matrix[column, row],
-            "outcome": pl.Series(
-                [outcomes.get(c, "") for c in zip(column.tolist(), row.tolist(), strict=True)],
-                dtype=pl.String,
-            ),
-        }
-    )
-    return (
-        _places(found, rows).to_list(),
-        [found.names[c] for c in shown],
-        frame.filter(pl.col("score").is_not_nan())
-        .fill_nan(None)
-        .with_columns(_BRIEF, drawn=_DRAWN),
-    )
+    frame = frame.fill_nan(None).drop_nulls("score").with_columns(_BRIEF, drawn=_DRAWN)
+    return _places(found, rows).to_list(), [found.names[c] for c in shown], frame

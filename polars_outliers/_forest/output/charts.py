@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import Any
+from typing import Any, cast
 
 import polars as pl
 
@@ -22,15 +22,20 @@ _CELL_TIPS: list[Any] = [
 ]
 _OUTCOMES = alt.Scale(domain=[chart_data.REPAIRED, chart_data.KEPT], range=[OUTLIER, "#e69f00"])
 _BY_OUTCOME = alt.Color("outcome:N", title="Flagged and", scale=_OUTCOMES)
-_SCORE_TICKS = sorted(
-    {0, *(sign * size for sign in (-1, 1) for size in (1, 3, 10, 30, 100, 1e3, 1e4, 1e6))}
-)
+_SIZES = (1, 3, 10, 30, 100, 1e3, 1e4, 1e6)
+_SCORE_TICKS = sorted([0, *_SIZES, *(-size for size in _SIZES)])
 
 
 def _title(text: str, shown: int, found: Findings) -> alt.Title:
     n_columns = len(found.names)
     note = f"The {shown} of {n_columns} columns with most outliers" if shown < n_columns else ""
     return alt.Title(text, subtitle=note, anchor="start")
+
+
+def _circles(worst: pl.DataFrame, *axes: Any) -> alt.Chart:
+    """Draw flagged cells one by one."""
+    marks: alt.Chart = start_chart(worst).mark_point(size=25, strokeWidth=1)
+    return marks.encode(*axes, _BY_OUTCOME, tooltip=_CELL_TIPS)
 
 
 def forest_chart(found: Findings, what: str) -> alt.TopLevelMixin:
@@ -68,93 +73,47 @@ def _scores(found: Findings) -> alt.TopLevelMixin:
         "axis": alt.Axis(values=ticks, format=",~r"),
     }
     column = alt.Y("col:N", title=None, scale=alt.Scale(domain=list(map(safe_text, names))))
-    ordinary = (
-        start_chart(bins)
-        .mark_bar(color=ORDINARY, height=14)
-        .encode(
-            alt.X("start:Q", **axis),
-            alt.X2("stop"),
-            column,
-            alt.Opacity("cells:Q", scale=alt.Scale(type="sqrt", range=[0.15, 1]), legend=None),
-            tooltip=[
-                "col:N",
-                "cells:Q",
-                *(alt.Tooltip(f"{end}:Q", format=".2f") for end in ("start", "stop")),
-            ],
-        )
-    )
-    outliers = (
-        start_chart(worst)
-        .mark_point(size=25, strokeWidth=1)
-        .encode(alt.X("drawn:Q", **axis), column, _BY_OUTCOME, tooltip=_CELL_TIPS)
-    )
+    opacity = alt.Opacity("cells:Q", scale=alt.Scale(type="sqrt", range=[0.15, 1]), legend=None)
+    ranges = (alt.Tooltip(f"{end}:Q", format=".2f") for end in ("start", "stop"))
+    bars = start_chart(bins).mark_bar(color=ORDINARY, height=14)
+    ordinary = bars.encode(alt.X("start:Q", **axis), alt.X2("stop"), column, opacity)
+    ordinary = ordinary.encode(tooltip=["col:N", "cells:Q", *ranges])
+    outliers = _circles(worst, alt.X("drawn:Q", **axis), column)
     limits = start_chart(pl.DataFrame({"limit": [-threshold, threshold]}))
     guides = limits.mark_rule(color=GUIDE, strokeDash=[4, 3]).encode(alt.X("limit:Q", **axis))
-    title = _title(
-        "Scores: the worst outliers as circles, all other cells in blue", len(names), found
-    )
+    heading = "Scores: the worst outliers as circles, all other cells in blue"
+    title = _title(heading, len(names), found)
     return alt.layer(ordinary, outliers, guides, title=title, width=WIDTH, height=alt.Step(24))
 
 
 def _fit(found: Findings) -> alt.TopLevelMixin:
     scale, ticks = alt.Scale(zero=False), alt.Axis(tickCount=4, format=",~r")
-    axes = (
-        alt.X("predicted:Q", scale=scale, axis=ticks),
-        alt.Y("observed:Q", scale=scale, axis=ticks),
-    )
+    x = alt.X("predicted:Q", scale=scale, axis=ticks)
+    y = alt.Y("observed:Q", scale=scale, axis=ticks)
+    opacity = alt.Opacity("cells:Q", scale=alt.Scale(type="log", range=[0.3, 1]), legend=None)
+    tips = ["cells:Q", *(alt.Tooltip(f"{n}:Q", format=".4~r") for n in ("predicted", "observed"))]
+    ends = pl.col("predicted").min().append(pl.col("predicted").max())
     charts = []
     for name, clusters, worst in chart_data.fit(found):
-        ordinary = (
-            start_chart(clusters)
-            .mark_circle(color=ORDINARY, size=18)
-            .encode(
-                *axes,
-                alt.Opacity("cells:Q", scale=alt.Scale(type="log", range=[0.3, 1]), legend=None),
-                tooltip=[
-                    "cells:Q",
-                    *(alt.Tooltip(f"{a}:Q", format=".4~r") for a in ("predicted", "observed")),
-                ],
-            )
-        )
-        outliers = (
-            start_chart(worst)
-            .mark_point(size=25, strokeWidth=1)
-            .encode(*axes, _BY_OUTCOME, tooltip=_CELL_TIPS)
-        )
-        ends = clusters.select(
-            predicted=pl.col("predicted").min().append(pl.col("predicted").max())
-        )
-        diagonal = (
-            start_chart(ends.with_columns(observed="predicted"))
-            .mark_line(color=GUIDE, strokeWidth=1)
-            .encode(*axes)
-        )
-        charts.append(
-            alt.layer(ordinary, diagonal, outliers, title=safe_text(name), width=190, height=170)
-        )
+        dots = start_chart(clusters).mark_circle(color=ORDINARY, size=18)
+        line = start_chart(clusters.select(predicted=ends, observed=ends))
+        diagonal = line.mark_line(color=GUIDE, strokeWidth=1).encode(x, y)
+        layers = dots.encode(x, y, opacity, tooltip=tips), diagonal, _circles(worst, x, y)
+        charts.append(alt.layer(*layers, title=safe_text(name), width=190, height=170))
     title = _title("Observed against predicted: the worst outliers as circles", len(charts), found)
-    grid: alt.TopLevelMixin = alt.concat(*charts, columns=4, title=title).resolve_scale(
-        opacity="independent"
-    )
-    return grid
+    grid = alt.concat(*charts, columns=4, title=title).resolve_scale(opacity="independent")
+    return cast(alt.TopLevelMixin, grid)
 
 
 def _cells(found: Findings) -> alt.TopLevelMixin:
     rows, names, cells = chart_data.cells(found)
     labels = pl.Series([number(value, 4) for value in cells["observed"]], dtype=pl.String)
     texts = cells["observed_text"].str.replace(r"(?s)^(|\s.*|.*\s)$", "'$1'")  # to show the spaces
-    base = start_chart(cells.with_columns(label=texts.fill_null(labels))).encode(
-        alt.X(
-            "col:N",
-            title=None,
-            scale=alt.Scale(domain=list(map(safe_text, names))),
-            axis=alt.Axis(orient="top", labelAngle=-30),
-        ),
-        alt.Y(
-            "place:N", title="Row", sort=list(map(safe_text, rows)), axis=alt.Axis(labelLimit=320)
-        ),
-        tooltip=_CELL_TIPS,
-    )
+    columns = alt.Scale(domain=list(map(safe_text, names)))
+    x = alt.X("col:N", title=None, scale=columns, axis=alt.Axis(orient="top", labelAngle=-30))
+    y = alt.Y("place:N", title="Row", sort=[*map(safe_text, rows)], axis=alt.Axis(labelLimit=320))
+    base = start_chart(cells.with_columns(label=texts.fill_null(labels)))
+    base = base.encode(x, y, tooltip=_CELL_TIPS)
     limit = 3 * found.options.threshold
     shades = alt.Scale(
         range=["#6baed6", "#f7f7f7", "#f7f7f7", "#fb6a4a"],
@@ -163,20 +122,16 @@ def _cells(found: Findings) -> alt.TopLevelMixin:
         interpolate="rgb",
     )
     tiles = base.mark_rect(stroke="white").encode(alt.Color("drawn:Q", title="Score", scale=shades))
-    text = base.mark_text(fontSize=10, limit=60)
-    flagged = text.mark_text(fontSize=10, limit=60, fontWeight="bold").transform_filter(
-        "datum.outcome"
+    text = base.encode(text="label:N")
+    flagged = text.mark_text(fontSize=10, limit=60, fontWeight="bold")
+    others = text.mark_text(fontSize=10, limit=60).encode(color=alt.value(GUIDE))
+    frames = base.mark_rect(fill=None, stroke="black", strokeWidth=1.5)
+    layers = (
+        tiles,
+        frames.transform_filter(alt.datum.outcome == chart_data.REPAIRED),
+        others.transform_filter("!datum.outcome"),
+        flagged.transform_filter("datum.outcome"),
     )
-    others = text.transform_filter("!datum.outcome").encode(color=alt.value(GUIDE))
-    heading = (
-        "The worst rows: flagged cells in bold, repaired ones framed"
-        if rows
-        else "No cell is flagged"
-    )
-    frames = base.mark_rect(fill=None, stroke="black", strokeWidth=1.5).transform_filter(
-        alt.datum.outcome == chart_data.REPAIRED
-    )
-    layers = (tiles, frames, others.encode(text="label:N"), flagged.encode(text="label:N"))
-    return alt.layer(
-        *layers, title=_title(heading, len(names), found), width=alt.Step(64), height=alt.Step(18)
-    )
+    heading = "The worst rows: flagged cells in bold, repaired ones framed"
+    title = _title(heading if rows else "No cell is flagged", len(names), found)
+    return alt.layer(*layers, title=title, width=alt.Step(64), height=alt.Step(18))

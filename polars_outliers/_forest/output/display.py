@@ -44,12 +44,10 @@ def texts(values: pl.Series) -> list[str | None]:
     """Write each value for people, or None for null."""
     if values.dtype.is_float():
         return [None if value is None else number(value) for value in values]
-    if values.dtype == pl.Binary:
-        values = values.bin.encode("hex")
-    written = (
-        values.dt.to_string("polars") if values.dtype == pl.Duration else values.cast(pl.String)
-    )
-    return [text and printable(text) for text in written]
+    if values.dtype in (pl.Binary, pl.Duration):
+        is_binary = values.dtype == pl.Binary
+        values = values.bin.encode("hex") if is_binary else values.dt.to_string("polars")
+    return [text and printable(text) for text in values.cast(pl.String)]
 
 
 def row_labels(found: Findings, rows: Indices | pl.Series) -> pl.Series:
@@ -81,22 +79,18 @@ def _headlines(found: Findings, skipped: pl.DataFrame) -> list[str]:
     ]
     is_likely = ~found.repaired & (found.probability > found.options.min_probability)
     if is_likely.any():
-        remedy = (
-            "`apply_repairs`" if found.options.replace == "probable" else '`replace="probable"`'
-        )
+        is_probable = found.options.replace == "probable"
+        remedy = "`apply_repairs`" if is_probable else '`replace="probable"`'
         lines.append(
             f"Likely wrong but kept: {is_likely.sum():,}. See `kept_because`; "
             f"to repair them, use {remedy} or `write_review`."
         )
     counts = np.bincount(columns, minlength=len(found.names))
-    by_count = [
-        f"{printable(found.names[c])} {counts[c]:,}" for c in np.argsort(-counts, kind="stable")
-    ]
+    order = np.argsort(-counts, kind="stable")
+    by_count = [f"{printable(found.names[c])} {counts[c]:,}" for c in order]
     lines.append("By column: " + _some(by_count))
-    if skipped.height:
-        lines.append(
-            "Not checked: " + _some([f"{printable(n)} ({why})" for n, why in skipped.rows()])
-        )
+    if reasons := [f"{printable(name)} ({why})" for name, why in skipped.rows()]:
+        lines.append("Not checked: " + _some(reasons))
     return lines
 
 
@@ -111,17 +105,11 @@ def _worst(found: Findings) -> list[list[str]]:
             else quoted(cell[f"{key}_text"], dtype)
             for key in ("observed", "suggested")
         )
-        lines.append(
-            [
-                str(cell["row"]),
-                printable(cell["col"]),
-                old,
-                number(cell["predicted"], 4) if dtype.is_numeric() else "",
-                number(cell["score"], 3),
-                "" if cell["probability"] is None else f"{cell['probability']:.2f}",
-                new if cell["repaired"] else "(kept)",
-            ]
-        )
+        predicted = number(cell["predicted"], 4) if dtype.is_numeric() else ""
+        probability = "" if cell["probability"] is None else f"{cell['probability']:.2f}"
+        place = str(cell["row"]), printable(cell["col"])
+        outcome = new if cell["repaired"] else "(kept)"
+        lines.append([*place, old, predicted, number(cell["score"], 3), probability, outcome])
     for name, keys in reversed(found.keys(found.flagged[1][:_ROWS_SHOWN]).items()):
         for line, text in zip(lines, [printable(name), *key_texts(keys)], strict=True):
             line.insert(0, "null" if text is None else text)

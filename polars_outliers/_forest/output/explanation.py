@@ -101,12 +101,11 @@ def _of_numbers(found: Flags, encoding: Encoding, outliers: pl.DataFrame) -> pl.
     drivers: dict[int, list[str]] = {}
     written: dict[int, Decimal] = {}
     for column in np.unique(columns).tolist():
-        own = np.flatnonzero(columns == column)
-        ends[:, own] = _expected_range(found, matrix, masked, column, own, rows[own])
-        drivers.update(
-            zip(own.tolist(), _drivers(scorer, encoding, matrix, masked, column, own), strict=True)
-        )
-        written.update(zip(own.tolist(), found.written(column, rows[own]), strict=True))
+        at = np.flatnonzero(columns == column)
+        ends[:, at] = _expected_range(found, matrix, masked, column, at, rows[at])
+        names = _drivers(scorer, encoding, matrix, masked, column, at)
+        drivers.update(zip(at.tolist(), names, strict=True))
+        written.update(zip(at.tolist(), found.written(column, rows[at]), strict=True))
     shown = {
         name: texts(series_of(found.frame, name).gather(rows))
         for name in set().union(*drivers.values())
@@ -114,45 +113,41 @@ def _of_numbers(found: Flags, encoding: Encoding, outliers: pl.DataFrame) -> pl.
     lines = []
     for index, (name, slip) in enumerate(outliers.select("col", "slip").rows()):
         named = {d: text for d in drivers[index] if (text := shown[d][index]) is not None}
-        sentence = _sentence(name, float(written[index]), ends[0, index], ends[1, index], named)
-        code = int(found.belief.chosen.causes[index])
+        column, row, value = columns[index], rows[index], float(written[index])
+        sentence = _sentence(name, value, ends[0, index], ends[1, index], named)
         listed = [_NEIGHBOURS if driver == name else driver for driver in named]
-        if found.cells.is_invalid[columns[index], rows[index]]:
-            is_banned = found.validity.is_out_of_bounds(found.observed[index], columns[index])
-            fault = "is outside its bounds" if is_banned else "fills other columns too"
-            listed, ends[:, index] = (
-                [],
-                found.validity.bounds[columns[index]] if is_banned else ends[:, index],
-            )
-            sentence = f"{printable(name)} is {number(float(written[index]), 12)}, which {fault}."
+        if found.cells.is_invalid[column, row]:
+            listed, fault = [], "fills other columns too"
+            if found.validity.is_out_of_bounds(found.observed[index], column):
+                ends[:, index], fault = found.validity.bounds[column], "is outside its bounds"
+            sentence = f"{printable(name)} is {number(value, 12)}, which {fault}."
         elif (rule := found.belief.chosen.rules[index]) >= 0:
             listed = [other for other in found.breaks.rulebook.rules[rule].columns if other != name]
-            ends[:, index], sentence = _by_rule(found, index, float(written[index]))
-        elif found.breaks.terms[columns[index], rows[index]]:
+            ends[:, index], sentence = _by_rule(found, index, value)
+        elif found.breaks.terms[column, row]:
             broken = zip(found.breaks.rulebook.rules, found.breaks.rows, strict=True)
-            text = next(r.text for r, own in broken if name in r.columns and rows[index] in own)
+            text = next(r.text for r, at in broken if name in r.columns and row in at)
             sentence += f" It breaks the rule {printable(text)}."
-        lines.append(
-            (listed, sentence + _slip_sentence(code, slip, written[index]), *ends[:, index])
-        )
+        sentence += _slip_sentence(int(found.belief.chosen.causes[index]), slip, written[index])
+        lines.append((listed, sentence, *ends[:, index]))
     return pl.DataFrame(lines, _DESCRIBED, orient="row")
 
 
 def _expected_range(
-    found: Flags, matrix: Matrix, masked: Mask, column: int, own: Indices, rows: Indices
+    found: Flags, matrix: Matrix, masked: Mask, column: int, at: Indices, rows: Indices
 ) -> Floats:
     """Return the possible values at which some cells of a column would just be flagged."""
-    scorer, observed = found.scorer, matrix.values[column, own]
-    both = scorer.predict(matrix, column, own, masked)
+    scorer, observed = found.scorer, matrix.values[column, at]
+    both = scorer.predict(matrix, column, at, masked)
     predicted, rmse = found.cells.predicted[column, rows], found.cells.rmse[column, rows]
     # `rmse` is the scale on the observed side; the other side has a scale of its own. The side is
     # that of the score: in a row of several suspects, `both` may lie across the value from it.
     cells = Sample(np.array(column), observed, np.copysign(np.inf, observed - predicted), *both)
     at_observed = scorer.scale(cells)[1]
     # Values at the ends get no weight, yet a cell that its weight alone flagged must be outside.
-    weight = score_weight(found.belief.probability[own])
+    weight = score_weight(found.belief.probability[at])
     weight[np.abs(found.cells.scores[column, rows]) <= weight * found.options.threshold] = 1
-    width, ones = found.options.threshold * rmse * weight / at_observed, np.ones(len(own))
+    width, ones = found.options.threshold * rmse * weight / at_observed, np.ones(len(at))
     below, above = (
         cells._replace(values=ones, standardized=end * ones) for end in (-np.inf, np.inf)
     )
@@ -160,12 +155,11 @@ def _expected_range(
     # A row past the reference data's limits shows that they were none.
     quantiles = scorer.calibration.quantiles[column]
     lowest = 0 if scorer.domain.floor[column, 0] > -np.inf else -np.inf
-    lowest = quantiles[0] if quantiles[0] == quantiles[2] else lowest  # a pile is an end
+    lowest = quantiles[0] if quantiles[0] == quantiles[2] else lowest  # a point mass ends it
     highest = quantiles[-1] if quantiles[-1] == quantiles[-3] else np.inf
     floor = np.where(high > lowest, np.where(predicted >= lowest, lowest, min(lowest, 0)), -np.inf)
-    return np.array(
-        [np.maximum(low, floor), np.where(predicted <= highest, np.minimum(high, highest), high)]
-    )
+    ceiling = np.where(predicted <= highest, highest, np.inf)
+    return np.array([np.maximum(low, floor), np.minimum(high, ceiling)])
 
 
 def _drivers(
@@ -184,8 +178,8 @@ def _drivers(
     names += [encoding.categories[i].name for i in categories]
     inputs = scorer.inputs(matrix, column, rows, masked)
     shares = np.zeros((len(names), len(rows)))
-    for fold, own, weight in model.by_fold(None if matrix.folds is None else matrix.folds[rows]):
-        shares[:, own] += weight * _contributions(model, fold, inputs.take(own))
+    for fold, at, weight in model.by_fold(None if matrix.folds is None else matrix.folds[rows]):
+        shares[:, at] += weight * _contributions(model, fold, inputs.take(at))
     # A prediction near the mean moves by nothing, yet rests on the columns that usually move it.
     moves = model.sensitivity
     spreads = np.sqrt(np.linalg.inv(model.predictors.imputer.precision).diagonal())
@@ -198,10 +192,10 @@ def _drivers(
     features, names = names, list(dict.fromkeys(names))
     parts = np.array(names, object)[:, None] == np.array(features, object)
     shares = np.abs(parts @ (shares * present)) + 0.25 * np.abs(parts @ (usual * present))
-    for own_shares in shares.T:
-        best = np.argsort(-own_shares, kind="stable")[:3]
-        least = own_shares.max(initial=0) * np.array([0, _ANY_DRIVER, _THIRD_DRIVER])[: len(best)]
-        yield [names[i] for i in best[own_shares[best] > least]]
+    for row_shares in shares.T:
+        best = np.argsort(-row_shares, kind="stable")[:3]
+        least = row_shares.max(initial=0) * np.array([0, _ANY_DRIVER, _THIRD_DRIVER])[: len(best)]
+        yield [names[i] for i in best[row_shares[best] > least]]
 
 
 def _contributions(model: ColumnModel, fold: Fold, inputs: Inputs) -> Floats:

@@ -15,7 +15,7 @@ from polars_outliers._forest.decide.guards import GUARDS, REPAIRED, keepers
 from polars_outliers._forest.decide.suggestions import OtherSuggestions, Suggestions
 from polars_outliers._forest.evidence.rows.distances import Landmarks
 from polars_outliers._forest.learners.slips import COPY, SWAP, slip_label
-from polars_outliers._frames import Columns, listed, selected_names, series_of, with_series
+from polars_outliers._frames import Columns, key_names, listed, series_of, with_series
 from polars_outliers._types import nullable
 
 OUTLIERS_SCHEMA = pl.Schema(
@@ -42,12 +42,9 @@ _REASONS = pl.Series([*(guard.reason for guard in GUARDS), None])
 
 def index_names(index: Columns | None, schema: pl.Schema) -> tuple[str, ...]:
     """Check the `index` argument against the schema."""
-    names = () if index is None else tuple(selected_names("index", index, schema))
+    names = tuple(key_names("index", index, schema))
     if taken := [name for name in names if name in _OUTPUT_NAMES]:
         raise ValueError(f"`index` has {listed(taken)}, which the outputs use too; rename the key")
-    for name in names:
-        if schema[name].is_nested() or schema[name].is_object():
-            raise TypeError(f"`index` must hold plain values, but {name!r} is {schema[name]}")
     return names
 
 
@@ -96,10 +93,10 @@ class Findings(Flags):
     def cleaned(self) -> pl.DataFrame:
         """The frame with the repairs made. No other cell passes through a float."""
         changed = {}
-        for column, own in self.by_column.items():
-            if (made := self.repaired[own]).any():
-                typed = (self.on_numbers if self.is_number[own[0]] else self.on_others).typed
-                rows, values = self.flagged[1][own[made]], typed[column].filter(made)
+        for column, places in self.by_column.items():
+            if (made := self.repaired[places]).any():
+                typed = (self.on_numbers if self.is_number[places[0]] else self.on_others).typed
+                rows, values = self.flagged[1][places[made]], typed[column].filter(made)
                 changed[self.names[column]] = self.series(column).scatter(rows, values)
         return with_series(self.frame, changed)
 

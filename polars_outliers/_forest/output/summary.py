@@ -24,19 +24,21 @@ def summarise(found: Findings) -> pl.DataFrame:
     lines: list[tuple[object, ...]] = []
     places = {name: column for column, name in enumerate(found.names)}
     for name, column in ((name, places[name]) for name in found.in_order):
-        own = np.flatnonzero(columns == column)
+        flags = np.flatnonzero(columns == column)
         if column >= len(found.cells.scores):
-            share = len(own) / max(found.series(column).count(), 1)
-            lines.append((name, len(own), share, None, None, None, found.repaired[own].sum(), None))
+            share = len(flags) / max(found.series(column).count(), 1)
+            lines.append(
+                (name, len(flags), share, None, None, None, found.repaired[flags].sum(), None)
+            )
             continue
-        observed, flagged = found.cells.observed[column], rows[own]
+        observed, flagged = found.cells.observed[column], rows[flags]
         fitted = np.isfinite(observed)
         mean = float((observed[fitted] / fitted.sum()).sum()) if fitted.any() else None
         fitted[flagged] &= not robust
         share = len(flagged) / max(int(np.count_nonzero(~np.isnan(observed))), 1)
         quality = _quality(observed[fitted], found.cells.predicted[column, fitted])
-        change = _relative_change(observed, flagged, replacements[own])
-        lines.append((name, len(own), share, *quality, mean, found.repaired[own].sum(), change))
+        change = _relative_change(observed, flagged, replacements[flags])
+        lines.append((name, len(flags), share, *quality, mean, found.repaired[flags].sum(), change))
     return pl.DataFrame(lines, _SCHEMA, orient="row")
 
 

@@ -67,9 +67,8 @@ class RuleEvidence:
         sure = others.take(others.is_sure & (gains[others.explanations] > 0) & (log_odds > 0))
         for index, rule in enumerate(self.breaks.rulebook.rules):
             explain, rows = self._terms, self.breaks.rows[index]
-            if isinstance(
-                rule.relation, Inequality
-            ):  # a bound adds nothing to a value that mends it
+            # A bound adds nothing to a value that mends it.
+            if isinstance(rule.relation, Inequality):
                 explain = self._bounds
                 rows = np.setdiff1d(rows, sure.rows[np.isin(sure.columns, rule.features)])
             if len(rows):
@@ -101,23 +100,22 @@ class RuleEvidence:
         whole = Proposals.stack(parts)
         return whole.take((whole.columns < self._n_checked) & (whole.log_odds > -np.inf))
 
-    def _gains(self, lines: Proposals, room: Floats | float, n_explanations: int) -> Floats:
+    def _gains(self, lines: Proposals, margin: Floats | float, n_explanations: int) -> Floats:
         """Return what each explanation adds to its row's log likelihood under its other rules.
 
-        A value from rounded cells may be off by `room`.
+        A value from rounded cells may be off by `margin`.
         """
-        gains, room = np.zeros(n_explanations), np.broadcast_to(room, lines.rows.shape)
+        gains, margin = np.zeros(n_explanations), np.broadcast_to(margin, lines.rows.shape)
         for index, rule in enumerate(self.breaks.rulebook.rules):
-            terms, own = np.nonzero(
-                (np.c_[rule.features] == lines.columns) & (lines.rules != index)
-            )
-            if not len(own):
+            is_term = (np.c_[rule.features] == lines.columns) & (lines.rules != index)
+            terms, places = np.nonzero(is_term)
+            if not len(places):
                 continue
-            explanations, first, which = np.unique(lines.explanations[own], True, True)
-            before = self.table.cells(rule.features, lines.rows[own[first]])
+            explanations, first, which = np.unique(lines.explanations[places], True, True)
+            before = self.table.cells(rule.features, lines.rows[places[first]])
             after, moved = before.copy(), before.copy()
-            after[terms, which] = lines.values[own]
-            moved[terms, which] = lines.values[own] + room[own]
+            after[terms, which] = lines.values[places]
+            moved[terms, which] = lines.values[places] + margin[places]
             slack = np.nan_to_num(np.abs(rule.relation.gap(moved)[0] - rule.relation.gap(after)[0]))
             is_broken = np.subtract(*np.abs(rule.relation.gap(after))) > slack
             spoilt = rule.check(before)[0] * math.log(_SPOILT)
@@ -129,12 +127,12 @@ class RuleEvidence:
         cells, relation = self.table.cells(rule.features, rows), rule.relation
         is_kind, is_constant = rule.is_exception(self.table, rows), isinstance(relation, Constant)
         # Where two cells are each wrong on their own showing, the equation demands nothing.
-        own_odds = self._own_odds(rule, rows)
-        are_several = (own_odds > _LIKELY).sum(axis=0) > 1
+        cell_odds = self._cell_odds(rule, rows)
+        are_several = (cell_odds > _LIKELY).sum(axis=0) > 1
         prior = np.where(are_several, 1, -1) * math.log(_EXCEPTIONS)
         rates = self.errors.calibration.rates[:, [OTHER_ROW, ANYTHING]].sum(axis=1)
         for term, feature in enumerate(rule.features[:1] if is_constant else rule.features):
-            value, room = relation.solve(cells, term)
+            value, margin = relation.solve(cells, term)
             # Each error, over a true departure of the same size. A cell may also be just off.
             plain, log_odds = np.full(len(rows), rates.mean()), prior
             by_slip, slips = np.zeros(len(rows)), np.full(len(rows), NO_SLIP)
@@ -142,7 +140,7 @@ class RuleEvidence:
             if feature < self._n_checked:
                 sample = self.sample(np.full(len(rows), feature), rows)
                 size = _GAP_SIZES * np.abs(cells[term] - value) * ~is_kind
-                other, by_slip, slips, tidy = self._causes(sample, value, room, rule.steps[term])
+                other, by_slip, slips, tidy = self._causes(sample, value, margin, rule.steps[term])
                 value = value if is_constant else tidy  # another row has its very digits
                 plain, by_slip = rates[feature] + other * size, by_slip * size
                 usual = self.errors.marginals.density(sample.standardized, sample.columns)
@@ -150,8 +148,8 @@ class RuleEvidence:
                 is_sure = self.errors.is_far(sample) & (not is_constant)
                 log_odds = prior + self._fit(rule, term, sample, value)
             lines = Proposals.of(rows, feature, 0.0, slips, value, rules=index)
-            gains = self._gains(lines, room, len(rows))
-            # A rule is one witness. A slip's digits, another rule or the range is a second.
+            gains = self._gains(lines, margin, len(rows))
+            # A slip's digits, another rule or the range must confirm what one rule says.
             is_sure |= (gains > -math.log(_EXCEPTIONS)) | (is_factor(slips) & (slips != SIGN))
             lines, mended = lines._replace(is_sure=is_sure), log_odds + gains
             mended[np.isnan(cells[term] - value)] = -np.inf
@@ -161,11 +159,11 @@ class RuleEvidence:
             # The key may be wrong instead, or the one other row that the value comes from.
             keys = Proposals.of(rows, rule.features[1], 0.0, rules=index)
             gains = self._gains(keys, 0, len(rows))
-            suspicions = own_odds + _RARER
-            odds = plain * (suspicions[1] / suspicions[0] if len(own_odds) > 1 else _RARER)
+            suspicions = cell_odds + _RARER
+            odds = plain * (suspicions[1] / suspicions[0] if len(cell_odds) > 1 else _RARER)
             odds *= np.where(np.isin(cells[0], relation.values), 1, _RARER)  # another key's value
             yield keys._replace(log_odds=log_odds + gains + np.log(odds))
-            is_lone = relation.witnesses(cells) == 1
+            is_lone = relation.support_of(cells) == 1
             yield Proposals.of(rows, feature, prior + np.log((plain + by_slip) * is_lone), CLEARED)
 
     def _exceptions(self, feature: int, rows: Indices) -> Floats:
@@ -180,14 +178,14 @@ class RuleEvidence:
         return shares
 
     def _causes(
-        self, cells: Sample, demanded: Floats, room: Floats, step: float
+        self, cells: Sample, demanded: Floats, margin: Floats, step: float
     ) -> tuple[Floats, Floats, Indices, Floats]:
         """Return rate times density as any error and as a slip; that slip; and the true value."""
         column, observed = cells.columns[0], cells.values
         spread = self.errors.units.spread[column, 0]
         # A slip explains the very digits of a value, and so outweighs an error of any size.
         is_shrunk = np.abs(FACTORS[:, None] - 0.5) < 0.5
-        window = np.abs(FACTORS[:, None]) * room + step / 2 * is_shrunk + float_error(observed)
+        window = np.abs(FACTORS[:, None]) * margin + step / 2 * is_shrunk + float_error(observed)
         fits = (np.abs(observed - FACTORS[:, None] * demanded) <= window) & (observed != 0)
         rates = self.errors.calibration.rates[column, KIND_OF_CAUSE] * SHARE_OF_KIND
         widths = np.maximum(2 * window, max(step, 1e-6 * spread))
@@ -195,9 +193,9 @@ class RuleEvidence:
         other = self.errors.wrong_densities(cells)[[OTHER_ROW, ANYTHING]].sum(axis=0) / spread
         slips = np.where(by_slip.max(axis=0) > other, by_slip.argmax(axis=0) + 1, NO_SLIP)
         undone = observed / FACTORS[slips - 1]
-        is_undone = (slips != NO_SLIP) & (np.abs(undone - demanded) <= room)
-        room = np.where(is_undone, float_error(observed) / np.abs(FACTORS[slips - 1]), room)
-        value = to_grid(np.where(is_undone, undone, demanded), step, room)
+        is_undone = (slips != NO_SLIP) & (np.abs(undone - demanded) <= margin)
+        margin = np.where(is_undone, float_error(observed) / np.abs(FACTORS[slips - 1]), margin)
+        value = to_grid(np.where(is_undone, undone, demanded), step, margin)
         return other, by_slip.sum(axis=0), slips, value
 
     def _fit(self, rule: Rule, term: int, cells: Sample, values: Floats) -> Floats:
@@ -209,7 +207,7 @@ class RuleEvidence:
         # The cells of a rule repeat each other's evidence: only n - 1 of them are free.
         return np.nan_to_num(fit) * (1 - 1 / len(rule.features)) + is_off_grid * math.log(_RARER)  # type: ignore[no-any-return]
 
-    def _own_odds(self, rule: Rule, rows: Indices) -> Floats:
+    def _cell_odds(self, rule: Rule, rows: Indices) -> Floats:
         """Return the odds that each checked cell is wrong, of shape (n_checked_terms, n_rows)."""
         columns = np.array([feature for feature in rule.features if feature < self._n_checked])
         cells = self.sample(np.repeat(columns, len(rows)), np.tile(rows, len(columns)))
@@ -219,7 +217,7 @@ class RuleEvidence:
     def _bounds(self, index: int, rule: Rule, rows: Indices) -> Iterator[Proposals]:
         """Explain a broken ordering by either cell, and by a swap that mends other rules too."""
         cells, columns = self.table.cells(rule.features, rows), np.c_[rule.features]
-        log_odds = np.log((self._own_odds(rule, rows) + _UNSUSPECTED) / _EXCEPTIONS)
+        log_odds = np.log((self._cell_odds(rule, rows) + _UNSUSPECTED) / _EXCEPTIONS)
         either = np.logaddexp(*log_odds)
         for term, toward in enumerate((np.minimum, np.maximum)):
             sample = self.sample(np.full(len(rows), rule.features[term]), rows)

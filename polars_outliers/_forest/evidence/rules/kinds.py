@@ -99,17 +99,17 @@ class Product:
     def solve(self, cells: Floats, term: int) -> tuple[Floats, Floats]:
         """Return the value that the other cells demand of one, and its tolerance."""
         errors = self.rounding[:, None] + float_error(cells, self.noise)
-        own = self.powers[term]
-        value = np.full(cells.shape[1], self.factor ** -np.sign(own))
+        exponent = self.powers[term]
+        value = np.full(cells.shape[1], self.factor ** -np.sign(exponent))
         largest = np.abs(value)
-        for other, power in enumerate((-np.sign(own) * self.powers).tolist()):
+        for other, power in enumerate((-np.sign(exponent) * self.powers).tolist()):
             if other != term:
                 value = value * cells[other] ** power
                 edge = np.maximum(np.abs(cells[other]) + np.sign(power) * errors[other], 0)
                 largest = largest * edge**power
-        if abs(own) > 1:  # a root, which keeps the sign that the cell has
-            value = np.copysign(np.abs(value) ** (1 / abs(own)), cells[term])
-            largest = largest ** (1 / abs(own))
+        if abs(exponent) > 1:  # a root, which keeps the sign that the cell has
+            value = np.copysign(np.abs(value) ** (1 / abs(exponent)), cells[term])
+            largest = largest ** (1 / abs(exponent))
         value[~np.isfinite(value)] = np.nan
         return value, largest - np.abs(value) + self.rounding[term] + np.abs(value) * self.noise
 
@@ -165,7 +165,7 @@ class Constant:
         places = np.searchsorted(self.keys, keys).clip(max=len(self.keys) - 1)
         return places, self.keys[places] == keys
 
-    def witnesses(self, cells: Floats) -> Indices:
+    def support_of(self, cells: Floats) -> Indices:
         """Return how many fitted rows hold the value of each row's key."""
         places, is_known = self._find(cells[1])
         counts: Indices = self.support[places] * is_known
@@ -200,6 +200,4 @@ def is_kept(relation: Relation, cells: Floats) -> Mask:
 
 def is_identity(relation: Relation) -> bool:
     """Tell whether a relation says that two features are equal."""
-    return (
-        isinstance(relation, Sum) and relation.weights.tolist() == [-1, 1] and not relation.offset
-    )
+    return isinstance(relation, Sum) and [*relation.weights, relation.offset] == [-1, 1, 0]

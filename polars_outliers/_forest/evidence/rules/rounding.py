@@ -23,30 +23,30 @@ def is_single(values: Floats) -> Mask:
     return fits
 
 
-def shortest(value: float, room: float) -> tuple[int, float]:
-    """Return the fewest significant digits that come within `room`, and the number they make."""
-    if abs(value) <= room:
+def shortest(value: float, margin: float) -> tuple[int, float]:
+    """Return the fewest significant digits that come within `margin`, and the number they make."""
+    if abs(value) <= margin:
         return 0, 0.0
     for digits in range(1, 17):
-        if abs((rounded := float(f"{value:.{digits - 1}e}")) - value) <= room:
+        if abs((rounded := float(f"{value:.{digits - 1}e}")) - value) <= margin:
             return digits, rounded
     return 17, value
 
 
-def plainest(factor: float, room: float, *, is_conversion: bool = False) -> tuple[float, float]:
-    """Return the plainest factor within `room` of this one, after its length in digits.
+def plainest(factor: float, margin: float, *, is_conversion: bool = False) -> tuple[float, float]:
+    """Return the plainest factor within `margin` of this one, after its length in digits.
 
     A power of ten has length 0, and in a conversion the ratio of two common units has 1. One over
     a short decimal is plain too, and half a digit longer.
     """
     size, sign = abs(factor), math.copysign(1, factor)
-    digits, rounded = shortest(size, min(room, size / 2))
+    digits, rounded = shortest(size, min(margin, size / 2))
     if f"{rounded:.15e}".startswith("1.000000000000000"):
         return 0, sign * rounded
     options = [(digits + 0.0, rounded)]
     if digits > 1:
-        options += [(1, unit) for unit in _UNITS if is_conversion and abs(unit - size) <= room]
-        inverse_digits, inverse = shortest(1 / size, min(room / size, 0.5) / size)
+        options += [(1, unit) for unit in _UNITS if is_conversion and abs(unit - size) <= margin]
+        inverse_digits, inverse = shortest(1 / size, min(margin / size, 0.5) / size)
         options += [(inverse_digits + 0.5, 1 / inverse)] * (inverse_digits <= 4)
     length, plain = min(options)
     return length, sign * plain

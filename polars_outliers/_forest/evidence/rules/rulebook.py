@@ -62,7 +62,7 @@ class Rule:
         gap, tolerance = self.relation.gap(cells)
         kept = np.abs(gap) <= tolerance
         if isinstance(self.relation, Constant):
-            kept &= self.relation.witnesses(cells) > 1  # a lone row only agrees with itself
+            kept &= self.relation.support_of(cells) > 1  # a lone row only agrees with itself
         return kept, np.abs(gap) > tolerance
 
     def is_exception(self, table: Rows, rows: Indices) -> Mask:
@@ -86,9 +86,9 @@ class Rulebook:
         rows = [np.flatnonzero(rule.check(table.cells(rule.features))[1]) for rule in self.rules]
         is_broken = np.zeros(table.numbers.shape[1], bool)
         terms, unknowns = np.zeros((2, *table.numbers.shape), bool)
-        for rule, own in zip(self.rules, rows, strict=True):
-            cells = np.c_[[feature for feature in rule.features if feature < len(terms)]], own
-            is_broken[own] = terms[cells] = True
+        for rule, broken in zip(self.rules, rows, strict=True):
+            cells = np.c_[[feature for feature in rule.features if feature < len(terms)]], broken
+            is_broken[broken] = terms[cells] = True
             unknowns[cells] |= isinstance(rule.relation, Equation)
         return Breaks(self, rows, is_broken, terms, unknowns)
 
@@ -99,33 +99,32 @@ class Rulebook:
         rules = [r for r in self.rules if r.is_conversion or isinstance(r.relation, Inequality)]
         if not (rules and len(rows)):
             return values
-        before, after, own = _changed(table, columns, rows, values)
+        before, after, at = _changed(table, columns, rows, values)
         for rule in rules:
             was_kept = rule.check(before.cells(rule.features))[0] | (not rule.is_conversion)
             for term in np.argsort(rule.features)[::-1].tolist():  # a copy follows its source
                 cells = after.cells(rule.features)
                 move = may_move & (columns == rule.features[term])
-                move &= (was_kept & rule.check(cells)[1])[own]
+                move &= (was_kept & rule.check(cells)[1])[at]
                 if rule.is_conversion:
-                    move &= (cells != before.cells(rule.features))[1 - term, own]
-                value, tolerance = rule.relation.solve(cells[:, own[move]], term)
-                after.numbers[columns[move], own[move]] = to_grid(
-                    value, rule.steps[term], tolerance
-                )
-        return after.numbers[columns, own]
+                    move &= (cells != before.cells(rule.features))[1 - term, at]
+                value, tolerance = rule.relation.solve(cells[:, at[move]], term)
+                value = to_grid(value, rule.steps[term], tolerance)
+                after.numbers[columns[move], at[move]] = value
+        return after.numbers[columns, at]
 
     def spoilt(self, table: Rows, columns: Indices, rows: Indices, values: Floats) -> Mask:
         """Mark the cells of each rule that their row keeps, and would break with these values."""
         marked = np.zeros(len(rows), bool)
         if self.rules:
-            before, after, own = _changed(table, columns, rows, values)
+            before, after, at = _changed(table, columns, rows, values)
             for rule in self.rules:
                 kept, broken = (rule.check(t.cells(rule.features)) for t in (before, after))
-                marked |= (kept[0] & broken[1])[own] & np.isin(columns, rule.features)
+                marked |= (kept[0] & broken[1])[at] & np.isin(columns, rule.features)
         return marked
 
     def vouched(self, table: Rows, columns: Indices, rows: Indices) -> Mask:
-        """Mark the cells of an equation that their row keeps. A converted copy is no witness."""
+        """Mark the cells of an equation that their row keeps. A converted copy proves nothing."""
         marked = np.zeros(len(rows), bool)
         for rule in self.rules:
             if isinstance(rule.relation, Equation) and not rule.is_conversion:
@@ -140,7 +139,7 @@ class Rulebook:
             if rule.is_conversion:
                 joined = set().union(*(sets.get(feature, {feature}) for feature in rule.features))
                 sets.update(dict.fromkeys(joined, joined))
-        return [sorted(own) for feature, own in sorted(sets.items()) if feature == min(own)]
+        return [sorted(group) for feature, group in sorted(sets.items()) if feature == min(group)]
 
 
 class Breaks(NamedTuple):
@@ -161,10 +160,10 @@ def _changed(
     table: Rows, columns: Indices, rows: Indices, values: Floats
 ) -> tuple[Rows, Rows, Indices]:
     """Return some cells' rows before and after a change, and each cell's place among them."""
-    distinct, own = np.unique(rows, return_inverse=True)
+    distinct, at = np.unique(rows, return_inverse=True)
     before, after = table.take(distinct), table.take(distinct)
-    after.numbers[columns, own] = values
-    return before, after, own
+    after.numbers[columns, at] = values
+    return before, after, at
 
 
 def one_of_each(copies: list[list[int]], may_predict: Mask, numbers: Floats) -> Mask:

@@ -117,17 +117,15 @@ def _at_points(observed: Floats, units: Domain, period: float, timeline: Timelin
 def _remote_runs(standardized: Floats, units: Domain, timeline: Timeline) -> Indices:
     """Return the points remote from a column's range, if a series went there and back by jumps.
 
-    Real step or not, they must not vouch for each other. A trend or a flood takes its time.
+    Real step or not, they must not predict each other. A trend or a flood takes its time.
     """
     outside = units.outside(standardized, 0)
     is_remote = (outside > REMOTE) & units.is_extreme(standardized)[0]
     known = np.flatnonzero(~np.isnan(standardized) & is_remote.any())
     goes_on, changes = np.diff(timeline.series[known]) == 0, np.diff(is_remote[known])
     runs = np.cumsum(np.append(0, changes | ~goes_on))[: len(known)]
-    ends, lesser = (
-        np.flatnonzero(goes_on & changes),
-        np.fmin(outside[known[1:]], outside[known[:-1]]),
-    )
+    ends = np.flatnonzero(goes_on & changes)
+    lesser = np.fmin(outside[known[1:]], outside[known[:-1]])
     jumped, walked = (runs[[*e, *e + 1]] for e in (ends, ends[lesser[ends] > FAR]))
     return known[is_remote[known] & np.isin(runs, np.setdiff1d(jumped, walked))]  # type: ignore[no-any-return]
 
@@ -141,16 +139,16 @@ def admit_context(
 ) -> tuple[Domain, Mask]:
     """Extend the domain and the admitted cells of a table's own numbers to all of `numbers`.
 
-    A level has the units of its column. A far-out stretch through which a series runs calmly is a
+    A level has the units of its column. A far-out range through which a series runs calmly is a
     real step, and joins the column's range.
     """
     n_own = len(domain.centre)
     checked = domain.take(np.arange(n_checked))
-    own, levels = (checked.standardized(numbers[i : i + n_checked]) for i in (0, n_own))
+    values, levels = (checked.standardized(numbers[i : i + n_checked]) for i in (0, n_own))
     reach = _AGREES * numbers[-n_checked:] / checked.spread
-    is_step = checked.is_out_of_range(own) & (np.abs(own - levels) < reach)
-    is_step &= reach < np.abs(own) / 2
-    checked = checked.spanning(own, is_step)
+    is_step = checked.is_out_of_range(values) & (np.abs(values - levels) < reach)
+    is_step &= reach < np.abs(values) / 2
+    checked = checked.spanning(values, is_step)
     of_levels = checked.spanning(levels, np.abs(levels) <= checked.extreme)
     zeros, widest = np.zeros((n_checked, 1)), checked.extreme
     of_spreads = Domain(zeros, checked.spread, zeros, zeros + 1, zeros, widest, widest)
@@ -173,9 +171,13 @@ def choose_context(
     moves[~(np.abs(moves) < _AGREES)] = np.nan
 
     def with_context(column: int) -> PredictorSet:
-        own = choices[column].numbers
-        sources = [*_relatives(moves, column, own[own < n_checked]), column, n_checked + column]
-        return replace(choices[column], numbers=np.append(own, n_own + np.array(sources)))
+        chosen = choices[column].numbers
+        sources = [
+            *_relatives(moves, column, chosen[chosen < n_checked]),
+            column,
+            n_checked + column,
+        ]
+        return replace(choices[column], numbers=np.append(chosen, n_own + np.array(sources)))
 
     return choices | {column: with_context(column) for column in range(n_checked)}
 

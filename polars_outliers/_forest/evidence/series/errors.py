@@ -45,14 +45,9 @@ class SeriesErrors:
         return 2 * len(self.usual_spreads)
 
     def widened(
-        self,
-        matrix: Matrix,
-        domain: Domain,
-        model: ColumnModel,
-        rows: Indices,
-        residual_std: Floats,
+        self, matrix: Matrix, domain: Domain, model: ColumnModel, rows: Indices, std: Floats
     ) -> Floats:
-        """Add the error that a prediction takes on from levels that are less sure than usual."""
+        """Add to `std` the error that a prediction takes on from levels less sure than usual."""
         n_checked, features = len(self.usual_spreads), model.predictors.numbers
         columns = features - (len(matrix.values) - self.n_features)
         is_level = (columns >= 0) & (columns < n_checked)
@@ -63,7 +58,7 @@ class SeriesErrors:
         if not model.predictors.transformed:
             excess *= np.nan_to_num(stretch) ** 2
         added = weighted_sum(model.sensitivity.slopes[is_level] ** 2, excess)
-        return np.sqrt(residual_std**2 + added)  # type: ignore[no-any-return]
+        return np.sqrt(std**2 + added)  # type: ignore[no-any-return]
 
     def event_density(
         self, matrix: Matrix, domain: Domain, errors: ErrorModel, cells: Sample, rows: Indices

@@ -47,7 +47,7 @@ class Smoother:
     usual_miss: float
 
     @classmethod
-    def fit(cls, values: Floats, timeline: Timeline, period: float = 0) -> Smoother:
+    def fit(cls, values: Floats, timeline: Timeline, period: float) -> Smoother:
         """Measure a column, given a value or NaN for each point."""
         changes = np.abs(_turned(Track.of(values, ~np.isnan(values), timeline).changes, period))
         usual_change = float(np.quantile(changes, _USUAL_CHANGE)) if len(changes) else 0.0
@@ -84,9 +84,9 @@ class Smoother:
         track = Track.of(values, ~np.isnan(values), timeline)
         sound = track.kept.copy()
         for points in slices(len(values), _CHUNK):
-            own = values[points]
-            beside = _nearest(track.values[track.around(points, 2)], own, self.period)
-            departure = np.abs(own - _median_of_five(own, beside))
+            centre = values[points]
+            beside = _nearest(track.values[track.around(points, 2)], centre, self.period)
+            departure = np.abs(centre - _median_of_five(centre, beside))
             odd = np.flatnonzero(departure > _GLITCH * self.usual_change)
             nearby = np.diff(track.values[track.around(points.start + odd, REACH)], axis=0)
             nearby = np.abs(_turned(nearby, self.period))
@@ -168,7 +168,7 @@ def _either(values: Floats, fallback: Floats) -> Floats:
     return np.where(np.isnan(values), fallback, values)
 
 
-def _median_of_five(own: Floats, beside: Floats) -> Floats:
+def _median_of_five(centre: Floats, beside: Floats) -> Floats:
     """Return the running median, which follows steps, and peaks three points wide.
 
     `beside` is of shape (4, n_points). Near the end of a series, the points that there are stand
@@ -178,5 +178,5 @@ def _median_of_five(own: Floats, beside: Floats) -> Floats:
     before, after = _either(before, after), _either(after, before)
     lower = np.maximum(before.min(axis=0), after.min(axis=0))
     upper = np.minimum(before.max(axis=0), after.max(axis=0))
-    median: Floats = own.clip(np.minimum(lower, upper), np.maximum(lower, upper))
+    median: Floats = centre.clip(np.minimum(lower, upper), np.maximum(lower, upper))
     return median

@@ -10,7 +10,14 @@ import polars as pl
 from polars_outliers._arguments import refusal
 from polars_outliers._forest.columns.roles import Request, Roles
 from polars_outliers._forest.evidence.series.timeline import Timeline
-from polars_outliers._frames import Columns, Frame, require_columns, selected_names, series_of
+from polars_outliers._frames import (
+    Columns,
+    Frame,
+    key_names,
+    require_columns,
+    selected_names,
+    series_of,
+)
 from polars_outliers._storage.records import record
 from polars_outliers._types import kind_of, nanoseconds, require_kinds
 
@@ -37,19 +44,12 @@ class Ordering:
         if len(names) != 1:
             raise ValueError(refusal("order_by", "one column", names))
         name, dtype = names[0], schema[names[0]]
-        kind = kind_of(dtype)
-        if kind is None or not (dtype.is_numeric() or dtype.is_temporal()):
-            hint = (
-                "; parse it with `str.to_date` or `str.to_datetime`" if dtype == pl.String else ""
-            )
+        if not (dtype.is_numeric() or dtype.is_temporal()):
+            hint = "; parse it with `str.to_date` or `str.to_datetime`" * (dtype == pl.String)
             raise TypeError(f"`order_by` must hold times or numbers, but {name!r} is {dtype}{hint}")
-        keys = [] if by is None else selected_names("by", by, schema)
-        if name in keys:
+        if name in (keys := key_names("by", by, schema)):
             raise ValueError(f"{name!r} cannot be both `order_by` and one of `by`")
-        for key in keys:
-            if schema[key].is_nested() or schema[key].is_object():
-                raise TypeError(f"`by` must hold plain values, but {key!r} is {schema[key]}")
-        return cls(name, kind, keys)
+        return cls(name, str(kind_of(dtype)), keys)
 
     @property
     def reasons(self) -> dict[str, str]:

@@ -11,7 +11,7 @@ import polars as pl
 from polars_outliers._arrays import Floats, Indices, Mask, thinned
 
 REACH = 4  # how many points a window may see on each side
-_STRETCH = 1024  # points
+_BLOCK = 1024  # points
 
 
 @dataclass(frozen=True)
@@ -34,10 +34,10 @@ class Timeline:
         return float(np.median(steps)) if len(steps) else 1.0
 
     def thinned(self, most: int) -> Timeline:
-        """Keep about `most` points, in stretches that are spread over all series."""
-        stretches = np.arange(len(self.times)) // _STRETCH
-        chosen = thinned(np.arange(stretches.max(initial=0) + 1), most // _STRETCH)
-        kept = np.isin(stretches, chosen)
+        """Keep about `most` points, in blocks that are spread over all series."""
+        blocks = np.arange(len(self.times)) // _BLOCK
+        chosen = thinned(np.arange(blocks.max(initial=0) + 1), most // _BLOCK)
+        kept = np.isin(blocks, chosen)
         # A series is cut in two where points were left out.
         series = np.cumsum(np.diff((self.series + np.cumsum(~kept))[kept], prepend=0) > 0)
         rows = kept[self.points]

@@ -7,7 +7,7 @@ from dataclasses import replace
 import numpy as np
 
 from polars_outliers._arrays import Floats, Indices, quantiles
-from polars_outliers._forest.evidence.rules.discovery.guesses import Proposal
+from polars_outliers._forest.evidence.rules.discovery.guesses import Guess
 from polars_outliers._forest.evidence.rules.discovery.table import MIN_ROWS, Table, count
 from polars_outliers._forest.evidence.rules.kinds import Equation, Product, Sum, is_kept
 from polars_outliers._forest.evidence.rules.rounding import (
@@ -25,14 +25,14 @@ _MAX_POWER, _POWER_SLACK = 3, 0.15
 _STANDARD_ERRORS = 4  # within which a weight may be made plain
 _MAX_DOUBT = 0.2  # of a weight; one that is less sure than this belongs to no exact rule
 _SHORT_TEXT = 14  # characters; weights that are written in fewer all read well
-_WIDENINGS = (30, 1)  # of the room, since a plain weight need not be the best
+_WIDENINGS = (30, 1)  # of the margin, since a plain weight need not be the best
 
 
-def fit_sum(table: Table, proposal: Proposal, weights: Floats) -> Sum | None:
+def fit_sum(table: Table, guess: Guess, weights: Floats) -> Sum | None:
     """Refit the weights on the rows that they fit, and make them plain."""
-    features, rounding = proposal.features, table.steps[proposal.features] / 2
+    features, rounding = guess.features, table.steps[guess.features] / 2
     cells, weights = table.values[features, :MAX_ROWS], weights / np.abs(weights).max()
-    probes = table.probes[features][:, proposal.rows]
+    probes = table.probes[features][:, guess.rows]
     offset = -float(quantiles(weights @ probes, 0.5))
     loose = Sum(features.tolist(), weights, offset, rounding, SINGLE_NOISE, [])
     cells = cells[:, is_kept(loose, cells)]
@@ -47,23 +47,21 @@ def fit_sum(table: Table, proposal: Proposal, weights: Floats) -> Sum | None:
     _, singular, vectors = np.linalg.svd(centred.T / sizes, full_matrices=False)
     weights, residual_std = vectors[-1] / sizes, singular[-1] / np.sqrt(n_rows)
     leverage = np.linalg.norm(vectors[:-1] / singular[:-1, None], axis=0)
-    room = _STANDARD_ERRORS * residual_std * leverage / sizes
-    shares = room / np.abs(weights) + 1e-12
+    margin = _STANDARD_ERRORS * residual_std * leverage / sizes
+    shares = margin / np.abs(weights) + 1e-12
     if not (shares < _MAX_DOUBT).all():
         return None
     # Take the plainest constants that fit about as well as the best ones.
-    relative = np.where(
-        is_single(cells[:, :64]).mean(axis=1) > 0.05, SINGLE_NOISE / 20, 16 * DOUBLE_NOISE
-    )
+    are_single = is_single(cells[:, :64]).mean(axis=1) > 0.05
+    relative = np.where(are_single, SINGLE_NOISE / 20, 16 * DOUBLE_NOISE)
     noise = np.abs(weights * relative) @ (np.abs(means) + sizes)
     for widening in _WIDENINGS:
         plain = _plain_weights(weights, np.minimum(shares * widening, 0.02))
         sums, scale = plain @ cells, np.abs(plain).sum() / np.abs(weights).sum()
         limit = (1.1 * residual_std + noise) * scale
         if (spread := sums.std()) <= limit:
-            return solved_for_total(
-                table, features, plain, -sums.mean(), (limit**2 - spread**2) ** 0.5
-            )
+            leeway = (limit**2 - spread**2) ** 0.5
+            return solved_for_total(table, features, plain, -sums.mean(), leeway)
     return None
 
 
@@ -72,10 +70,10 @@ def _plain_weights(weights: Floats, shares: Floats) -> Floats:
     options = []
     for rank, total in enumerate(_totals_first(weights)):
         ratios = -weights / weights[total]
-        rooms = np.abs(ratios) * (shares + shares[total])
+        margins = np.abs(ratios) * (shares + shares[total])
         plain = [
             plainest(*pair, is_conversion=len(weights) == 2)
-            for pair in zip(ratios.tolist(), rooms.tolist(), strict=True)
+            for pair in zip(ratios.tolist(), margins.tolist(), strict=True)
         ]
         length = sum({abs(weight): length for length, weight in plain}.values())
         options.append((length, rank, [weight for _, weight in plain]))
@@ -85,13 +83,13 @@ def _plain_weights(weights: Floats, shares: Floats) -> Floats:
 
 
 def solved_for_total(
-    table: Table, features: Indices, weights: Floats, offset: float, room: float
+    table: Table, features: Indices, weights: Floats, offset: float, margin: float
 ) -> Sum:
-    """Put first the term that reads best as the result, and make the offset plain within `room`."""
+    """Put first the term that reads best as the result; make the offset plain within `margin`."""
     features, weights = np.sort(features), weights[np.argsort(features)]
     options = []
     for rank, total in enumerate(_totals_first(weights)):
-        digits, plain = shortest(offset / -weights[total], room / abs(weights[total]))
+        digits, plain = shortest(offset / -weights[total], margin / abs(weights[total]))
         length = max(len(scaled_text(abs(w / weights[total]), "")) for w in weights.tolist())
         options.append((max(length, _SHORT_TEXT), digits, rank, total, plain))
     *_, total, plain = min(options)

@@ -18,7 +18,7 @@ _MAX_KEYS = 40
 _MAX_PAIRS = 128
 _MIN_KEYS = 10  # with several rows each
 _MIN_ROWS_PER_COUNT = 3  # fewer, and rows share a count by chance
-_MIN_AGREEMENT = 0.7  # within a key, as a part of the room above chance
+_MIN_AGREEMENT = 0.7  # within a key, as a part of what chance leaves
 _MAX_CHANGING_KEYS = 0.02
 
 

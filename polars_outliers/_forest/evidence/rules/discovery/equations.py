@@ -14,7 +14,7 @@ from polars_outliers._forest.evidence.rules.discovery.coefficients import (
     longest_constant,
     solved_for_total,
 )
-from polars_outliers._forest.evidence.rules.discovery.guesses import Proposal
+from polars_outliers._forest.evidence.rules.discovery.guesses import Guess
 from polars_outliers._forest.evidence.rules.discovery.pruning import MIN_VALUES
 from polars_outliers._forest.evidence.rules.discovery.table import (
     MIN_ROWS,
@@ -25,7 +25,7 @@ from polars_outliers._forest.evidence.rules.discovery.table import (
 )
 from polars_outliers._forest.evidence.rules.discovery.tolerances import (
     tightened,
-    with_room_for_constants,
+    widened_for_constants,
 )
 from polars_outliers._forest.evidence.rules.kinds import Equation, Product, Sum, is_kept
 
@@ -34,13 +34,13 @@ _MAX_BREAKS_READ = 512
 _MIN_SHARPNESS = {"plain": 4, "short": 15, "long": 300}
 
 
-def establish(table: Table, proposal: Proposal, weights: Floats, parts: Indices) -> Equation | None:
+def establish(table: Table, guess: Guess, weights: Floats, parts: Indices) -> Equation | None:
     """Return the equation behind a pruned guess, or None. It may take in more of `parts`."""
-    rule: Equation | None = (
-        fit_product(table, proposal.features, weights)
-        if proposal.is_product
-        else fit_sum(table, proposal, weights)
-    )
+    rule: Equation | None
+    if guess.is_product:
+        rule = fit_product(table, guess.features, weights)
+    else:
+        rule = fit_sum(table, guess, weights)
     if rule is None:
         return None
     while (longer := _extended(table, rule, parts)) is not None:
@@ -48,7 +48,7 @@ def establish(table: Table, proposal: Proposal, weights: Floats, parts: Indices)
     if isinstance(rule, Sum):
         rule = _with_optional_terms(table, rule)
     rule = tightened(table, rule)
-    return with_room_for_constants(table, rule) if _holds(table, rule) else None
+    return widened_for_constants(table, rule) if _holds(table, rule) else None
 
 
 def _extended(table: Table, rule: Equation, parts: Indices) -> Equation | None:
@@ -59,21 +59,16 @@ def _extended(table: Table, rule: Equation, parts: Indices) -> Equation | None:
     if not len(broken):
         return None
     n_checked = broken[-1] + 1 if len(broken) == _MAX_BREAKS_READ else len(gap)
-    parts = parts[
-        np.isin(table.centres[parts], (0, 1)) | np.isnan(table.values[parts, :64]).any(axis=1)
-    ]
-    parts = np.setdiff1d(parts, rule.features)
+    is_idle = np.isin(table.centres[parts], (0, 1)) | np.isnan(table.values[parts, :64]).any(axis=1)
+    parts = np.setdiff1d(parts[is_idle], rule.features)
     others, gap, tolerance = table.values[parts[:, None], broken], gap[broken], tolerance[broken]
-    result, room = cells[0, broken], tolerance + table.steps[parts, None] / 2
+    result, margin = cells[0, broken], tolerance + table.steps[parts, None] / 2
     misses: dict[tuple[int, int], Floats] = {}
     if isinstance(rule, Sum):
-        misses |= {(0, sign): np.abs(gap + sign * others) - room for sign in (1, -1)}
+        misses |= {(0, sign): np.abs(gap + sign * others) - margin for sign in (1, -1)}
     if isinstance(rule, Product) or (len(rule.features) == 2 and not rule.offset):
-        misses |= {
-            (1, sign): np.abs((result + gap) * others**sign - result)
-            - tolerance * np.abs(others**sign)
-            for sign in (1, -1)
-        }
+        for sign, factors in (1, others), (-1, others**-1):
+            misses[1, sign] = abs((result + gap) * factors - result) - tolerance * abs(factors)
     best, most = None, 0
     for (neutral, sign), miss in misses.items():
         hits = np.count_nonzero((miss <= 0) & (others != neutral), axis=1)
@@ -86,9 +81,8 @@ def _extended(table: Table, rule: Equation, parts: Indices) -> Equation | None:
     part, neutral, sign = best
     features = np.array([*rule.features, part])
     if isinstance(rule, Sum) and not neutral:
-        return solved_for_total(
-            table, features, np.append(rule.weights, sign), rule.offset, 1e-15 * abs(rule.offset)
-        )
+        weights = np.append(rule.weights, sign)
+        return solved_for_total(table, features, weights, rule.offset, 1e-15 * abs(rule.offset))
     powers = np.append(rule.powers if isinstance(rule, Product) else [-1, 1], sign)
     return fit_product(table, np.sort(features), powers[np.argsort(features)])
 
@@ -131,9 +125,7 @@ def _holds(table: Table, rule: Equation) -> bool:
     is_small, sharpness = np.ones(count(broken), bool), []
     for term, spread in enumerate(table.spreads[rule.features].tolist()):
         sharpness.append(spread / np.sort(rule.solve(kept, term)[1])[kept.shape[1] // 2])
-        is_small &= (
-            np.abs(rule.solve(cells[:, broken], term)[0] - cells[term, broken]) < SMALL * spread
-        )
-    return sorted(np.nan_to_num(sharpness))[-2] >= _MIN_SHARPNESS[freedom] and are_errors(
-        gap[broken], count(is_small), n_terms, len(gap)
-    )
+        demanded = rule.solve(cells[:, broken], term)[0]
+        is_small &= np.abs(demanded - cells[term, broken]) < SMALL * spread
+    is_sharp = sorted(np.nan_to_num(sharpness))[-2] >= _MIN_SHARPNESS[freedom]
+    return is_sharp and are_errors(gap[broken], count(is_small), n_terms, len(gap))

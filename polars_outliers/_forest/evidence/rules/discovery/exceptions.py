@@ -1,6 +1,6 @@
 """Kinds of row that a rule does not apply to. Wrong cells would not gather in one kind.
 
-A kind is one value of a feature, or a stretch of a time or a key.
+A kind is one value of a feature, or an interval of a time or a key.
 """
 
 from __future__ import annotations
@@ -26,8 +26,8 @@ def find_exceptions(
 ) -> list[list[float]]:
     """Return each feature, with the lowest and highest value, that the breaks of a rule gather in.
 
-    That is a value of one of the rule's `terms`. Or it is a value of one of `labels`, or a stretch
-    of one of `sequences`, whose rows must then mostly break the rule.
+    That is a value of one of the rule's `terms`. Or it is a value of one of `labels`, or an
+    interval of one of `sequences`, whose rows must then mostly break the rule.
     """
     found: list[list[float]] = []
     is_left = np.ones(len(broken), bool)
@@ -35,7 +35,7 @@ def find_exceptions(
         rate, options = count(broken) / count(is_left), []
         for feature, low, high, n_tried in (
             *_commonest_values(table, broken, [*terms, *labels[:_MAX_LABELS].tolist()]),
-            *_densest_stretches(table, broken, is_left, sequences[:_MAX_SEQUENCES].tolist()),
+            *_densest_intervals(table, broken, is_left, sequences[:_MAX_SEQUENCES].tolist()),
         ):
             is_inside = is_within(table.values[feature], low, high) & is_left
             n_rows, n_broken = count(is_inside), count(is_inside & broken)
@@ -69,10 +69,10 @@ def _commonest_values(table: Table, broken: Mask, features: list[int]) -> Iterat
             yield feature, value, value, 1
 
 
-def _densest_stretches(
+def _densest_intervals(
     table: Table, broken: Mask, is_left: Mask, features: list[int]
 ) -> Iterator[_Candidate]:
-    """Yield for each feature the stretch where half of the rows are likeliest to be broken."""
+    """Yield for each feature the interval where half of the rows are likeliest to be broken."""
     rate = count(broken) / count(is_left)
     gains = np.where(broken, np.log(0.5 / rate), np.log(0.5 / (1 - rate + 1e-300)))
     for feature in features:
@@ -82,7 +82,7 @@ def _densest_stretches(
         stop = int((running - np.minimum.accumulate(running)).argmax())
         start = int(running[: stop + 1].argmin())
         if count(broken[rows] & (places >= start) & (places < stop)) >= _MIN_ROWS:
-            # A stretch with little after it may well go on, as when a formula has changed.
+            # An interval with little after it may well go on, as when a formula has changed.
             goes_on = running[stop] - running[-1] < _MIN_EVIDENCE
             high = np.inf if goes_on else float(values[stop - 1])
             yield feature, float(values[start]), high, len(values)

@@ -30,7 +30,7 @@ _MAX_COPIES = 3  # proposed for one target
 
 
 @dataclass(frozen=True)
-class Proposal:
+class Guess:
     """Features, or their logarithms, of which the rest predict the first in some probe rows."""
 
     features: Indices
@@ -87,21 +87,20 @@ class _Design:
         return clipped / (np.linalg.norm(clipped, axis=1, keepdims=True) + 1e-9)  # type: ignore[no-any-return]
 
 
-def propose(table: Table, features: Indices) -> Iterator[Proposal]:
+def guess_equations(table: Table, features: Indices) -> Iterator[Guess]:
     """Yield the guesses among some features, with repeats."""
     design = _Design.of(table.probes[features], table.steps[features])
     n_predictors = min(len(features) - 1, _MAX_PREDICTORS, table.probes.shape[1] // 5)
     targets = np.flatnonzero(design.telling.sum(axis=1) >= 10)
     for batch in slices(len(targets), _BATCH) if n_predictors > 0 else ():
-        own = targets[batch]
+        block = targets[batch]
         reach = n_predictors // 4  # an equation's columns tend to be neighbours
-        neighbours = own[:, None] + np.arange(-reach, reach + 1)
-        chosen = _choose(design, own, design.directions[own], neighbours, n_predictors)
-        for terms, rows in chain(
-            _short_sums(design, own, chosen[:, :-1]), _regress(design, own, chosen)
-        ):
+        neighbours = block[:, None] + np.arange(-reach, reach + 1)
+        chosen = _choose(design, block, design.directions[block], neighbours, n_predictors)
+        sums = _short_sums(design, block, chosen[:, :-1])
+        for terms, rows in chain(sums, _regress(design, block, chosen)):
             is_product = bool(terms[0] >= len(features))
-            yield Proposal(features[terms % len(features)], is_product, rows)
+            yield Guess(features[terms % len(features)], is_product, rows)
 
 
 def _choose(
@@ -111,8 +110,8 @@ def _choose(
     n_features, each = len(design.telling) // 2, np.arange(len(targets))[:, None]
     strength = np.empty((len(targets), n_features), np.float32)
     for half, features in enumerate(np.split(design.directions, 2)):  # logarithms stay together
-        own = targets // n_features == half
-        strength[own] = np.abs(signals[own].astype(np.float32) @ features.T)
+        inside = targets // n_features == half
+        strength[inside] = np.abs(signals[inside].astype(np.float32) @ features.T)
     strength[each, favoured % n_features] = np.inf
     strength[each, targets[:, None] % n_features] = -1
     best = np.sort(np.argpartition(-strength, n_predictors - 1, axis=1)[:, :n_predictors], axis=1)
@@ -127,24 +126,25 @@ def _short_sums(
 
     Look-alike features can hide these from `_regress`, as can a longer equation that is tighter.
     """
-    own, own_slack = design.changes[targets, None], design.slack[targets, None]
+    target, target_slack = design.changes[targets, None], design.slack[targets, None]
     changes, slack = design.changes[chosen], design.slack[chosen]
     enough = _FITTED_SHARE * changes.shape[2]
     # Where a term hardly changes, the rest fit without it.
     changes[np.abs(changes) <= 3 * slack] = np.nan
-    ratios = (own / changes).reshape(-1, changes.shape[2])
+    ratios = (target / changes).reshape(-1, changes.shape[2])
     slopes = quantiles(ratios, 0.5).reshape(*chosen.shape, 1)
-    room = 1.5 * (own_slack + np.abs(slopes) * slack)
-    n_fits = ((np.abs(own - slopes * changes) <= room) & (np.abs(own) > 3 * room)).sum(axis=2)
+    margin = 1.5 * (target_slack + np.abs(slopes) * slack)
+    n_fits = ((np.abs(target - slopes * changes) <= margin) & (np.abs(target) > 3 * margin)).sum(
+        axis=2
+    )
     n_fits[(n_fits >= enough).cumsum(axis=1) > _MAX_COPIES] = 0
     for i, j in np.argwhere(n_fits >= enough).tolist():
         yield _with_rows(design, np.array([targets[i], chosen[i, j]]), slopes[i, j, 0])
     first, second = np.triu_indices(chosen.shape[1], 1)
-    changes[np.abs(changes) <= 3 * own_slack] = np.nan
-    rest, slack = own - changes, slack + own_slack / 2
-    n_fits = (
-        np.abs(rest[:, first] - changes[:, second]) <= slack[:, first] + slack[:, second]
-    ).sum(axis=2)
+    changes[np.abs(changes) <= 3 * target_slack] = np.nan
+    rest, slack = target - changes, slack + target_slack / 2
+    misses = np.abs(rest[:, first] - changes[:, second])
+    n_fits = (misses <= slack[:, first] + slack[:, second]).sum(axis=2)
     for i in np.flatnonzero(n_fits.max(axis=1, initial=0) >= enough).tolist():
         best = n_fits[i].argmax()
         yield _with_rows(design, np.append(targets[i], chosen[i, [first[best], second[best]]]), 1)

@@ -7,19 +7,20 @@ from dataclasses import replace
 import numpy as np
 
 from polars_outliers._arrays import Floats, quantiles
-from polars_outliers._forest.evidence.rules.discovery.guesses import Proposal
+from polars_outliers._forest.evidence.rules.discovery.guesses import Guess
 from polars_outliers._forest.evidence.rules.discovery.table import MIN_ROWS, Table, count
 from polars_outliers._forest.evidence.rules.rounding import SINGLE_NOISE
 
 MIN_VALUES = 6  # distinct results; answers on a shorter scale can agree without having to
 
+_POWER_SLACK = 0.15  # a product of one feature to about the first power is a conversion
 _MIN_ACTIVE, _MOST_ROWS = 8, 0.8  # a number of rows, and a share
 
 
-def prune(table: Table, proposal: Proposal) -> tuple[Proposal, Floats] | None:
+def prune(table: Table, guess: Guess) -> tuple[Guess, Floats] | None:
     """Drop the terms that a guess fits as well without. Return it in order, with its weights."""
-    cells = table.probes[proposal.features][:, proposal.rows]
-    cells = np.log(np.abs(cells)) if proposal.is_product else cells
+    cells = table.probes[guess.features][:, guess.rows]
+    cells = np.log(np.abs(cells)) if guess.is_product else cells
     cells = cells[:, np.isfinite(cells).all(axis=0)]
     # A term that seldom leaves its usual value would fit wrong cells. `establish` seeks those.
     active = cells != quantiles(cells, 0.5)[:, None]
@@ -44,21 +45,18 @@ def prune(table: Table, proposal: Proposal) -> tuple[Proposal, Floats] | None:
             break
         kept = np.delete(kept, increases.argmin())
     kept, weights = np.append(0, kept), np.append(-1, slopes)
-    if (
-        proposal.is_product
-        and len(kept) == 2
-        and abs(slopes[0] * sizes[0] / sizes[kept[1]] - 1) < 0.15
-    ):
-        return prune(table, Proposal(proposal.features[kept], False, proposal.rows))  # a conversion
-    features, weights = proposal.features[kept], weights / sizes[kept]
-    if not proposal.is_product:  # quick tests, which spare `establish` much of its work
+    is_pair = guess.is_product and len(kept) == 2
+    if is_pair and abs(slopes[0] * sizes[0] / sizes[kept[1]] - 1) < _POWER_SLACK:
+        return prune(table, Guess(guess.features[kept], False, guess.rows))  # a conversion
+    features, weights = guess.features[kept], weights / sizes[kept]
+    if not guess.is_product:  # quick tests, which spare `establish` much of its work
         probes = table.probes[features]
         rounding = np.linalg.norm(weights * table.steps[features]) / 2
-        largest = np.abs(np.nan_to_num(probes[:, proposal.rows])).max(axis=1)
+        largest = np.abs(np.nan_to_num(probes[:, guess.rows])).max(axis=1)
         noise = SINGLE_NOISE * np.abs(weights) @ largest
         fits_some = cells.shape[1] < _MOST_ROWS * count(np.isfinite(probes.sum(axis=0)))
         is_coarse = fits_some and len(np.unique(cells[0])) < MIN_VALUES
         if is_coarse or np.sqrt(error / cells.shape[1]) > rounding + noise:
             return None
     order = np.argsort(features)
-    return replace(proposal, features=features[order]), weights[order]
+    return replace(guess, features=features[order]), weights[order]

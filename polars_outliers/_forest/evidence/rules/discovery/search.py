@@ -12,7 +12,7 @@ from polars_outliers._forest.evidence.rules.discovery.coefficients import longes
 from polars_outliers._forest.evidence.rules.discovery.constants import find_constants
 from polars_outliers._forest.evidence.rules.discovery.equations import establish
 from polars_outliers._forest.evidence.rules.discovery.exceptions import find_exceptions, usual_sides
-from polars_outliers._forest.evidence.rules.discovery.guesses import Proposal, propose
+from polars_outliers._forest.evidence.rules.discovery.guesses import Guess, guess_equations
 from polars_outliers._forest.evidence.rules.discovery.orderings import find_orderings
 from polars_outliers._forest.evidence.rules.discovery.pruning import prune
 from polars_outliers._forest.evidence.rules.discovery.table import MIN_ROWS, Table, count
@@ -43,7 +43,7 @@ def find_rules(
     """Search a sample of the rows. `names` has each feature's, the categories' last.
 
     Only the numbers in `numeric` take part, which start with the `n_checked` checked ones, and only
-    the first categories, those in `n_levels`. `sequences` are the times and keys, in a stretch of
+    the first categories, those in `n_levels`. `sequences` are the times and keys, in an interval of
     which a rule may be known to fail.
     """
     n_numbers, values = len(rows.numbers), np.full((len(names), len(sample)), np.nan)
@@ -103,13 +103,12 @@ def _equations(table: Table, features: Indices) -> list[Equation]:
     """Return the shortest equations, and none that follows from others."""
     guesses: dict[tuple[int, ...], Equation | None] = {}
     seen = set()
-    for proposal in propose(table, features):
-        if (name := _signature(proposal)) not in seen and not guesses.get(name):
-            seen.add(name)
-            if (pruned := prune(table, proposal)) and not guesses.get(
-                name := _signature(pruned[0])
-            ):
-                guesses[name] = establish(table, *pruned, features)
+    for guess in guess_equations(table, features):
+        if (name := _signature(guess)) in seen or guesses.get(name):
+            continue
+        seen.add(name)
+        if (pruned := prune(table, guess)) and not guesses.get(name := _signature(pruned[0])):
+            guesses[name] = establish(table, *pruned, features)
     sums, products, rules = _Span(), _Span(), {}
     for rule in sorted(filter(None, guesses.values()), key=_preference):
         if (name := tuple(sorted(rule.features))) in rules:
@@ -125,22 +124,15 @@ def _equations(table: Table, features: Indices) -> list[Equation]:
     return [rules[name] for name in sorted(rules)]
 
 
-def _signature(proposal: Proposal) -> tuple[int, ...]:
-    return proposal.is_product, *sorted(proposal.features.tolist())
+def _signature(guess: Guess) -> tuple[int, ...]:
+    return guess.is_product, *sorted(guess.features.tolist())
 
 
 def _preference(rule: Equation) -> tuple[object, ...]:
     """Of equations that imply each other, prefer exact sums, short ones, and plain constants."""
-    is_exact = (
-        isinstance(rule, Sum) and not rule.rounding.any() and (np.abs(rule.weights) == 1).all()
-    )
-    return (
-        not is_exact,
-        len(rule.features),
-        longest_constant(rule),
-        sorted(rule.features),
-        isinstance(rule, Product),
-    )
+    is_exact = isinstance(rule, Sum) and not rule.rounding.any() and (abs(rule.weights) == 1).all()
+    features = sorted(rule.features)
+    return not is_exact, len(features), longest_constant(rule), features, isinstance(rule, Product)
 
 
 class _Span:

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from polars_outliers._arrays import Floats, Indices, Mask, quantiles, row_hashes, slices
+from polars_outliers._arrays import Floats, Mask, quantiles, row_hashes, slices
 from polars_outliers._forest.columns.grid import grid_steps
 
 MIN_ROWS = 20
@@ -52,11 +52,10 @@ def centres_and_spreads(values: Floats) -> tuple[Floats, Floats]:
     return centres, quantiles(np.where(distances > 0, distances, np.nan), 0.7)
 
 
-def max_breaks(n_terms: float, n_rows: int | Indices) -> Floats:
+def max_breaks(n_terms: float, n_rows: int) -> float:
     """Return the most rows that wrong cells could be expected to break a rule in."""
     expected = n_rows * (1 - (1 - _MAX_WRONG_CELLS) ** n_terms)
-    most: Floats = expected + 1.5 * np.sqrt(expected)
-    return most
+    return float(expected + 1.5 * expected**0.5)
 
 
 def are_errors(gaps: Floats, n_small: int, n_terms: int, n_rows: int) -> bool:
@@ -65,7 +64,7 @@ def are_errors(gaps: Floats, n_small: int, n_terms: int, n_rows: int) -> bool:
     Breaks that are many and small, or many and all one way, are true to life, as discounts are.
     """
     one_way = abs(count(gaps > 0) - count(gaps < 0))
-    return bool(
+    return (
         len(gaps) <= max_breaks(n_terms, n_rows)
         and one_way <= max_breaks(max(n_terms - 2, 1), n_rows)
         and n_small <= max_breaks(0.8, n_rows)

@@ -42,7 +42,7 @@ def _if_it_fits(rule: Equation, cells: Floats, rounding: Floats, share: float) -
     return tight if n_lost <= share * count(kept) + by_errors else rule
 
 
-def with_room_for_constants(table: Table, rule: Equation) -> Equation:
+def widened_for_constants(table: Table, rule: Equation) -> Equation:
     """Widen the tolerance of values larger than the fitted ones, if a constant is only measured."""
     if longest_constant(rule) < 3:
         return rule

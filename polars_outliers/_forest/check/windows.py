@@ -1,6 +1,6 @@
-"""How far a measure varies between stretches of consecutive rows.
+"""How far a measure varies between windows of consecutive rows.
 
-Real batches differ by far more than sampling noise. Stretches of the reference rows show by how
+Real batches differ by far more than sampling noise. Windows of the reference rows show by how
 much, since data mostly comes in the order of time.
 """
 
@@ -15,16 +15,16 @@ from polars_outliers._forest.check.measures import count, mean
 from polars_outliers._storage.records import record
 
 MIN_VALUES = 10  # the mean of fewer is mostly chance
-STRETCH_SLACK = 1.5  # times the furthest that a stretch has moved, which a batch may
+WINDOW_SLACK = 1.5  # times the furthest that a window has moved, which a batch may
 _MIN_BLOCK_ROWS, _MAX_BLOCKS = 24, 256
-_GROWTH = 4  # of a stretch, from one length to the next
-_ODD_STRETCHES = 0.02  # left out on each side, so that one bad day does not become the norm
+_GROWTH = 4  # of a window, from one length to the next
+_ODD_WINDOWS = 0.02  # left out on each side, so that one bad day does not become the norm
 
 
 @record("spread", "mean std low high")
 @dataclass(frozen=True)
 class Spread:
-    """A measure of cells: its `mean` and `std`, and the `low` and `high` of its mean in stretches.
+    """A measure of cells: its `mean` and `std`, and the `low` and `high` of its mean in windows.
 
     The first two are of shape (n_columns,), and the others of shape (n_columns, n_lengths).
     """
@@ -35,13 +35,13 @@ class Spread:
     high: Floats
 
     @classmethod
-    def of(cls, measures: Floats, odd: float = _ODD_STRETCHES) -> Spread:
+    def of(cls, measures: Floats, odd: float = _ODD_WINDOWS) -> Spread:
         """Summarise a measure of shape (n_columns, n_rows), which is NaN where it has no value."""
         overall, blocks = mean(measures)[:, None], in_blocks(measures)
         n_blocks = blocks.shape[1]
-        # Stretches wrap around, so that there are as many of each length.
+        # Windows wrap around, so that there are as many of each length.
         running = np.tile([np.nansum(blocks, axis=2), count(blocks)], 2).cumsum(axis=2)
-        ends = np.arange(n_blocks) + stretch_lengths(n_blocks)[:, None]
+        ends = np.arange(n_blocks) + window_lengths(n_blocks)[:, None]
         sums, counts = running[..., ends] - running[..., None, :n_blocks]
         means = np.sort(np.where(counts >= MIN_VALUES, sums / counts, overall[..., None]))
         n_odd, std = int(odd * n_blocks), np.sqrt(mean((measures - overall) ** 2))
@@ -55,7 +55,7 @@ def in_blocks(values: Floats) -> Floats:
     return values[:, : n_rows - n_rows % size].reshape(len(values), n_rows // size, size)
 
 
-def stretch_lengths(n_blocks: int) -> Indices:
-    """Return the lengths of stretches, in blocks. The longest is a quarter of the data at most."""
+def window_lengths(n_blocks: int) -> Indices:
+    """Return the lengths of windows, in blocks. The longest is a quarter of the data at most."""
     lengths: Indices = _GROWTH ** np.arange(_GROWTH)
     return lengths[: max(np.count_nonzero(lengths * _GROWTH <= n_blocks), 1)]
