@@ -104,7 +104,8 @@ def _is_in_run(flags: Suggestions, _: Mask) -> Mask:
 
 def _is_consistent(flags: Suggestions, _: Mask) -> Mask:
     """Keep a value that an equation of its row bears out, as a bulk order's total does."""
-    return flags.breaks.rulebook.vouched(flags.cells.rows, *flags.flagged) & _may_be_ordinary(flags)
+    marked = flags.breaks.rulebook.confirmed(flags.cells.rows, *flags.flagged)
+    return marked & _may_be_ordinary(flags)
 
 
 def _has_rare_label(flags: Suggestions, _: Mask) -> Mask:

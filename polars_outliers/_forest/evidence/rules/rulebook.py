@@ -123,7 +123,7 @@ class Rulebook:
                 marked |= (kept[0] & broken[1])[at] & np.isin(columns, rule.features)
         return marked
 
-    def vouched(self, table: Rows, columns: Indices, rows: Indices) -> Mask:
+    def confirmed(self, table: Rows, columns: Indices, rows: Indices) -> Mask:
         """Mark the cells of an equation that their row keeps. A converted copy proves nothing."""
         marked = np.zeros(len(rows), bool)
         for rule in self.rules:
