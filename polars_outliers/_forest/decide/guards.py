@@ -21,12 +21,12 @@ from polars_outliers._forest.decide.suggestions import Suggestions
 from polars_outliers._forest.decide.totals import are_totals
 from polars_outliers._forest.evidence.numbers.robust import RobustScorer
 from polars_outliers._forest.learners.error_model import TOSS_UP
-from polars_outliers._forest.learners.slips import PLACEHOLDER, SWAP
+from polars_outliers._forest.learners.slips import PLACEHOLDER, SWAP, is_factor
 from polars_outliers._forest.parameters import EXPLAINED, MODES
 
 REPAIRED = -1
 
-_BEYOND_DOUBT = 0.99
+_CLEAR, _BEYOND_DOUBT = 0.9, 0.99
 
 
 class Guard(NamedTuple):
@@ -133,8 +133,12 @@ def _may_have_drifted(flags: Suggestions, _: Mask) -> Mask:
 
 
 def _is_unconfirmed(flags: Flags, _: Mask) -> Mask:
-    """Keep a cell against which only one thing speaks."""
-    return ~flags.belief.chosen.is_sure
+    """Keep a cell against which only one thing speaks.
+
+    Many a true value in a long tail is ten times a usual one, so such a slip must be clear too.
+    """
+    lines = flags.belief.chosen
+    return ~lines.is_sure | (is_factor(lines.causes) & (flags.probability <= _CLEAR))
 
 
 def _spoils_rule(flags: Suggestions, due: Mask) -> Mask:

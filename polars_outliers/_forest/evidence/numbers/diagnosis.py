@@ -87,7 +87,7 @@ def _explanations(
     heard = np.flatnonzero((sizes > ODD) & ~is_invalid & (log_odds > _WORTH_WITNESSES))
     if len(heard) and scorer.method == "robust":
         is_sure[:, heard] = witnesses.confirm(
-            sample.take(heard), rows[heard], slips[heard], values[heard], log_odds[heard]
+            sample.take(heard), rows[heard], slips[heard], values[heard]
         )
     yield Proposals.of(rows, columns, other, is_sure=is_sure[0]).take(~is_rival)
     named = Proposals.of(rows, columns, by_slip, slips, values, sources, is_sure=is_sure[1])

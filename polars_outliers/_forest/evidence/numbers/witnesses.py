@@ -20,7 +20,6 @@ from polars_outliers._forest.learners.slips import PLACEHOLDER, SIGN, is_factor
 
 _NARROW = 2.5  # a likelihood ratio: a slip beside chance
 _SHARP = 10  # the same, for a slip that has only labels or neighbours for it, and an ordinary value
-_PLAIN = 2  # the log odds that such a slip needs
 _TELLING = 0.5  # of the variance of a prediction's error
 
 
@@ -37,9 +36,7 @@ class Witnesses:
     cells: Cells
     scorer: Scorer
 
-    def confirm(
-        self, cells: Sample, rows: Indices, slips: Indices, undone: Floats, log_odds: Floats
-    ) -> Mask:
+    def confirm(self, cells: Sample, rows: Indices, slips: Indices, undone: Floats) -> Mask:
         """Mark the cells that are surely wrong in any way, and those that surely have their slip.
 
         That takes one of four things: a slip that lands in a narrow prediction; a value far outside
@@ -61,7 +58,7 @@ class Witnesses:
         # Cells that slipped alike may be a large order. A value of one digit fits by chance.
         kinds = np.unique(rows * SIGN + slips * is_slip, return_inverse=True)[1]
         has_digits = ~(np.abs(values) < 10 ** (1 - errors.marginals.decimals[columns]))
-        is_plain = ((outside > 0) | ((fits > _SHARP) & has_digits)) & (log_odds > _PLAIN)
+        is_plain = (outside > 0) | ((fits > _SHARP) & has_digits)
         is_slip &= is_contradicted | (is_plain & (np.bincount(kinds)[kinds] == 1))
 
         # Zero and 99 are often true, and a small negative number may only have a sign.
