@@ -2,6 +2,7 @@ import hashlib
 import json
 import pickle
 import struct
+from datetime import date
 from pathlib import Path
 
 import polars as pl
@@ -63,6 +64,18 @@ def test_a_robust_model_of_version_2_keeps_its_predictions_and_flags(name, table
     likely = expected["probability"] > 0.3  # below this, a suspect now has a least probability
     now, before = found["probability"].filter(likely), expected["probability"].filter(likely)
     assert now.to_list() == pytest.approx(before, abs=0.01)
+
+
+def test_a_model_of_version_3_keeps_its_text_dates_bounds_and_periods():
+    model, new = po.load(STORED / "v3-mixed.model"), pl.read_parquet(STORED / "mixed-new.parquet")
+    kept = ["row", "col", "predicted", "slip", "suggested", "suggested_text"]
+    found = model.predict(new).outliers.filter("repaired").sort("row")
+    expected = pl.read_parquet(STORED / "v3-mixed.parquet").filter("repaired").sort("row")
+    assert found["col"].to_list() == ["tax", "net", "region", "paid"]
+    assert_frame_equal(found.select(kept), expected.select(kept), rel_tol=1e-5)
+    period = date(2024, 3, 3), date(2024, 3, 11)
+    assert model.check(new[8:], period=period).ok
+    assert not model.check(new[8:].filter(shop="Brighton"), period=period).ok
 
 
 def test_a_stored_model_keeps_its_rules_and_profile():
