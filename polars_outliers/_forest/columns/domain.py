@@ -145,13 +145,12 @@ class Domain:
         """Mark what nothing should be learnt from: placeholders and extreme values."""
         return self.is_placeholder(values, standardized) | self.is_extreme(standardized)
 
-    def fitted_range(self, features: Indices, *, transformed: bool) -> tuple[Floats, Floats]:
-        """Return `low` and `high` of some features, in either units."""
-        ends = np.hstack([self.low[features], self.high[features]])
-        if transformed:
-            for pair, feature in zip(ends, features, strict=True):
-                pair[:] = self.transformed(pair, feature)
-        return ends[:, :1].copy(), ends[:, 1:].copy()
+    def fitted_range(self, *, transformed: bool) -> tuple[Floats, Floats]:
+        """Return `low` and `high` in either units."""
+        if not transformed:
+            return self.low, self.high
+        each = np.arange(len(self.low))[:, None]
+        return self.transformed(self.low, each), self.transformed(self.high, each)
 
     def transformed(self, standardized: Floats, features: Indices | int) -> Floats:
         """Turn standardized units into transformed ones. `features` broadcasts with the values."""

@@ -79,9 +79,8 @@ class Validity:
         ends = np.where(np.isnan(ends), [-np.inf, np.inf], ends)
         # As a Float32, 0.1 is a little more than 0.1.
         is_single = np.array([dtype == pl.Float32 for dtype in schema.values()], bool)
-        ends[is_single] = np.sort([ends, ends.astype(np.float32)], axis=0)[[0, 1], :, [0, 1]].T[
-            is_single
-        ]
+        single = np.where(is_single[:, None], ends.astype(np.float32), ends)
+        ends = np.c_[np.minimum(ends, single)[:, 0], np.maximum(ends, single)[:, 1]]
         sample = np.where(np.isinf(sample), np.nan, sample)
         # A frequent code spoils the measure of its column, so each candidate is left out in turn.
         extremes = np.array([np.fmin.reduce(sample, axis=1), np.fmax.reduce(sample, axis=1)])
@@ -95,9 +94,8 @@ class Validity:
             held = np.where(is_code, code, np.nan)
             marked = shared_codes(held, standardized := domain.standardized(held), domain)
             if marked.any(axis=0).sum() >= _MIN_CODE_ROWS:
-                found += [
-                    (c, code) for c in columns[domain.is_out_of_range(standardized).any(axis=1)]
-                ]
+                is_outside = domain.is_out_of_range(standardized).any(axis=1)
+                found += [(column, code) for column in columns[is_outside]]
         code_columns, codes = np.reshape(found, (-1, 2)).T
         return cls(ends, code_columns.astype(np.int64), codes)
 

@@ -22,7 +22,7 @@ from polars_outliers._forest.evidence.numbers.scorer import Scorer
 from polars_outliers._forest.evidence.proposals import Proposals
 from polars_outliers._forest.evidence.rules.rulebook import Breaks
 from polars_outliers._forest.evidence.series.timeline import Timeline
-from polars_outliers._forest.parameters import FlagParameters, Replace
+from polars_outliers._forest.parameters import FlagParameters
 from polars_outliers._frames import series_of
 
 
@@ -102,25 +102,21 @@ class Flags:
         parts = np.split(order, np.flatnonzero(np.diff(columns[order])) + 1)
         return {int(columns[own[0]]): own for own in parts if len(own)}
 
-    def _mode_of(self, column: int) -> Replace:
-        mode = self.options.mode_of(self.names[column])
-        return (
-            "auto" if column >= len(self.cells.scores) and mode in ("pmm", "predictions") else mode
-        )
-
     @cached_property
-    def _modes(self) -> dict[str, Mask]:
-        modes = {column: self._mode_of(column) for column in self.by_column}
-        return {
-            mode: np.isin(self.flagged[0], [c for c in modes if modes[c] == mode])
-            for mode in set(modes.values())
-        }
+    def _modes(self) -> list[tuple[str, Indices]]:
+        """The mode of each flagged column, with its places. Two modes suit only numbers."""
+        modes: list[tuple[str, Indices]] = []
+        for column, places in self.by_column.items():
+            mode = self.options.mode_of(self.names[column])
+            is_unfit = column >= len(self.cells.scores) and mode in ("pmm", "predictions")
+            modes.append(("auto" if is_unfit else mode, places))
+        return modes
 
     def has_mode(self, modes: Collection[str]) -> Mask:
         """Mark the cells whose column is cleaned under one of these modes of `replace`."""
         marked = np.zeros(len(self.flagged[0]), bool)
-        for mode in self._modes.keys() & modes:
-            marked |= self._modes[mode]
+        for mode, places in self._modes:
+            marked[places] = mode in modes
         return marked
 
     def series(self, column: int) -> pl.Series:

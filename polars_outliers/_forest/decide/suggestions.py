@@ -93,10 +93,10 @@ class Suggestions(Flags):
             marked[own] = are_too_long(self._floats[own].tolist(), self.frame.schema[name])
             for rule, partner in set(zip(lines.rules[own], lines.partners[own], strict=True)):
                 alike = own[(lines.rules[own] == rule) & (lines.partners[own] == partner)]
-                read = {self.names[partner] if partner >= 0 else name}
-                for source in (
-                    {*self.breaks.rulebook.rules[rule].columns} - {name} if rule >= 0 else read
-                ):
+                sources = {self.names[partner] if partner >= 0 else name}
+                if rule >= 0:
+                    sources = {*self.breaks.rulebook.rules[rule].columns} - {name}
+                for source in sources:
                     held = series_of(self.frame, source).gather(self.flagged[1][alike])
                     marked[alike] |= are_too_long(held.to_list(), held.dtype)
         return marked

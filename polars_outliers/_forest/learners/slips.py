@@ -15,15 +15,6 @@ FACTORS = np.append(10.0**POWERS, -1)
 # A cell's slip is 1 + its place in `FACTORS`, or one of these.
 NO_SLIP, SIGN = 0, len(FACTORS)
 PLACEHOLDER, SWAP, COPY = SIGN + 1, SIGN + 2, SIGN + 3
-_OF_TEXT_AND_DATES = (
-    "typo",
-    "variant",
-    "encoding",
-    "leading zeros",
-    "format",
-    "day and month",
-    "year",
-)
 TYPO, VARIANT, ENCODING, LEADING_ZEROS, FORMAT, DAY_AND_MONTH, YEAR = range(COPY + 1, COPY + 8)
 
 
@@ -42,7 +33,8 @@ def slip_label(slip: int, partner: str) -> str | None:
         PLACEHOLDER: "placeholder",
         SWAP: f"swapped with {partner}",
         COPY: f"copied from {partner}",
-        **dict(enumerate(_OF_TEXT_AND_DATES, TYPO)),
+        **{TYPO: "typo", VARIANT: "variant", ENCODING: "encoding", FORMAT: "format"},
+        **{LEADING_ZEROS: "leading zeros", DAY_AND_MONTH: "day and month", YEAR: "year"},
     }.get(slip)
 
 

@@ -17,8 +17,8 @@ from polars_outliers._forest.evidence.assessment import (
     Candidates,
     pooled,
 )
+from polars_outliers._forest.evidence.labels.contingency import Contingency, shares_of
 from polars_outliers._forest.evidence.labels.groups import KeyGroups, LeafGroups
-from polars_outliers._forest.evidence.labels.witness import Witness, shares_of
 from polars_outliers._forest.learners.medians import Medians
 from polars_outliers._forest.learners.slips import NO_SLIP
 from polars_outliers._storage.records import record
@@ -51,7 +51,7 @@ class LabelModel:
 
     feature: int
     sizes: Indices
-    witnesses: list[Witness]
+    witnesses: list[Contingency]
     centres: list[Medians]
 
     @classmethod
@@ -64,7 +64,9 @@ class LabelModel:
         sizes = np.bincount(labels)
         if np.count_nonzero(sizes >= _ESTABLISHED) < 2:
             return None
-        tried = {key: Witness.fit(key, groups[rows], labels, sizes) for key, groups in keys.items()}
+        tried = {
+            key: Contingency.fit(key, groups[rows], labels, sizes) for key, groups in keys.items()
+        }
         best: dict[int, KeyGroups] = {}
         for key in sorted(tried, key=lambda key: -tried[key].gain):
             if tried[key].gain > _USEFUL:
@@ -78,7 +80,7 @@ class LabelModel:
             inputs = np.array([f for f in best if f in steady][:_N_TREE_FEATURES])
             leaves = LeafGroups.fit(features, inputs, labels, folds, seed)
             held_out = leaves(features, folds)
-            witnesses.append(Witness.fit(leaves, leaves(features), labels, sizes, held_out))
+            witnesses.append(Contingency.fit(leaves, leaves(features), labels, sizes, held_out))
         centres = [Medians.fit(True, codes, batch.features[f]) for f in measures]
         return cls(feature, sizes, witnesses, centres)
 
@@ -111,7 +113,7 @@ class LabelModel:
             return log_odds, NO_CANDIDATES
 
         groups, rows, labels = [found[:, kept] for found in groups], rows[kept], labels[kept]
-        tried = np.array([*map(Witness.commonest, self.witnesses, groups)])
+        tried = np.array([*map(Contingency.commonest, self.witnesses, groups)])
         opinions = self._opinions([found[:, None] for found in groups], tried, own[kept], 0)
         chances = pooled(np.log(opinions[0]), opinions[3]) + np.log(self.sizes[tried])
         best = np.where((tried < 0) | (tried == labels), -np.inf, chances).argmax(axis=0)
@@ -134,7 +136,7 @@ class LabelModel:
         return log_odds, Candidates(values, rows, np.full(len(rows), NO_SLIP), is_sure)
 
     def _opinions(self, groups: list[Indices], labels: Indices, own: Any, less: Any) -> Floats:
-        """Return each `Witness.opinion`, as an array with the witnesses on its second axis."""
+        """Return each `Contingency.opinion`, as an array with the witnesses on its second axis."""
         shares = shares_of(self.sizes[labels] - less, self.sizes)
         pairs = zip(self.witnesses, groups, strict=True)
         return np.stack([w.opinion(found, labels, shares, own, less) for w, found in pairs], axis=1)

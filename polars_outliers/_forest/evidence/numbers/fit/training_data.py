@@ -86,9 +86,7 @@ class TrainingData:
         self.ranges: dict[bool, tuple[Floats, Floats]] = {}
         for transformed in units:
             self.numbers[transformed] = np.where(masked, np.nan, matrix.units(transformed))
-            self.ranges[transformed] = plan.domain.fitted_range(
-                np.arange(len(masked)), transformed=transformed
-            )
+            self.ranges[transformed] = plan.domain.fitted_range(transformed=transformed)
             self.moments[transformed] = moments(
                 self.numbers[transformed].clip(*self.ranges[transformed])
             )

@@ -20,7 +20,7 @@ _PRIORS = np.geomspace(0.01, 1000, 8)[:, None]  # in rows, to choose from
 
 @record("label_witness", "groups pairs counts n_levels prior gain")
 @dataclass(frozen=True, eq=False)
-class Witness:
+class Contingency:
     """`counts` has the rows of each of `pairs`, which are `group * n_levels + label`.
 
     `prior` is the weight of a Dirichlet prior, and `gain` the share of entropy that is explained.
@@ -41,7 +41,7 @@ class Witness:
         labels: Indices,
         sizes: Indices,
         held_out: Indices | None = None,
-    ) -> Witness:
+    ) -> Contingency:
         """Choose the prior under which the other rows of its groups best foretell each label."""
         pairs, counts = np.unique((found * len(sizes) + labels)[found >= 0], return_counts=True)
         witness, shares = cls(groups, pairs, counts, len(sizes)), shares_of(sizes - 1, sizes)
