@@ -1,10 +1,12 @@
 """Small tables with known relations."""
 
-from datetime import date
+from datetime import date, datetime
 
 import numpy as np
 import polars as pl
 import polars.selectors as cs
+
+POLARS = tuple(map(int, pl.__version__.split(".")[:2]))
 
 
 def related(n=600, seed=0, noise=0.1):
@@ -23,6 +25,8 @@ def related(n=600, seed=0, noise=0.1):
 def with_cells(frame, row, **values):
     frame = frame.clone()
     for name, value in values.items():
+        if value is None or isinstance(value, datetime):  # Polars 1 sets these only in their type
+            value = pl.Series([value]).cast(frame[name].dtype)
         frame[row, name] = value
     return frame
 

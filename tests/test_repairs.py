@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 from polars.testing import assert_frame_equal
 
 import polars_outliers as po
-from tests.tables import OTHER_TYPES, counting, text_repairs
+from tests.tables import OTHER_TYPES, POLARS, counting, text_repairs
 
 FRAME = pl.DataFrame({"id": ["a", "b", "c"], "x": [1.5, 2.5, 3.5], "n": [1, 2, 3]})
 READERS = [{}, {"infer_schema": False}, {"try_parse_dates": True}]
@@ -71,6 +71,8 @@ def test_no_repairs_and_only_nulls_survive_csv(engine):
     ids=lambda keys: f"{keys.dtype} {keys[0]}",
 )
 def test_keys_of_any_type_come_back_from_csv(keys, reader, engine):
+    if keys.dtype == pl.UInt64 and "infer_schema" not in reader and POLARS < (1, 42):
+        pytest.skip("this Polars cannot read so wide an integer without its type")
     frame = FRAME.with_columns(id=keys)
     repairs = through_csv(repair(observed=1.5).with_columns(id=keys[:1]), **reader)
     repaired = po.apply_repairs(engine.frame(frame.reverse()), repairs, index="id")

@@ -7,7 +7,7 @@ import pytest
 from polars.testing import assert_frame_equal
 
 import polars_outliers as po
-from tests.tables import counting, related, with_cells
+from tests.tables import POLARS, counting, related, with_cells
 
 
 def keyed(frame):
@@ -35,6 +35,7 @@ def test_split_follows_min_probability_and_classic_flags(model):
     assert classic.split()[1].equals(NEW[classic.outliers["row"].unique().sort()])
 
 
+@pytest.mark.skipif(POLARS < (1, 44), reason="this Polars reads the source once for each output")
 def test_both_parts_and_the_outliers_come_from_one_pass(model):
     lazy, reads = counting(NEW)
     result = model.predict(lazy)
