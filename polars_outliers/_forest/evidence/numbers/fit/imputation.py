@@ -88,9 +88,8 @@ class _Round:
         values = self.training.matrix.standardized[np.ix_(numbers, known)]
         values = np.nan_to_num(values).clip(-_CLIP, _CLIP)
         # The line is the direction in which the levels' means differ most.
-        means = np.array(
-            [counts / counts.sum(), *(np.bincount(levels, v - v.mean()) / counts for v in values)]
-        )
+        sums = (np.bincount(levels, v - v.mean()) for v in values)
+        means = np.array([counts / counts.sum(), *(s / counts.clip(1) for s in sums)])
         ranks = np.argsort(np.linalg.svd(means, full_matrices=False)[2][0], kind="stable")
         target = np.full(len(known), np.nan)
         target[known] = np.argsort(ranks)[levels]
