@@ -82,8 +82,8 @@ class SeriesProfile:
         names = map(column, dict.fromkeys([layout.time, *layout.series, *encoding.kinds]))
         n_rows = _SAMPLES * measures.rows_to_measure(len(encoding.kinds))
         span = schedule.step * np.clip(n_rows // (len(schedule.series) + 1), MIN_VALUES, _SPAN)
-        by_series = [series.hash()] if layout.series else []  # Polars 1 cannot sort by a constant
-        order = (time // span).hash(), *by_series, time, pl.struct(pl.all()).hash()
+        keys = [series.hash()] if layout.series else []  # Polars 1 cannot sort by a constant
+        order = (time // span).hash(), *keys, time, pl.struct(pl.all()).hash()
         rows = whole.lazy().select(names).bottom_k(n_rows, by=order).collect(engine="streaming")
         readings = Readings(rows, moving(encoding.encode(rows)[0]), layout)
         longest = quantiles(readings.runs, 1 - _ODD_RUNS)[:, None]
