@@ -30,8 +30,6 @@ def _from_version_2(tag: str, fields: dict[str, Any]) -> Record:
     if tag in ("scorer", "robust_scorer"):
         ends = np.hstack([fields["transform"].fields[end] for end in ("low", "high")])
         fields["calibration"].fields.update(span=ends[: len(fields["models"])], hidden_rate=0.0)
-    if tag == "sensitivity":
-        fields["wander"] = np.zeros(len(fields["slopes"]))
     if tag == "robust_scorer":
         # Twenty times as far as the data was seen to run.
         limits = fields["transform"].fields["extreme"][: len(fields["models"]), 0] * 20 / 3

@@ -26,6 +26,7 @@ from polars_outliers._forest.parameters import EXPLAINED, MODES
 
 REPAIRED = -1
 
+_FASTEST = 5  # widths of a column's range, in the time that the reference data spans
 _CLEAR, _BEYOND_DOUBT = 0.9, 0.99
 
 
@@ -121,7 +122,7 @@ def _has_pattern(flags: Suggestions, _: Mask) -> Mask:
 
 
 def _may_have_drifted(flags: Suggestions, _: Mask) -> Mask:
-    """Keep a value that a trend could have reached, by crossing its range at the fitted pace.
+    """Keep a value that a trend could have reached, even one far faster than any so far.
 
     Growth can look like a moved decimal point too, so such a slip must be beyond doubt.
     """
@@ -129,7 +130,7 @@ def _may_have_drifted(flags: Suggestions, _: Mask) -> Mask:
     age = np.max([np.zeros(len(rows)), *(age[rows] for age in flags.cells.ages.values())], axis=0)
     outside = flags.scorer.domain.outside(flags.cells.standardized[columns, rows], columns)
     is_open = np.isnan(lines.values) | (flags.probability < _BEYOND_DOUBT)
-    return is_open & (age > 0) & (outside < FAR + age)  # type: ignore[no-any-return]
+    return is_open & (age > 0) & (outside < FAR + _FASTEST * age)  # type: ignore[no-any-return]
 
 
 def _is_unconfirmed(flags: Flags, _: Mask) -> Mask:

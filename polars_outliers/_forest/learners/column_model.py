@@ -74,22 +74,20 @@ class Predictors:
     high: Floats
 
 
-@record("sensitivity", "slopes losses category_losses most wander")
+@record("sensitivity", "slopes losses category_losses most")
 @dataclass(frozen=True)
 class Sensitivity:
     """How a prediction depends on its predictors.
 
     `slopes` and `losses`, of shape (n_numbers,), are as in `GaussianImputer.fill`.
     `category_losses`, of shape (n_categories,), is the variance added by an unseen level, and
-    `most` that with nothing to go on. `wander`, of shape (n_numbers,), is the variance of the
-    labels' effects along each number: months' names can hide how a column moved with time.
+    `most` that with nothing to go on.
     """
 
     slopes: Floats
     losses: Floats
     category_losses: Floats
     most: float
-    wander: Floats
 
 
 @record(

@@ -25,7 +25,6 @@ _UNFAMILIAR_ROWS = 1e-3  # the share of rows that follow rules of their own, wit
 _UNFAMILIAR_CELLS = 0.25  # the share of such a row's cells that are unlike their prediction
 _LOOSE_DEGREES = 4  # of such cells' Student's t
 _ABSURD = 100  # the least odds that a value absurdly far from all others is wrong
-_WALK = 6  # the variance of where a random walk ends, over that along its way
 _SMOOTH = 0.25  # of a column's spread
 _JOLT = 2.5  # in residual_std: how far such a row strays between ordinary neighbours
 
@@ -89,10 +88,7 @@ class RobustScorer(Scorer):
             for place in np.flatnonzero(model.predictors.numbers == feature):
                 since = age[rows] * (model.predictors.high - model.predictors.low)[place]
                 slope, loss = model.sensitivity.slopes[place], model.sensitivity.losses[place]
-                hidden = _WALK * model.sensitivity.wander[place] * age[rows] * (1 + age[rows])
-                residual_std = np.sqrt(
-                    residual_std**2 + (slope * since) ** 2 + loss * since + hidden
-                )
+                residual_std = np.sqrt(residual_std**2 + (slope * since) ** 2 + loss * since)
         if self.series is None:
             return residual_std
         return self.series.widened(matrix, self.domain, model, rows, residual_std)

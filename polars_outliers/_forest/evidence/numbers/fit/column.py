@@ -98,8 +98,7 @@ def _fit_stages(
 ) -> Stages:
     """Fit each fold's first stage, and a forest on its errors."""
     n_numbers, n_categories = len(data.numbers), len(data.codes)
-    flat = np.zeros(n_numbers)
-    unmeasured = Sensitivity(flat, flat, np.zeros(n_categories), 0, flat)
+    unmeasured = Sensitivity(np.zeros(n_numbers), np.zeros(n_numbers), np.zeros(n_categories), 0)
     model = ColumnModel(data.predictors, [], 1, 1.0, unmeasured, 1.0, None, MAX_EXTRAPOLATION_ERROR)
     inputs = model.prepare(data.numbers.copy(), data.codes)
     folds, builder, known = [], None, ~np.isnan(data.target)

@@ -7,7 +7,7 @@ import numpy as np
 from polars_outliers._arrays import Floats
 from polars_outliers._forest.learners.column_model import ColumnModel, Inputs, Sensitivity
 
-_PROBE_ROWS, _WANDER_ROWS, _STRETCHES = 128, 2048, 8
+_PROBE_ROWS = 128
 _MAX_LOSS = 1.5  # in variances of the prediction, when no predictor is known
 _WORST_LEVEL_DISCOUNT = 6  # on the largest loss, since few unseen levels are that extreme
 
@@ -34,23 +34,4 @@ def measure_sensitivity(model: ColumnModel, inputs: Inputs, predicted: Floats) -
     # An unseen level may be like the rarest and most extreme known one.
     squares = by_category**2
     category_losses = np.maximum(squares.mean(axis=1), squares.max(axis=1) / _WORST_LEVEL_DISCOUNT)
-    most = float(category_losses.max(initial=most))
-    wander = np.zeros(n_numbers)
-    if n_categories and n_numbers:
-        wander = _wander(model, inputs.take(slice(_WANDER_ROWS)))
-    return Sensitivity(slopes, losses, category_losses, most, wander)
-
-
-def _wander(model: ColumnModel, inputs: Inputs) -> Floats:
-    """Return the variance of the labels' effects between stretches of each number."""
-    known, effects = (
-        model.predictors,
-        model.folds[0].linear.predict(0 * inputs.numbers, inputs.codes),
-    )
-    places = ((inputs.in_range - known.low) / (known.high - known.low + 1e-9)).clip(0, 0.999)
-    stretches = (_STRETCHES * (places + np.arange(len(places))[:, None])).astype(np.intp).ravel()
-    sums, counts = (
-        np.bincount(stretches, weights, _STRETCHES * len(places)).reshape(-1, _STRETCHES)
-        for weights in (np.tile(effects - effects.mean(), len(places)), None)
-    )
-    return (sums**2 / np.maximum(counts, 1)).sum(axis=1) / len(effects)  # type: ignore[no-any-return]
+    return Sensitivity(slopes, losses, category_losses, float(category_losses.max(initial=most)))
