@@ -17,7 +17,7 @@ Output = TypeVar("Output")
 
 _ROWS_WORTH_THREADS = 4096
 
-_worker = threading.local()
+_worker, _calls = threading.local(), list[None]()
 _blas_lock = threading.Lock()
 # For each running `one_blas_thread`, the thread counts that it must give back, by library.
 _blas_counts: dict[object, dict[Any, int]] = {}
@@ -27,6 +27,16 @@ def threads_for(n_rows: int, n_threads: int) -> int:
     """Return the threads to use for jobs of these many rows, which NumPy does in many calls."""
     # Each call hands over the GIL, and waking a thread takes longer than a call on a short array.
     return n_threads if n_rows >= _ROWS_WORTH_THREADS else 1
+
+
+@contextmanager
+def shared_threads(n_threads: int) -> Iterator[int]:
+    """Yield one call's part of the threads, since a streaming plan makes several calls at once."""
+    _calls.append(None)
+    try:
+        yield max(n_threads // len(_calls), 1)
+    finally:
+        _calls.pop()
 
 
 def run_all(job: Callable[[Item], Output], items: Sequence[Item], n_threads: int) -> list[Output]:

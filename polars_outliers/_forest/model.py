@@ -23,7 +23,7 @@ from polars_outliers._forest.detector import Detector
 from polars_outliers._forest.files.clean import clean_files
 from polars_outliers._forest.files.orphans import Orphans
 from polars_outliers._forest.fitting import Outcome
-from polars_outliers._forest.output.findings import index_names
+from polars_outliers._forest.output.findings import Findings, index_names
 from polars_outliers._forest.output.lazy import defer
 from polars_outliers._forest.parameters import MIN_PROBABILITY, FlagParameters, ReplaceArgument
 from polars_outliers._forest.result import Result
@@ -39,6 +39,7 @@ from polars_outliers._frames import (
 from polars_outliers._storage import container
 from polars_outliers._storage.container import PathLike
 from polars_outliers._storage.records import record
+from polars_outliers._threads import shared_threads
 from polars_outliers._types import TEXT
 
 
@@ -265,7 +266,10 @@ def _predict(
     keys = index_names((detector.index or None) if index is None else index, schema)
     require_columns(schema, options.modes, "`replace`")
     options = dataclasses.replace(options, index=keys)
-    find = partial(detector.find, options=options, n_threads=n_threads)
+
+    def find(frame: pl.DataFrame) -> Findings:
+        with shared_threads(n_threads) as own:
+            return detector.find(frame, options, own)
 
     def run(frame: pl.DataFrame) -> Outcome:
         return Outcome(detector, find(frame), lambda: model._reference)

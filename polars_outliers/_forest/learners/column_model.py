@@ -146,9 +146,10 @@ class ColumnModel:
         for fold, rows, share in self.by_fold(folds) if len(losses) else ():
             variance[rows] += share * fold.linear.added_variance(inputs.codes[:, rows], losses)
         variance = _GAP_MARGIN * np.minimum(variance, self.sensitivity.most)
-        if (excess := inputs.numbers - inputs.in_range).any():
-            moved = weighted_sum(np.abs(self.sensitivity.slopes), np.abs(excess))
-            variance += (self.extrapolation_error * moved) ** 2
+        if len(far := np.flatnonzero((inputs.numbers != inputs.in_range).any(axis=0))):
+            excess = np.abs(inputs.numbers[:, far] - inputs.in_range[:, far])
+            moved = weighted_sum(np.abs(self.sensitivity.slopes), excess)
+            variance[far] += (self.extrapolation_error * moved) ** 2
         return variance
 
     def local_scale(self, inputs: Inputs, predicted: Floats) -> Floats:

@@ -137,8 +137,8 @@ class ErrorModel:
         reach = self.calibration.reach[columns, side]
         width *= np.sqrt(np.maximum(reach**2 + narrowness**2 - 1, 1))
         scale = (self.units.untransformed(mean + step * width, columns) - predicted) / step
-        if (values < 0).any():
-            scale *= np.cbrt(self.rarity(columns, values))
+        if ((negative := self.calibration.negative[columns]) < 1).any():
+            scale *= np.where(values < 0, np.cbrt(negative), 1)
         return predicted, np.maximum(scale, 1e-9)
 
     def residuals(self, cells: Sample) -> tuple[Floats, Floats]:

@@ -15,7 +15,7 @@ from polars_outliers._forest.learners.error_model import Sample
 from polars_outliers._progress import Advance
 from polars_outliers._threads import run_all, threads_for
 
-CHUNK_CELLS = 1 << 19
+CHUNK_CELLS = 1 << 18
 
 _MIN_CHUNK_ROWS = 8192
 
