@@ -161,7 +161,7 @@ GUARDS = (
     Guard("repairs are off", lambda _, due: due, ["no"], Flags),
     Guard("it is a partition key", _is_partition, MODES, Flags),
     Guard("another cell may be the wrong one", _is_toss_up, of=Flags, doubts=True),
-    Guard("it may be true", _is_unlikely, of=Flags, doubts=True),
+    Guard("it may be true", _is_unlikely, of=Flags),
     Guard("its row may hold totals", _is_total, doubts=True),
     Guard("its neighbours in time do the same", _is_in_run, doubts=True),
     Guard("its row is consistent", _is_consistent, _SURE, doubts=True),

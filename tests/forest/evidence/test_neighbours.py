@@ -71,7 +71,7 @@ def test_a_long_series_has_no_seams():
     ids=["noise", "random walk"],
 )
 def test_a_fit_finds_what_theory_gives(values, hurst, weights):
-    smoother = Smoother.fit(values, timeline(7 * np.arange(len(values))))
+    smoother = Smoother.fit(values, timeline(7 * np.arange(len(values))), 0)
     assert smoother.step == 7
     assert smoother.growth[:5] == pytest.approx(2 ** (hurst * np.arange(5)), rel=0.1)
     assert smoother.weights == pytest.approx(weights, abs=0.06)
@@ -79,7 +79,7 @@ def test_a_fit_finds_what_theory_gives(values, hurst, weights):
 
 def test_a_smooth_series_is_followed_round_its_curves():
     wave = np.sin(np.arange(500) / 3)
-    level, _ = context(wave, smoother=Smoother.fit(wave, timeline(np.arange(500))))
+    level, _ = context(wave, smoother=Smoother.fit(wave, timeline(np.arange(500)), 0))
     straight = (wave[2:-4] + wave[4:-2]) / 2
     assert np.abs(level - wave)[3:-3].max() < np.abs(straight - wave[3:-3]).max() / 4
 
