@@ -94,11 +94,12 @@ def forest(quick: bool) -> None:
         "ranger",
         "Faster by",
     )
+    alone = {"skip": ~pl.selectors.numeric()}  # as the peer does
     for name in ("concrete",) if quick else ("concrete", "produc", "cps", "diamonds"):
         frame = real(name).head(100 if quick else 10**9).outliers.generate(0.02, seed=0)
-        peer, model = ranger_seconds(frame), po.fit_outforest(frame)
+        peer, model = ranger_seconds(frame), po.fit_outforest(frame, **alone)
         for call, work, peer_index in (
-            ("robust", lambda frame=frame: tuple(po.outforest(frame)), 0),
+            ("robust", lambda frame=frame: tuple(po.outforest(frame, **alone)), 0),
             ("classic", lambda frame=frame: tuple(po.outforest(frame, method="classic")), 0),
             ("`predict`", lambda frame=frame, model=model: tuple(model.predict(frame)), 1),
         ):

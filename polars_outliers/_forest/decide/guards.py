@@ -13,7 +13,7 @@ import numpy as np
 
 from polars_outliers._arrays import Indices, Mask
 from polars_outliers._forest.columns.domain import FAR
-from polars_outliers._forest.columns.placeholders import NO_AMOUNT
+from polars_outliers._forest.columns.placeholders import NO_AMOUNT, looks_like_code
 from polars_outliers._forest.decide.company import are_in_run
 from polars_outliers._forest.decide.flags import Flags
 from polars_outliers._forest.decide.posterior import LIKELY
@@ -130,6 +130,7 @@ def _may_have_drifted(flags: Suggestions, _: Mask) -> Mask:
     age = np.max([np.zeros(len(rows)), *(age[rows] for age in flags.cells.ages.values())], axis=0)
     outside = flags.scorer.domain.outside(flags.cells.standardized[columns, rows], columns)
     is_open = np.isnan(lines.values) | (flags.probability < _BEYOND_DOUBT)
+    is_open &= ~looks_like_code(flags.observed) | (outside < FAR)
     return is_open & (age > 0) & (outside < FAR + _FASTEST * age)  # type: ignore[no-any-return]
 
 
@@ -137,9 +138,13 @@ def _is_unconfirmed(flags: Flags, _: Mask) -> Mask:
     """Keep a cell against which only one thing speaks.
 
     Many a true value in a long tail is ten times a usual one, so such a slip must be clear too.
+    A swap must explain its row: in a storm, some two of many odd readings fit each other's place.
     """
-    lines = flags.belief.chosen
-    return ~lines.is_sure | (is_factor(lines.causes) & (flags.probability <= _CLEAR))
+    lines, every = flags.belief.chosen, flags.posterior
+    unexplained = every.rows[(every.probability > LIKELY) & ~every.chosen.is_sure]
+    is_partial = (lines.causes == SWAP) & np.isin(flags.flagged[1], unexplained)
+    is_unclear = is_factor(lines.causes) & (flags.probability <= _CLEAR)
+    return ~lines.is_sure | is_partial | is_unclear  # type: ignore[no-any-return]
 
 
 def _spoils_rule(flags: Suggestions, due: Mask) -> Mask:

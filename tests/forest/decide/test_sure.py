@@ -178,3 +178,11 @@ def test_a_min_probability_of_1_keeps_even_what_cannot_be_true(model):
     dirty = with_cells(PARCELS[:3], 1, kg=np.inf)
     assert model.predict(dirty, min_probability=1).cleaned.equals(dirty)
     assert model.predict(dirty).cleaned["kg"].is_finite().all()
+
+
+def test_a_swap_that_leaves_its_row_unexplained_is_kept():
+    table = PARCELS.with_columns(value=(PARCELS["postage"] * 9 + PARCELS["litres"] * 3).round())
+    swapped = with_cells(table[:5], 3, kg=table[3, "postage"], postage=table[3, "kg"])
+    model, odd = po.fit_outforest(table), scaled(swapped, [3], value=-1)
+    assert model.predict(swapped).cleaned.equals(table[:5])
+    assert model.predict(odd).cleaned.equals(odd)
