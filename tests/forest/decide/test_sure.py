@@ -181,8 +181,11 @@ def test_a_min_probability_of_1_keeps_even_what_cannot_be_true(model):
 
 
 def test_a_swap_that_leaves_its_row_unexplained_is_kept():
-    table = PARCELS.with_columns(value=(PARCELS["postage"] * 9 + PARCELS["litres"] * 3).round())
-    swapped = with_cells(table[:5], 3, kg=table[3, "postage"], postage=table[3, "kg"])
-    model, odd = po.fit_outforest(table), scaled(swapped, [3], value=-1)
+    rng = np.random.default_rng(0)
+    values = (rng.normal(10, 1, (600, 1)) + rng.normal(0, 0.1, (600, 6))) * np.arange(1, 7)
+    table = pl.DataFrame(values.round(2), list("abcdef"))
+    swapped = with_cells(table[:5], 3, a=table[3, "b"], b=table[3, "a"])
+    model, odd = po.fit_outforest(table), scaled(swapped, [3], f=-1)
     assert model.predict(swapped).cleaned.equals(table[:5])
     assert model.predict(odd).cleaned.equals(odd)
+    assert model.predict(odd, replace="probable").cleaned.equals(table[:5])
