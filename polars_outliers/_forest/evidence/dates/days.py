@@ -42,8 +42,9 @@ def shifts_of(series: pl.Series) -> Floats:
     dates = series.dt.date().to_physical().fill_null(0).to_numpy().astype("M8[D]")
     months = dates.astype("M8[M]")
     month, day = months.astype(np.intp) % 12, (dates - months).astype(np.intp)
-    others = np.vstack([months + day - month, months + 12 * _YEARS[:, None]])
-    undone = others.astype("M8[D]") + np.vstack([month, *[day] * len(_YEARS)])
+    moves = np.vstack([day - month, np.outer(12 * _YEARS, np.ones_like(day))])
+    others = months + moves.astype("m8[M]")
+    undone = others.astype("M8[D]") + np.vstack([month, *[day] * len(_YEARS)]).astype("m8[D]")
     is_valid = (undone.astype("M8[M]") == others) & (undone != dates)
     is_valid[0] &= day < 12
     return np.where(is_valid, (undone - dates).astype(float), np.nan)
