@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import ctypes
 import threading
+import weakref
 from functools import cache
 from typing import TYPE_CHECKING
 
@@ -45,18 +46,19 @@ def _interface(rows: Floats) -> bytes:
     return _INTERFACE % (rows.ctypes.data, *rows.shape, *rows.strides)
 
 
-def _new_proxy() -> xgboost.DMatrix:
-    """Return a matrix that only points at data."""
-    import xgboost
+class _Proxy:
+    """A matrix that only points at data. Unlike a `DMatrix`, it can outlive XGBoost's modules."""
 
-    _call("XGProxyDMatrixCreate", ctypes.byref(handle := ctypes.c_void_p()))
-    return xgboost.DMatrix(handle)
+    def __init__(self) -> None:
+        self.handle = ctypes.c_void_p()
+        _call("XGProxyDMatrixCreate", ctypes.byref(self.handle))
+        weakref.finalize(self, _library().XGDMatrixFree, self.handle).atexit = False
 
 
 def predict(booster: xgboost.Booster, rows: Floats) -> Floats:
     """Do as `Booster.inplace_predict`."""
     if not hasattr(_local, "proxy"):  # making one takes longer than a small prediction
-        _local.proxy = _new_proxy()
+        _local.proxy = _Proxy()
     shape, n_axes, margins = ctypes.c_void_p(), ctypes.c_uint64(), ctypes.c_void_p()
     given = booster.handle, _interface(rows), _MARGINS, _local.proxy.handle
     _call("XGBoosterPredictFromDense", *given, *map(ctypes.byref, (shape, n_axes, margins)))
@@ -67,7 +69,7 @@ def binned(rows: Floats, n_bins: int, like: xgboost.DMatrix | None = None) -> xg
     """Do as `QuantileDMatrix`, with the bins of `like` if it is given."""
     import xgboost
 
-    is_given, proxy, matrix = [False], _new_proxy(), ctypes.c_void_p()
+    is_given, proxy, matrix = [False], _Proxy(), ctypes.c_void_p()
 
     def reset(_: object) -> None:
         is_given[0] = False
