@@ -216,7 +216,9 @@ class ErrorModel:
             FACTORS[:, None] <= 10
         )
         factors, own = np.nonzero(is_possible & (cells.values != 0))
-        possible = self.with_values(cells.take(own), undone.values[factors, own])
+        possible = cells.take(own)._replace(
+            values=undone.values[factors, own], standardized=undone.standardized[factors, own]
+        )
         slips = np.zeros(is_possible.shape)
         slips[factors, own] = self.smooth_density(possible) / np.abs(FACTORS[factors])
         # A rounded value that was multiplied by ten ends in a zero, as a Float32 before or after.

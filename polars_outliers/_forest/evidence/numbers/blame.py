@@ -77,9 +77,10 @@ class _Search:
         blamed = np.c_[masked.argmax(axis=0), len(masked) - 1 - masked[::-1].argmax(axis=0)]
         partners = self.scorer.strongest_predictors[blamed[:, ::-1]]
         pairs = np.array(np.broadcast_arrays(blamed[..., None], partners)).reshape(2, -1)
-        rows, is_alone = (
-            np.repeat(part, 2 * partners.shape[-1]) for part in (rows, blamed[:, 0] == blamed[:, 1])
-        )
+        is_alone, n_partners = blamed[:, 0] == blamed[:, 1], partners.shape[-1]
+        is_new = np.c_[np.ones_like(is_alone), ~is_alone].repeat(n_partners)  # a lone cell, once
+        rows, is_alone = (part.repeat(2 * n_partners)[is_new] for part in (rows, is_alone))
+        pairs = pairs[:, is_new]
         cells = self.now.sample(self.matrix, pairs, rows)
         exchanged = self.errors.with_values(cells, cells.values[::-1])
         before, after = (np.abs(self.errors.residuals(own)[0][1]) for own in (cells, exchanged))

@@ -190,9 +190,12 @@ class Scorer:
 class _OneRmse(Scorer):
     """Scores all rows of a column by one RMSE, as the classic method does in its own table."""
 
+    @cached_property
+    def _rmse(self) -> Floats:
+        return np.array([model.scale for model in self.models])
+
     def scale(self, cells: Sample) -> tuple[Floats, Floats]:
-        scales = np.array([model.scale for model in self.models])
-        return cells.mean, np.broadcast_to(scales[cells.columns], cells.mean.shape)
+        return cells.mean, np.broadcast_to(self._rmse[cells.columns], cells.mean.shape)
 
 
 def _block(features: Array, chosen: Indices, rows: Indices) -> Array:
