@@ -17,11 +17,7 @@ _FENCE = 3  # in interquartile ranges: Tukey's outer fence
 
 
 def admit_clusters(
-    standardized: Floats,
-    suspect: Mask,
-    codes: Indices,
-    may_predict: Mask,
-    domain: Domain,
+    standardized: Floats, suspect: Mask, codes: Indices, may_predict: Mask, domain: Domain
 ) -> tuple[Domain, Mask]:
     """Return the domain with such clusters in its fitted ranges, and a mask of their cells."""
     out_of_range = domain.is_out_of_range(standardized)
@@ -37,25 +33,25 @@ def admit_clusters(
             values = standardized[feature, rows]
             # A placeholder or another unit in several columns at once is no evidence for itself.
             cells = np.ix_(others, rows)
-            witnesses = np.where(suspect[cells], np.nan, standardized[cells])
+            beside = np.where(suspect[cells], np.nan, standardized[cells])
             # Nor are two columns that were swapped in a batch of rows.
-            witnesses[_fit_exchanged(domain, feature, values, others, witnesses)] = np.nan
-            explained = _by_level(codes, rows) | _by_range(witnesses, ordered, others)
+            beside[_fit_if_swapped(domain, feature, values, others, beside)] = np.nan
+            explained = _by_level(codes, rows) | _by_range(beside, ordered, others)
             if explained.sum() >= _MIN_ROWS:
-                # The cluster ends a little past its bulk, so that its own errors stay out.
+                # The cluster ends a little past its bulk, so that its n_far errors stay out.
                 end = _PAST_BULK * np.quantile(side * values[explained], _BULK)
                 admitted[feature, rows[explained & (side * values <= end)]] = True
     return domain.spanning(standardized, admitted), admitted
 
 
-def _fit_exchanged(
-    domain: Domain, feature: int, values: Floats, others: Indices, witnesses: Floats
+def _fit_if_swapped(
+    domain: Domain, feature: int, values: Floats, others: Indices, beside: Floats
 ) -> Mask:
-    """Mark the witnesses that would be in range, as would the value, if they changed places."""
-    own, other = domain.take([feature]), domain.take(others)
-    here = own.standardized(other.original(witnesses, np.ones(1))[0])
-    there = other.standardized(np.tile(own.original(values, np.ones(1))[0], (len(others), 1)))
-    return ~(own.is_out_of_range(here) | other.is_out_of_range(there))
+    """Mark the cells beside a value that would be in range, as would it, if they were swapped."""
+    this, other = domain.take([feature]), domain.take(others)
+    here = this.standardized(other.original(beside, np.ones(1))[0])
+    there = other.standardized(np.tile(this.original(values, np.ones(1))[0], (len(others), 1)))
+    return ~(this.is_out_of_range(here) | other.is_out_of_range(there))
 
 
 def _by_level(codes: Indices, rows: Indices) -> Mask:
@@ -63,20 +59,20 @@ def _by_level(codes: Indices, rows: Indices) -> Mask:
     explained = np.zeros(len(rows), bool)
     for levels in codes:
         counts = np.bincount(levels)
-        own = np.bincount(levels[rows], minlength=len(counts))
-        explained |= ((own >= _MIN_LEVEL_ROWS) & (own >= _MIN_SHARE * counts))[levels[rows]]
+        n_far = np.bincount(levels[rows], minlength=len(counts))
+        explained |= ((n_far >= _MIN_LEVEL_ROWS) & (n_far >= _MIN_SHARE * counts))[levels[rows]]
     return explained
 
 
-def _by_range(witnesses: Floats, ordered: Floats, features: Indices) -> Mask:
+def _by_range(beside: Floats, ordered: Floats, features: Indices) -> Mask:
     """Mark the rows that lie, in some numeric feature, in a range made up mostly of such rows."""
-    n_rows = witnesses.shape[1]
-    low, high = np.sort(witnesses, axis=1)[:, [n_rows // 4, 3 * n_rows // 4]].T
-    inside = ((low <= witnesses.T) & (high >= witnesses.T)).sum(axis=0)
+    n_rows = beside.shape[1]
+    low, high = np.sort(beside, axis=1)[:, [n_rows // 4, 3 * n_rows // 4]].T
+    inside = ((low <= beside.T) & (high >= beside.T)).sum(axis=0)
     starts, stops = features * ordered.shape[1], (features + 1) * ordered.shape[1]
     n_alike = bisect(starts, stops, lambda i: ordered.take(i, mode="clip") <= high)
     n_alike -= bisect(starts, stops, lambda i: ordered.take(i, mode="clip") < low)
     telling = inside >= np.maximum(_MIN_ROWS - 1, _MIN_SHARE * n_alike)
-    values, low, high = witnesses[telling].T, low[telling], high[telling]
+    values, low, high = beside[telling].T, low[telling], high[telling]
     near = (values >= low - _FENCE * (high - low)) & (values <= high + _FENCE * (high - low))
     return np.asarray(near.any(axis=1))

@@ -8,8 +8,9 @@ Box and Cox (1964), "An analysis of transformations", Journal of the Royal Stati
 from __future__ import annotations
 
 import math
-from dataclasses import dataclass, replace
-from typing import TypeAlias
+from collections.abc import Iterable
+from dataclasses import dataclass, fields, replace
+from functools import cached_property
 
 import numpy as np
 
@@ -22,8 +23,8 @@ _TAIL = 0.125  # quantiles this far in withstand a tenth of wrong cells on one s
 _NORMAL_QUANTILE = 1.15  # of 1 - _TAIL
 _BANDS = ((0.105, 0.2), (0.35, 0.65), (0.8, 0.895))
 _ONE_SIDED, _SYMMETRIC = 1e-3, 0.78  # the short side over the long one
-_MAX_CURVATURE, _MAX_CURVATURE_AT_PILE = 20, 2
-_SHORT_END_PARTS, _PILE = 5, 0.25  # a pile is one value in this share of the last such part
+_MAX_CURVATURE, _MAX_CURVATURE_IF_TIED = 20, 2
+_SHORT_END_PARTS, _TIED = 5, 0.25  # an end is tied if one value has this share of such a part
 _NEAR_ORIGIN = 0.75  # of the way from the centre to the origin: a zero this far takes its place
 _WELL_PAST_ORIGIN = 1.5  # times its distance from the centre
 _MAX_PAST_ORIGIN = 0.05  # of the values
@@ -39,9 +40,7 @@ REMOTE = 3  # and so far outside, no season or step explains it away
 EXTREME = 3  # times as far as the data runs
 FARTHEST = 1e12
 _LOG_FARTHEST = math.log(FARTHEST)
-
-# Which feature each value is of. With a slice, the first axis runs over the features.
-Features: TypeAlias = Indices | int | slice
+_STRAIGHT = 2.0**-100  # a curvature under which the logarithm changes no bit of a value
 
 
 @record("transform", "centre spread curvature knee low high extreme")
@@ -53,6 +52,9 @@ class Domain:
     logarithm that makes a skewed column symmetric. It turns into a straight line at `knee`, so that
     every value has an image. In standardized units, values from `low` to `high` are in range, and
     those past `extreme` are far beyond it.
+
+    Values have a line for each feature, or else `features` broadcasts with them and says whose
+    they are.
     """
 
     centre: Floats
@@ -63,9 +65,18 @@ class Domain:
     high: Floats
     extreme: Floats
 
+    @classmethod
+    def stacked(cls, parts: Iterable[Domain]) -> Domain:
+        """Join the features of several domains."""
+        return cls(*np.hstack([part._table for part in parts]))
+
+    @cached_property
+    def _table(self) -> Floats:
+        return np.array([getattr(self, field.name) for field in fields(self)])
+
     def take(self, features: Indices | list[int] | slice) -> Domain:
         """Keep some features."""
-        return Domain(*(part[features] for part in vars(self).values()))
+        return Domain(*self._table[:, features])
 
     def spanning(self, standardized: Floats, chosen: Mask) -> Domain:
         """Widen the fitted ranges to hold the chosen values."""
@@ -91,7 +102,7 @@ class Domain:
         values = (0.5 * centre + 0.5 * spread * standardized) * 2
         return values.clip(limits.min, limits.max), (scale * spread).clip(5e-324, limits.max)
 
-    @property
+    @cached_property
     def floor(self) -> Floats:
         """Zero, in standardized units, for a feature that is never negative; and else -inf."""
         zero = self.standardized(np.zeros(self.centre.shape))
@@ -101,22 +112,22 @@ class Domain:
         """Mark the values outside the fitted range."""
         return (standardized < self.low) | (standardized > self.high)
 
-    def outside(self, standardized: Floats, features: Features = slice(None)) -> Floats:
+    def outside(self, standardized: Floats, features: Indices | int | None = None) -> Floats:
         """Return how far values lie outside the fitted range, in widths of it."""
         low, high = self._range(features)
         return np.maximum(low - standardized, standardized - high) / np.maximum(high - low, 1)  # type: ignore[no-any-return]
 
-    def is_beyond_gap(self, standardized: Floats, features: Features = slice(None)) -> Mask:
+    def is_beyond_gap(self, standardized: Floats, features: Indices | int | None = None) -> Mask:
         """Mark the values that a wide gap parts from the fitted range."""
         low, high = self._range(features)
         return (standardized < low - _WIDE_GAP) | (standardized > high + _WIDE_GAP)
 
-    def _range(self, features: Features) -> tuple[Floats, Floats]:
-        cells = features if isinstance(features, slice) else (features, 0)
+    def _range(self, features: Indices | int | None) -> tuple[Floats, Floats]:
+        cells = ... if features is None else (features, 0)
         return self.low[cells], self.high[cells]
 
     def is_placeholder(
-        self, values: Floats, standardized: Floats, features: Features = slice(None)
+        self, values: Floats, standardized: Floats, features: Indices | int | None = None
     ) -> Mask:
         """Mark the usual codes for "no answer" that lie beyond a wide gap."""
         marked = self.is_beyond_gap(standardized, features)
@@ -147,58 +158,51 @@ class Domain:
 
     def fitted_range(self, *, transformed: bool) -> tuple[Floats, Floats]:
         """Return `low` and `high` in either units."""
-        if not transformed:
-            return self.low, self.high
         each = np.arange(len(self.low))[:, None]
-        return self.transformed(self.low, each), self.transformed(self.high, each)
+        low, high = self.transformed(np.array([self.low, self.high]), each)
+        return (low, high) if transformed else (self.low, self.high)
 
     def transformed(self, standardized: Floats, features: Indices | int) -> Floats:
-        """Turn standardized units into transformed ones. `features` broadcasts with the values."""
+        """Turn standardized units into transformed ones."""
         return _shifted_log(standardized, self.curvature[features, 0], self.knee[features, 0])
 
-    def stretch(self, standardized: Floats, features: Indices | int) -> Floats:
+    def slope(self, standardized: Floats, features: Indices | int) -> Floats:
         """Return the standardized units in one transformed unit, at these values."""
         ratio = 1 + self.curvature[features, 0] * standardized
         return np.maximum(ratio, self.knee[features, 0])  # type: ignore[no-any-return]
 
     def untransformed(self, transformed: Floats, features: Indices | int) -> Floats:
         """Undo `transformed`."""
-        curvature, knee = self.curvature[features, 0], self.knee[features, 0]
-        if not curvature.any():
+        if not np.count_nonzero(curvature := self.curvature[features, 0]):
             return transformed
-        logarithm = np.minimum(curvature * transformed, _LOG_FARTHEST)
-        below = np.minimum(logarithm - np.log(knee), 0)
-        standardized = (np.exp(logarithm - below) + knee * below - 1) / _nonzero(curvature)
-        return standardized if curvature.all() else np.where(curvature, standardized, transformed)
+        curvature, knee = curvature + _STRAIGHT, self.knee[features, 0]
+        logarithm, at_knee = np.minimum(curvature * transformed, _LOG_FARTHEST), np.log(knee)
+        below = knee * np.minimum(logarithm - at_knee, 0)
+        return (np.expm1(np.maximum(logarithm, at_knee)) + below) / curvature  # type: ignore[no-any-return]
 
 
-def _nonzero(curvature: Floats) -> Floats:
-    return curvature + (curvature == 0)  # type: ignore[no-any-return]
-
-
-def _shifted_log(standardized: Floats, curvature: Floats, knee: Floats) -> Floats:
-    if not curvature.any():
+def _shifted_log(standardized: Floats, curvature: Floats | float, knee: Floats | float) -> Floats:
+    if not np.count_nonzero(curvature):
         return standardized
-    ratio = 1 + curvature * standardized
-    above = np.maximum(ratio, knee)
-    transformed = (np.log(above) + (ratio - above) / knee) / _nonzero(curvature)
-    return transformed if curvature.all() else np.where(curvature, transformed, standardized)
+    curvature = curvature + _STRAIGHT
+    step, at_knee = curvature * standardized, knee - 1
+    below = np.minimum(step - at_knee, 0) / knee
+    return (np.log1p(np.maximum(step, at_knee)) + below) / curvature
 
 
 def fit_domain(values: Floats, n_threads: int = 1) -> Domain:
     """Measure each row of `values`, ignoring NaN and infinity."""
-    measures = run_all(
-        lambda row: _measure_less_codes(np.sort(row[np.isfinite(row)])), list(values), n_threads
-    )
+    measures = run_all(_measure_less_codes, list(values), n_threads)
     return Domain(*np.reshape(measures, (-1, 7)).T[:, :, None])
 
 
-def _quantile(ordered: Floats, share: float) -> float:
+def _at_share(ordered: Floats, share: float) -> float:
     return float(ordered[round(share * (len(ordered) - 1))])
 
 
-def _measure_less_codes(ordered: Floats) -> tuple[float, ...]:
+def _measure_less_codes(values: Floats) -> tuple[float, ...]:
     """Measure a feature without the codes for "no answer" that lie far from its other values."""
+    ordered = np.sort(values[np.isfinite(values)])
     is_code = looks_like_code(ordered) & (ordered != 0)
     rest = ordered[~is_code]
     if is_code.sum() > _MIN_CODE_SHARE * len(ordered) and np.count_nonzero(np.diff(rest)) > 1:
@@ -209,25 +213,25 @@ def _measure_less_codes(ordered: Floats) -> tuple[float, ...]:
 
 def _measure(ordered: Floats) -> tuple[float, ...]:
     """Return the fields of `Domain` for one feature."""
-    centre = _quantile(ordered, 0.5) if len(ordered) else 0.0
+    centre = _at_share(ordered, 0.5) if len(ordered) else 0.0
     halves = 0.5 * ordered - 0.5 * centre
     departures = np.sort(np.abs(halves[halves != 0]), kind="stable")  # merges two sorted runs
     if not len(departures):  # constant, so any other value is far out
         return centre, 1e-9 * (max(abs(centre), 1e-290) if centre else 1), 0, 1, 0, 0, 0
     share = len(departures) / len(ordered)
     half_spread = max(
-        (0.5 * _quantile(halves, 1 - _TAIL) - 0.5 * _quantile(halves, _TAIL)) / _NORMAL_QUANTILE,
+        (0.5 * _at_share(halves, 1 - _TAIL) - 0.5 * _at_share(halves, _TAIL)) / _NORMAL_QUANTILE,
         # Where one value fills most of a column, the others show what a usual departure is.
-        _quantile(departures, 0.5) * share**0.5,
+        _at_share(departures, 0.5) * share**0.5,
     )
     half_spread = min(max(half_spread, 1e-320), 8e307)
     standardized = (halves / half_spread).clip(-FARTHEST, FARTHEST)
     curvature, knee = _skew(standardized, -0.5 * centre / half_spread)
-    transformed = _shifted_log(standardized, np.array(curvature), np.array(knee))
-    bulk = _quantile(transformed, 1 - _TAIL) - _quantile(transformed, _TAIL)
+    transformed = _shifted_log(standardized, curvature, knee)
+    bulk = _at_share(transformed, 1 - _TAIL) - _at_share(transformed, _TAIL)
     width = bulk / (2 * _NORMAL_QUANTILE)
     if share < 0.5:
-        width = max(width, min(_quantile(departures, _WIDE_DEPARTURE) / half_spread, FARTHEST))
+        width = max(width, min(_at_share(departures, _WIDE_DEPARTURE) / half_spread, FARTHEST))
     # The data runs on for as long as no wide gap cuts off what follows.
     nearer = np.minimum(np.abs(transformed[1:]), np.abs(transformed[:-1]))
     cuts = np.flatnonzero(np.diff(transformed) > np.maximum(_WIDE_GAP * width, nearer / 2))
@@ -256,19 +260,18 @@ def _skew(standardized: Floats, zero: float) -> tuple[float, float]:
     if origin * (above - below) >= 0:
         return 0.0, 1.0
     # A column that spans orders of magnitude needs the plain logarithm, for its small values' sake.
-    if origin < zero < _quantile(standardized, _MAX_PAST_ORIGIN) and zero / origin > _NEAR_ORIGIN:
-        return -1 / zero, 1 - _quantile(standardized, _KNEE) / zero
-    # A pile of equal values at the short end would pull the origin right up to it.
+    if origin < zero < _at_share(standardized, _MAX_PAST_ORIGIN) and zero / origin > _NEAR_ORIGIN:
+        return -1 / zero, 1 - _at_share(standardized, _KNEE) / zero
+    # Many equal values at the short end would pull the origin right up to it.
     from_short_end = standardized if origin < 0 else standardized[::-1]
     short_end = from_short_end[: len(standardized) // _SHORT_END_PARTS + 1]
-    has_pile = np.unique(short_end, return_counts=True)[1].max() > _PILE * len(short_end)
-    max_curvature = _MAX_CURVATURE_AT_PILE if has_pile else _MAX_CURVATURE
+    is_tied = np.unique(short_end, return_counts=True)[1].max() > _TIED * len(short_end)
+    max_curvature = _MAX_CURVATURE_IF_TIED if is_tied else _MAX_CURVATURE
     origin = np.copysign(max(abs(origin), 1 / max_curvature), origin)
     # Many different values well past the origin are a tail on the side that seemed short.
-    _, counts = np.unique(
-        standardized[standardized / origin > _WELL_PAST_ORIGIN], return_counts=True
-    )
+    well_past = standardized[standardized / origin > _WELL_PAST_ORIGIN]
+    _, counts = np.unique(well_past, return_counts=True)
     if counts.sum() - counts.max(initial=0) > _MAX_PAST_ORIGIN * len(standardized):
         return 0.0, 1.0
-    at_knee = _quantile(standardized, _KNEE if origin < 0 else 1 - _KNEE)
+    at_knee = _at_share(standardized, _KNEE if origin < 0 else 1 - _KNEE)
     return -1 / origin, min(max(1 - at_knee / origin, evenness / _MAX_KNEE_SLOPE), 1)

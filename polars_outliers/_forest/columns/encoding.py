@@ -57,8 +57,8 @@ class CategoryFeature:
         series, unknown = series_of(frame, self.name), len(self.levels)
         if series.null_count() == len(series):
             return np.full(len(series), unknown)
-        codes = series.cast(pl.String).cast(self._enum, strict=False).to_physical()
-        levels: Indices = np.nan_to_num(codes.to_numpy(), nan=UNSEEN).astype(np.intp)
+        codes = series.cast(pl.String).cast(self._enum, strict=False).to_physical().to_numpy()
+        levels: Indices = np.fmax(codes, np.intp(UNSEEN)).astype(np.intp)  # in place of NaN
         if series.has_nulls():
             levels[series.is_null().to_numpy()] = unknown
         return levels

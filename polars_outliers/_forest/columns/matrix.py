@@ -8,11 +8,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-from polars_outliers._arrays import Floats, Indices, Mask
+from polars_outliers._arrays import Floats, Indices, Mask, slices
 from polars_outliers._forest.columns.domain import Domain
 
 NO_FOLD = -1  # a row that no forest saw
 UNSEEN = -1  # the code of a level that the reference data lacks; null comes after the last level
+_CACHED_CELLS = 2**14
 
 
 class Rows(NamedTuple):
@@ -62,9 +63,10 @@ class Matrix:
         domain: Domain,
     ) -> Matrix:
         """Add the transformed units."""
-        transformed = standardized.copy()
-        for feature in np.flatnonzero(domain.curvature).tolist():
-            transformed[feature] = domain.transformed(standardized[feature], feature)
+        transformed, curved = standardized.copy(), np.flatnonzero(domain.curvature)
+        for block in slices(len(curved), _CACHED_CELLS // (1 + values.shape[1]) + 1):
+            features = curved[block]
+            transformed[features] = domain.transformed(standardized[features], features[:, None])
         return cls(values, standardized, transformed, ~np.isfinite(values), codes, folds)
 
     def __len__(self) -> int:
@@ -74,8 +76,6 @@ class Matrix:
         """Return the numbers in one of the two units."""
         return self.transformed if transformed else self.standardized
 
-    def observed(
-        self, feature: int, rows: Indices | slice = slice(None), transformed: bool = False
-    ) -> Floats:
+    def observed(self, feature: int, transformed: bool = False) -> Floats:
         """Return a feature's values, with NaN for those that were absent."""
-        return np.where(self.missing[feature, rows], np.nan, self.units(transformed)[feature, rows])
+        return np.where(self.missing[feature], np.nan, self.units(transformed)[feature])

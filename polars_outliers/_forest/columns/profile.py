@@ -30,10 +30,7 @@ class Distribution(NamedTuple):
 
     def quantiles(self, *shares: float) -> list[float]:
         """Return quantiles of a column of numbers that has some."""
-        found: list[float] = np.quantile(
-            self.values, shares, weights=self.weights, method="inverted_cdf"
-        ).tolist()
-        return found
+        return list(np.quantile(self.values, shares, weights=self.weights, method="inverted_cdf"))
 
 
 class Profile:
@@ -131,14 +128,10 @@ class Profiles(dict[str, Profile]):
     """The profile of each column of numbers or of strings, by name."""
 
     @classmethod
-    def blank(cls, schema: pl.Schema) -> Profiles:
-        """Return the profiles of a frame without rows."""
-        return cls({n: Profile(t) for n, t in schema.items() if t.is_numeric() or t == pl.String})
-
-    @classmethod
     def of(cls, frame: pl.DataFrame) -> Profiles:
-        """Return the profiles of a frame."""
-        profiles = cls.blank(frame.schema)
+        """Return the profiles of a frame, to which more rows may be added."""
+        types = frame.schema.items()
+        profiles = cls({name: Profile(t) for name, t in types if t.is_numeric() or t == pl.String})
         for batch in batches(frame):
             profiles.add(batch)
         return profiles

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 
 import numpy as np
 import polars as pl
+import polars.selectors as cs
 
 from polars_outliers._arguments import refusal, warn
 from polars_outliers._forest.columns.meanings import Meaning, meaning_of
@@ -19,6 +20,7 @@ from polars_outliers._types import DATES, NUMBERS, TEXT, kind_of, to_floats
 
 MAX_COLUMNS = 25_000
 
+_NO_CANDIDATE = "nothing to check: no column is a measurement, a label or a date"
 _NEARLY_UNIQUE = 0.9
 _WORDS_OF_PROSE = 6  # names and titles have fewer
 _MIN_CODE_DIGITS = 5  # shorter numbers, such as years and grams, often have one width too
@@ -51,33 +53,28 @@ class Request:
         schema: pl.Schema,
         columns: Columns | None,
         predictors: Columns | None,
-        skip: Columns | None = None,
-        index: tuple[str, ...] = (),
-        method: Method = "robust",
-        bounds: Bounds | None = None,
+        skip: Columns | None,
+        index: tuple[str, ...],
+        method: Method,
+        bounds: Bounds | None,
     ) -> Request:
         """Check `columns`, `predictors` and `skip` against the schema."""
         skipped = frozenset(() if skip is None else selected_names("skip", skip, schema))
         skipped, bounds = skipped.union(index), checked_bounds(bounds, schema)
         kinds = () if method == "classic" else (NUMBERS, TEXT, *DATES)
+        types = "numbers, text, Booleans or dates" if kinds else "numeric under the classic method"
         able = {n for n, t in schema.items() if t.is_numeric() or kind_of(t) in kinds}
         if columns is None:
             chosen = {n for n in able if n in bounds or not _has_key_name(n, schema[n])}
         elif not (chosen := set(selected_names("columns", columns, schema))):
-            raise ValueError(
-                "nothing to check: " + refusal("columns", "at least one column", columns)
-            )
+            cause = refusal("columns", "at least one column", columns)
+            raise ValueError(f"nothing to check: {cause}")
         if chosen and chosen <= skipped:
             cause = "`index`" if chosen <= {*index} else "`skip`"
             raise ValueError(f"nothing to check: {cause} leaves out {listed(sorted(chosen))}")
         candidates = [name for name in schema if name in chosen and name not in skipped]
         for name in candidates:
             if name not in able:
-                types = (
-                    "numbers, text, Booleans or dates"
-                    if kinds
-                    else "numeric under the classic method"
-                )
                 raise TypeError(f"`columns` must be {types}, but {name!r} is {schema[name]}")
         allowed = set(
             schema if predictors is None else selected_names("predictors", predictors, schema)
@@ -85,7 +82,7 @@ class Request:
         usable = [name for name, dtype in schema.items() if name in allowed and kind_of(dtype)]
         request = cls(candidates, usable, columns is not None, skipped, index, bounds)
         if not (count := len(request.columns)):
-            raise ValueError("nothing to check: no column is a measurement, a label or a date")
+            raise ValueError(_NO_CANDIDATE)
         if count > MAX_COLUMNS:
             raise ValueError(
                 f"at most {MAX_COLUMNS:,} columns can take part, got {count:,}; "
@@ -139,9 +136,8 @@ def assign_roles(sample: pl.DataFrame, profiles: Profiles, request: Request) -> 
             reason = None if request.named else _why_no_label(series_of(sample, name))
         elif kind_of(dtype) == TEXT:
             reason = "text" if predicts else "text that is constant or nearly unique"
-        in_play = name not in request.skip and (
-            not request.named or name in predictors - candidates
-        )
+        only_predicts = name in predictors and name not in candidates
+        in_play = name not in request.skip and (only_predicts or not request.named)
         if dtype == pl.String and in_play and _warn_of_numbers(name, profiles[name], not reason):
             reason = "numbers stored as text"
         if name in request.bounds:
@@ -161,19 +157,14 @@ def assign_roles(sample: pl.DataFrame, profiles: Profiles, request: Request) -> 
             roles.predictors.append(name)
     if not (roles.checked or roles.others):
         reasons = "; ".join(f"{name!r}: {why}" for name, why in list(roles.skipped.items())[:10])
-        raise ValueError(
-            f"nothing to check: no column is a measurement, a label or a date ({reasons})"
-        )
+        raise ValueError(f"{_NO_CANDIDATE} ({reasons})")
     return roles
 
 
 def measurements(frame: pl.DataFrame) -> list[str]:
     """Return the names of the columns that are checked by default."""
-    numeric = {name: dtype for name, dtype in frame.schema.items() if dtype.is_numeric()}
-    profiles = Profiles.of(pl.DataFrame({name: series_of(frame, name) for name in numeric}))
-    return [
-        name for name, dtype in numeric.items() if not _skip_reason(name, dtype, profiles[name])[0]
-    ]
+    profiles = Profiles.of(frame.select(cs.numeric()))
+    return [n for n, profile in profiles.items() if not _skip_reason(n, frame[n].dtype, profile)[0]]
 
 
 def _has_key_name(name: str, dtype: pl.DataType) -> bool:
@@ -224,13 +215,10 @@ def _can_predict(sample: pl.Series) -> bool:
 
 def _holds_codes(name: str, typed: pl.Series, cells: Distribution) -> bool:
     """Tell postcodes and the like, which a cast would destroy, from amounts."""
-    widths = typed.str.len_chars().to_numpy() * typed.str.contains(r"^\d+$").to_numpy()
-    width = np.bincount(widths, cells.weights).argmax()
+    lengths = typed.str.len_chars().to_numpy()
+    width = np.bincount(lengths * typed.str.contains(r"^\d+$").to_numpy(), cells.weights).argmax()
     is_padded = cells.share(typed.str.contains(r"^0\d+$").to_numpy()) > _MAX_STRAY_SHARE
-    is_even = (
-        width >= _MIN_CODE_DIGITS
-        and cells.share(typed.str.len_chars().to_numpy() != width) < _MAX_STRAY_SHARE
-    )
+    is_even = width >= _MIN_CODE_DIGITS and cells.share(lengths != width) < _MAX_STRAY_SHARE
     words = Name.of(name)
     return bool(width and (is_padded or words.is_key or (is_even and not words.is_measure)))
 
@@ -242,9 +230,7 @@ def _warn_of_numbers(name: str, profile: Profile, recurs: bool) -> bool:
     """
     cells = profile.distribution()
     typed = pl.Series(cells.values.tolist(), dtype=pl.String).str.strip_chars()
-
-    def matches(pattern: str) -> pl.Series:
-        return typed.str.contains(pattern)
+    matches = typed.str.contains
 
     def is_most(marked: pl.Series) -> bool:
         return 2 * cells.share(marked.to_numpy()) > cells.share(~is_missing)

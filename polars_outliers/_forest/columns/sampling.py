@@ -66,7 +66,7 @@ class Sampler:
             profiles = Profiles.of(frame)
             return frame[self.choose(frame, profiles).rows], profiles
         census, n_rows = np.zeros(2**_PREFIX_BITS, np.intp), 0
-        profiles, held = Profiles.blank(frame.collect_schema()), []
+        profiles, held = Profiles.of(frame.collect_schema().to_frame()), []
         for batch in batches(frame):
             np.add.at(census, _prefixes(self._hashes(batch)), 1)
             profiles.add(batch)
@@ -104,9 +104,9 @@ class Sampler:
             return hashes.astype(np.uint32) / census.take(_prefixes(hashes))
 
         def lowest(pool: _Pool) -> tuple[_Pool, float]:
-            own = ranks(pool.hashes)
-            last = np.partition(own, n_kept)[n_kept] if len(own) > n_kept else np.inf
-            return pool.take((own <= last) | pool.is_example), last
+            pooled = ranks(pool.hashes)
+            last = np.partition(pooled, n_kept)[n_kept] if len(pooled) > n_kept else np.inf
+            return pool.take((pooled <= last) | pool.is_example), last
 
         for rows, hashes in parts:
             is_example = np.zeros(len(hashes), bool)

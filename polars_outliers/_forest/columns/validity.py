@@ -105,14 +105,16 @@ class Validity:
 
     def take_out(self, numbers: Floats) -> tuple[Indices, Indices, Floats]:
         """Put NaN in place of the invalid numbers. Return their columns, rows and values."""
-        bounded = np.flatnonzero(np.isfinite(self.bounds).any(axis=1))
-        columns = np.union1d(bounded, self.code_columns)
+        is_restricted = np.isfinite(self.bounds).sum(axis=1) > 0
+        is_restricted[self.code_columns] = True
+        columns = np.flatnonzero(is_restricted)
         is_invalid = self.is_out_of_bounds(numbers[columns], columns[:, None])
         for column, code in zip(self.code_columns, self.codes, strict=True):
             is_invalid[columns.searchsorted(column)] |= numbers[column] == code
-        own, rows = np.nonzero(is_invalid)
-        values, numbers[columns[own], rows] = numbers[columns[own], rows], np.nan
-        return columns[own], rows, values
+        places, rows = np.nonzero(is_invalid)
+        cells = columns[places], rows
+        values, numbers[cells] = numbers[cells], np.nan
+        return *cells, values
 
 
 def shared_codes(values: Floats, standardized: Floats, domain: Domain) -> Mask:

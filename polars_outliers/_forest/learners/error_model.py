@@ -15,8 +15,8 @@ from typing import NamedTuple
 import numpy as np
 
 from polars_outliers._arrays import Floats, Indices, Mask
+from polars_outliers._forest.columns.decimals import has_decimals
 from polars_outliers._forest.columns.domain import EXTREME, FARTHEST, Domain
-from polars_outliers._forest.columns.grid import has_decimals
 from polars_outliers._forest.learners.calibration import Calibration
 from polars_outliers._forest.learners.marginals import Marginals
 from polars_outliers._forest.learners.slips import FACTORS, POWERS
@@ -95,7 +95,7 @@ class ErrorModel:
         self, columns: Indices | int, predicted: Floats, residual_std: Floats, side: Indices
     ) -> Floats:
         """Return the scale of a true value's error below (0) or above (1), in the model's units."""
-        floor = self.calibration.floors[columns, side] / self.units.stretch(predicted, columns)
+        floor = self.calibration.floors[columns, side] / self.units.slope(predicted, columns)
         least = MIN_RESIDUAL_STD * self.marginals.spread[columns]
         return np.sqrt(residual_std**2 + floor**2 + least**2)  # type: ignore[no-any-return]
 
@@ -155,7 +155,7 @@ class ErrorModel:
         # Far past the data the logarithm turns straight, or it would make light of any number.
         limit = np.maximum(self.units.extreme[columns, 0], EXTREME * np.abs(predicted))
         known = cells.standardized.clip(-limit, limit)
-        stretch = self.units.stretch(known, columns)
+        stretch = self.units.slope(known, columns)
         errors = self.units.transformed(known, columns) + (cells.standardized - known) / stretch
         return errors - cells.mean, stretch
 

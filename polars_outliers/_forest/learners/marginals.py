@@ -5,8 +5,8 @@ from __future__ import annotations
 import numpy as np
 
 from polars_outliers._arrays import Floats, Indices
+from polars_outliers._forest.columns.decimals import grid_steps, has_decimals
 from polars_outliers._forest.columns.domain import Domain
-from polars_outliers._forest.columns.grid import grid_steps, has_decimals
 
 N_QUANTILES = 256
 

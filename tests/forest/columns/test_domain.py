@@ -29,7 +29,7 @@ def test_every_value_has_an_image_and_comes_back():
     transformed = transform.transformed(values, features)
     assert transform.untransformed(transformed, features) == pytest.approx(values)
     slope = (transform.transformed(values + 1e-6, features) - transformed) / 1e-6
-    assert 1 / slope == pytest.approx(transform.stretch(values, features), rel=1e-3)
+    assert 1 / slope == pytest.approx(transform.slope(values, features), rel=1e-3)
 
 
 @pytest.mark.parametrize("share", [0.02, 0.3])

@@ -8,7 +8,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from polars_outliers._arrays import Floats, Indices, Mask, ranges
-from polars_outliers._forest.columns.grid import has_decimals
+from polars_outliers._forest.columns.decimals import has_decimals
 from polars_outliers._forest.columns.placeholders import looks_like_code
 from polars_outliers._forest.columns.validity import Validity, shared_codes
 from polars_outliers._forest.evidence.numbers.cells import CHUNK_CELLS, Cells

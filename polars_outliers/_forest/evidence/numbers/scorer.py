@@ -10,8 +10,8 @@ from typing import ClassVar, Self
 import numpy as np
 
 from polars_outliers._arrays import Array, Floats, Indices, Mask, edges_of, slices
+from polars_outliers._forest.columns.decimals import to_grid
 from polars_outliers._forest.columns.domain import Domain
-from polars_outliers._forest.columns.grid import to_grid
 from polars_outliers._forest.columns.matrix import Matrix
 from polars_outliers._forest.learners.calibration import Calibration, with_new_data_rates
 from polars_outliers._forest.learners.column_model import ColumnModel, Inputs

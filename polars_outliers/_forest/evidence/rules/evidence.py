@@ -9,7 +9,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from polars_outliers._arrays import Floats, Indices
-from polars_outliers._forest.columns.grid import to_grid
+from polars_outliers._forest.columns.decimals import to_grid
 from polars_outliers._forest.columns.matrix import Rows
 from polars_outliers._forest.evidence.proposals import CLEARED, EXCUSED, Proposals
 from polars_outliers._forest.evidence.rules.kinds import Constant, Inequality, float_error

@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from polars_outliers._arrays import Floats, Indices, Mask
-from polars_outliers._forest.columns.grid import to_grid
+from polars_outliers._forest.columns.decimals import to_grid
 from polars_outliers._forest.columns.matrix import Rows
 from polars_outliers._forest.evidence.rules.kinds import (
     Constant,

@@ -5,7 +5,6 @@ They follow a table's own numbers: a level for each checked column, and then a s
 
 from __future__ import annotations
 
-from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -54,7 +53,7 @@ class Context:
             return units, Smoother.fit(_at_points(row, units, period, timeline), timeline, period)
 
         units, smoothers = zip(*run_all(fit, list(observed), n_threads), strict=True)
-        return cls(_joined(units), list(smoothers))
+        return cls(Domain.stacked(units), list(smoothers))
 
     @np.errstate(all="ignore")
     def extend(self, numbers: Floats, timeline: Timeline, n_threads: int) -> Floats:
@@ -68,7 +67,7 @@ class Context:
             values = _at_points(numbers[column], units, smoother.period, timeline)
             level, spread = smoother.context(values, timeline)
             level = units.untransformed(level, 0)
-            both = units.original(level, spread * units.stretch(level, 0))
+            both = units.original(level, spread * units.slope(level, 0))
             for row, [part] in zip(extended[n_numbers + column :: n_checked], both, strict=True):
                 row[timeline.rows] = part[timeline.points]
 
@@ -130,10 +129,6 @@ def _remote_runs(standardized: Floats, units: Domain, timeline: Timeline) -> Ind
     return known[is_remote[known] & np.isin(runs, np.setdiff1d(jumped, walked))]  # type: ignore[no-any-return]
 
 
-def _joined(parts: Sequence[Domain]) -> Domain:
-    return Domain(*map(np.vstack, zip(*(vars(part).values() for part in parts), strict=True)))
-
-
 def admit_context(
     numbers: Floats, domain: Domain, admitted: Mask, n_checked: int
 ) -> tuple[Domain, Mask]:
@@ -155,7 +150,7 @@ def admit_context(
     parts = checked, domain.take(np.arange(n_checked, n_own)), of_levels, of_spreads
     admitted = np.pad(admitted, [(0, 2 * n_checked), (0, 0)])
     admitted[:n_checked] |= is_step
-    return _joined(parts), admitted
+    return Domain.stacked(parts), admitted
 
 
 def choose_context(

@@ -35,7 +35,7 @@ class SeriesErrors:
         """Measure the training rows' numbers, of shape (n_numbers, n_rows)."""
         columns = np.arange(n_checked)[:, None]
         levels, spreads = np.split(domain.standardized(numbers)[-2 * n_checked :], 2)
-        spreads = spreads / domain.stretch(levels, columns)
+        spreads = spreads / domain.slope(levels, columns)
         known = (row[~np.isnan(row)] for row in spreads)
         return cls(np.array([np.median(row) if len(row) else 1.0 for row in known]))
 
@@ -52,11 +52,11 @@ class SeriesErrors:
         columns = features - (len(matrix.values) - self.n_features)
         is_level = (columns >= 0) & (columns < n_checked)
         levels, columns = features[is_level, None], columns[is_level, None]
-        stretch = domain.stretch(matrix.standardized[levels, rows], columns)
-        spreads = matrix.standardized[levels + n_checked, rows] / stretch
+        slope = domain.slope(matrix.standardized[levels, rows], columns)
+        spreads = matrix.standardized[levels + n_checked, rows] / slope
         excess = np.fmax(spreads**2 - self.usual_spreads[columns] ** 2, 0)
         if not model.predictors.transformed:
-            excess *= np.nan_to_num(stretch) ** 2
+            excess *= np.nan_to_num(slope) ** 2
         added = weighted_sum(model.sensitivity.slopes[is_level] ** 2, excess)
         return np.sqrt(std**2 + added)  # type: ignore[no-any-return]
 
@@ -70,14 +70,14 @@ class SeriesErrors:
         """
         columns = cells.columns
         levels = len(matrix.values) - self.n_features + columns
-        stretch = domain.stretch(matrix.standardized[levels, rows], columns)
-        spread = matrix.standardized[levels + len(self.usual_spreads), rows] / stretch
+        slope = domain.slope(matrix.standardized[levels, rows], columns)
+        spread = matrix.standardized[levels + len(self.usual_spreads), rows] / slope
         level = matrix.transformed[levels, rows]
         predicted = domain.transformed(errors.units.untransformed(cells.mean, columns), columns)
         oddness = np.hypot(level - predicted, spread)
         chance = 1 / (1 + (_EVENT * self.usual_spreads[columns] / oddness) ** _EVENT_STEEPNESS)
         shape = student_t((matrix.transformed[columns, rows] - level) / spread, _DEGREES)
-        width = spread * domain.stretch(cells.standardized, columns)
+        width = spread * domain.slope(cells.standardized, columns)
         # What comes to rest stops at exactly zero.
         step = errors.marginals.step[columns]
         width = np.where(cells.values == 0, np.minimum(width, step), width)

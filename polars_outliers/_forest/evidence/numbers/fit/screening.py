@@ -73,7 +73,7 @@ def _suits_logarithm(
         np.log(np.minimum(errors, np.quantile(errors, _ERROR_CAP)).mean() + 1e-6)
         for errors in (linear_errors, np.abs(matrix.transformed[column, rows] - transformed))
     )
-    likelier = linear_size - log_size - np.log(domain.stretch(observed, column)).mean()
+    likelier = linear_size - log_size - np.log(domain.slope(observed, column)).mean()
     is_likelier = likelier > _MIN_LOG_LIKELIHOOD_GAIN
     return bool(gain > _MIN_LOG_GAIN or (gain > -_MAX_LOG_LOSS and is_likelier))
 

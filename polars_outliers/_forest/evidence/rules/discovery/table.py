@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from polars_outliers._arrays import Floats, Mask, quantiles, row_hashes, slices
-from polars_outliers._forest.columns.grid import grid_steps
+from polars_outliers._forest.columns.decimals import grid_steps
 
 MIN_ROWS = 20
 SMALL = 0.2  # of a spread
