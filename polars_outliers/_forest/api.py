@@ -12,7 +12,7 @@ from polars_outliers._forest.evidence.series.ordering import Ordering
 from polars_outliers._forest.fitting import FitJob
 from polars_outliers._forest.model import OutForestModel, OutForestResult
 from polars_outliers._forest.output.findings import index_names
-from polars_outliers._forest.output.lazy import defer
+from polars_outliers._forest.output.lazy import LazyFindings
 from polars_outliers._forest.parameters import (
     MAX_TRAIN_ROWS,
     MIN_NODE_SIZE,
@@ -160,9 +160,7 @@ def outforest(
             "nothing to check: every column is a key, or of a type that is not checked"
         )
     numbers = [name for name in names if schema[name].is_numeric()]
-    deferred = defer(
-        frame, lambda whole: job.run(whole).findings, names, numbers, keys, streams=False
-    )
+    deferred = LazyFindings(frame, lambda f: job.run(f).findings, names, numbers, keys, False)
     return OutForestResult(deferred, schema, lambda: job.run(frame.collect()))
 
 

@@ -24,7 +24,7 @@ from polars_outliers._forest.files.clean import clean_files
 from polars_outliers._forest.files.orphans import Orphans
 from polars_outliers._forest.fitting import Outcome
 from polars_outliers._forest.output.findings import Findings, index_names
-from polars_outliers._forest.output.lazy import defer
+from polars_outliers._forest.output.lazy import LazyFindings
 from polars_outliers._forest.parameters import MIN_PROBABILITY, FlagParameters, ReplaceArgument
 from polars_outliers._forest.result import Result
 from polars_outliers._frames import (
@@ -279,7 +279,7 @@ def _predict(
         return OutForestResult(outcome.findings, schema, outcome)
     detector.require_columns(new)
     streams = detector.rows_are_independent and not options.capped
-    deferred = defer(new, find, detector.columns, detector.encoding.checked, keys, streams=streams)
+    deferred = LazyFindings(new, find, detector.columns, detector.encoding.checked, keys, streams)
     return OutForestResult(deferred, schema, lambda: run(new.collect()), detector)
 
 

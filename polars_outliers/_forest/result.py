@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator
+from importlib import import_module
 from typing import TYPE_CHECKING, Generic, Literal, cast, get_args
 
 import polars as pl
@@ -78,8 +79,7 @@ class Result(Generic[FrameT]):
         A bad row is likelier wrong than not: it has a cell above `min_probability`, a broken rule,
         or cells that contradict each other. Under the classic method, every flagged row is bad.
         """
-        good, bad = self._frames.split()
-        return cast(FrameT, good), cast(FrameT, bad)
+        return cast(tuple[FrameT, FrameT], self._frames.split())
 
     @property
     def skipped(self) -> pl.DataFrame:
@@ -124,9 +124,8 @@ class Result(Generic[FrameT]):
         predicted values, and "cells" a map of the worst rows.
         """
         check_choice("what", what, get_args(Plot))
-        from polars_outliers._forest.output.charts import forest_chart
-
-        return forest_chart(self._run().findings, what)
+        charts = import_module("polars_outliers._forest.output.charts")  # it needs Altair
+        return cast("alt.TopLevelMixin", getattr(charts, what)(self._run().findings))
 
     def __iter__(self) -> Iterator[FrameT]:
         return iter((self.outliers, self.cleaned))

@@ -2,20 +2,20 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
 from html import escape
 
 import numpy as np
 import polars as pl
 
 from polars_outliers._arrays import Indices
+from polars_outliers._edits import sides
 from polars_outliers._forest.output.findings import Findings
 from polars_outliers._types import TEXT, kind_of
 
 NOT_RUN = "OutForestResult (lazy): collect .outliers, .cleaned, .scores or .predictions to run it"
 
-_ROWS_SHOWN = 5
-_NAMES_SHOWN = 8
-_CHARACTERS_SHOWN = 60
+_ROWS_SHOWN, _NAMES_SHOWN, _CHARACTERS_SHOWN = 5, 8, 60
 
 
 def number(value: float | None, digits: int = 6) -> str:
@@ -44,24 +44,28 @@ def texts(values: pl.Series) -> list[str | None]:
     """Write each value for people, or None for null."""
     if values.dtype.is_float():
         return [None if value is None else number(value) for value in values]
-    if values.dtype in (pl.Binary, pl.Duration):
-        is_binary = values.dtype == pl.Binary
-        values = values.bin.encode("hex") if is_binary else values.dt.to_string("polars")
+    return exact_texts(values)
+
+
+def exact_texts(values: pl.Series) -> list[str | None]:
+    """Write each value in full, as a key must be, or None for null."""
+    if values.dtype == pl.Binary:
+        values = values.bin.encode("hex")
+    elif values.dtype == pl.Duration:
+        values = values.dt.to_string("polars")
     return [text and printable(text) for text in values.cast(pl.String)]
 
 
 def row_labels(found: Findings, rows: Indices | pl.Series) -> pl.Series:
     """Name some rows by their keys, as in "shop = 7, day = 2024-05-01"."""
-    parts = [
-        [f"{printable(name)} = {'null' if text is None else text}" for text in key_texts(values)]
-        for name, values in found.keys(rows).items()
-    ]
-    return pl.Series([", ".join(keys) for keys in zip(*parts, strict=True)], dtype=pl.String)
+    parts = ([f"{name} = {key}" for key in keys] for name, *keys in _keys(found, rows))
+    return pl.Series(map(", ".join, zip(*parts, strict=True)), dtype=pl.String)
 
 
-def key_texts(keys: pl.Series) -> list[str | None]:
-    """Write keys in full, since a rounded one names no row."""
-    return texts(keys.cast(pl.String) if keys.dtype.is_float() else keys)
+def _keys(found: Findings, rows: Indices | pl.Series) -> Iterator[list[str]]:
+    """Yield each key's name, followed by its values in some rows."""
+    for name, keys in found.keys(rows).items():
+        yield [printable(name), *("null" if key is None else key for key in exact_texts(keys))]
 
 
 def _some(items: list[str]) -> str:
@@ -70,11 +74,10 @@ def _some(items: list[str]) -> str:
 
 
 def _headlines(found: Findings, skipped: pl.DataFrame) -> list[str]:
-    columns, rows = found.flagged
-    n_cells = int(np.count_nonzero(~np.isnan(found.score_matrix)))
+    n_flags, n_cells = len(found.repaired), (~np.isnan(found.score_matrix)).sum()
     lines = [
-        f"OutForestResult ({found.scorer.method}): {len(rows):,} of {n_cells:,} cells flagged "
-        f"({len(rows) / max(n_cells, 1):.2%}) at threshold {found.options.threshold:g}; "
+        f"OutForestResult ({found.scorer.method}): {n_flags:,} of {n_cells:,} cells flagged "
+        f"({n_flags / max(n_cells, 1):.2%}) at threshold {found.options.threshold:g}; "
         f"{found.repaired.sum():,} repaired, {(~found.repaired).sum():,} kept"
     ]
     is_likely = ~found.repaired & (found.probability > found.options.min_probability)
@@ -85,9 +88,8 @@ def _headlines(found: Findings, skipped: pl.DataFrame) -> list[str]:
             f"Likely wrong but kept: {is_likely.sum():,}. See `kept_because`; "
             f"to repair them, use {remedy} or `write_review`."
         )
-    counts = np.bincount(columns, minlength=len(found.names))
-    order = np.argsort(-counts, kind="stable")
-    by_count = [f"{printable(found.names[c])} {counts[c]:,}" for c in order]
+    order = np.argsort(-found.n_flags, kind="stable")
+    by_count = [f"{printable(found.names[c])} {found.n_flags[c]:,}" for c in order]
     lines.append("By column: " + _some(by_count))
     if reasons := [f"{printable(name)} ({why})" for name, why in skipped.rows()]:
         lines.append("Not checked: " + _some(reasons))
@@ -98,22 +100,17 @@ def _worst(found: Findings) -> list[list[str]]:
     """Return the header and the worst outliers, or nothing."""
     lines = [["row", "col", "observed", "predicted", "score", "probability", "replacement"]]
     for cell in found.outliers.head(_ROWS_SHOWN).rows(named=True):
-        dtype = found.frame.schema[cell["col"]]
-        old, new = (
-            number(cell[key], 7 if dtype == pl.Float32 else 15)
-            if dtype.is_numeric()
-            else quoted(cell[f"{key}_text"], dtype)
-            for key in ("observed", "suggested")
-        )
+        if (dtype := found.frame.schema[cell["col"]]).is_numeric():
+            old, new = (number(cell[s], 7 if dtype == pl.Float32 else 15) for s in sides(dtype))
+        else:
+            old, new = (quoted(cell[side], dtype) for side in sides(dtype))
         predicted = number(cell["predicted"], 4) if dtype.is_numeric() else ""
         probability = "" if cell["probability"] is None else f"{cell['probability']:.2f}"
         place = str(cell["row"]), printable(cell["col"])
         outcome = new if cell["repaired"] else "(kept)"
         lines.append([*place, old, predicted, number(cell["score"], 3), probability, outcome])
-    for name, keys in reversed(found.keys(found.flagged[1][:_ROWS_SHOWN]).items()):
-        for line, text in zip(lines, [printable(name), *key_texts(keys)], strict=True):
-            line.insert(0, "null" if text is None else text)
-    return lines if lines[1:] else []
+    keys = _keys(found, found.flagged[1][:_ROWS_SHOWN])
+    return [[*key, *line] for *key, line in zip(*keys, lines, strict=True)] if lines[1:] else []
 
 
 def as_text(found: Findings, skipped: pl.DataFrame) -> str:

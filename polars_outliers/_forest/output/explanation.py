@@ -7,8 +7,9 @@ approach to interpreting model predictions", NeurIPS 30.
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from decimal import Decimal
+from functools import cache
 
 import numpy as np
 import polars as pl
@@ -28,17 +29,11 @@ from polars_outliers._forest.output.display import number, printable, quoted, ro
 from polars_outliers._forest.output.findings import Findings
 from polars_outliers._frames import series_of
 
-_SCHEMA = {
-    "row": pl.Int64(),
-    "col": pl.String(),
-    **dict.fromkeys(["observed", "low", "high"], pl.Float64()),
-    "drivers": pl.List(pl.String()),
-    "slip": pl.String(),
-    "sentence": pl.String(),
-    **dict.fromkeys(["score", "probability", "replacement", "suggested"], pl.Float64()),
-    **dict.fromkeys(["kept_because", "observed_text", "suggested_text"], pl.String()),
-}
-_DESCRIBED = {name: _SCHEMA[name] for name in ("drivers", "sentence", "low", "high")}
+Account = tuple[list[str], str, float | None, float | None]  # of one flag
+
+_ACCOUNT = {"drivers": list[str], "sentence": str, "low": float, "high": float}
+_COLUMNS = ["row", "col", "observed", "low", "high", "drivers", "slip", "sentence", "score"]
+_COLUMNS += ["probability", "replacement", "suggested", "kept_because", *sides(pl.String())]
 _FAULTS = {
     "placeholder": "may stand for a missing value",
     "typo": "may be a typo",
@@ -58,12 +53,10 @@ _NEIGHBOURS = "neighbours in time"
 def explain(found: Findings, encoding: Encoding, n: int | None) -> pl.DataFrame:
     """Return the frame of `OutForestResult.explain`."""
     outliers, is_number = found.outliers[:n], found.is_number[:n]
-    parts = [
-        _of_numbers(found.on_numbers, encoding, outliers.filter(is_number)),
-        _of_others(found.on_others, outliers.filter(~is_number)),
-    ]
-    described = pl.concat(parts)[np.argsort(np.argsort(~is_number, kind="stable"))]
-    table = outliers.hstack(described).select(list(_SCHEMA))
+    numbers = _of_numbers(found.on_numbers, encoding, outliers.filter(is_number))
+    others = _of_others(found.on_others, outliers.filter(~is_number))
+    accounts = [next(numbers if kind else others) for kind in is_number]
+    table = outliers.hstack(pl.DataFrame(accounts, _ACCOUNT, orient="row")).select(_COLUMNS)
     reasons = " It was kept, as " + table["kept_because"] + "."
     sentences = table["sentence"] + reasons.fill_null("")
     if found.options.index:
@@ -71,66 +64,59 @@ def explain(found: Findings, encoding: Encoding, n: int | None) -> pl.DataFrame:
     return found.with_keys(table.with_columns(sentence=sentences))
 
 
-def _of_others(found: Flags, outliers: pl.DataFrame) -> pl.DataFrame:
+def _shown_beside(found: Flags, outliers: pl.DataFrame) -> Callable[[str], list[str | None]]:
+    """Return a look-up of any column, as its text in the row of each flag."""
+    return cache(lambda name: texts(series_of(found.frame, name)[outliers["row"]]))
+
+
+def _of_others(found: Flags, outliers: pl.DataFrame) -> Iterator[Account]:
     """Describe the first few flags on text, Booleans and dates."""
-    lines, schema = [], found.frame.schema
-    for cell in outliers.rows(named=True):
-        name, row, slip = cell["col"], cell["row"], cell["slip"]
+    schema, shown = found.frame.schema, _shown_beside(found, outliers)
+    for at, cell in enumerate(outliers.rows(named=True)):
+        name, slip = cell["col"], cell["slip"]
         old, new = (quoted(cell[side], schema[name]) for side in sides(schema[name]))
-        drivers = dict.fromkeys(found.others.drivers[name])
-        shown = {d: t for d in drivers if (t := texts(series_of(found.frame, d)[row : row + 1])[0])}
+        named = {d: text for d in found.others.drivers[name] if (text := shown(d)[at])}
         fault = f"may be {printable(slip)}" if slip else "is unlikely"
         sentence = f"{printable(name)} is {old}, which {_FAULTS.get(slip, fault)}"
-        if shown:
-            sentence += ", given " + " and ".join(f"{printable(d)} = {t}" for d, t in shown.items())
+        if named:
+            sentence += ", given " + " and ".join(f"{printable(d)} = {t}" for d, t in named.items())
         sentence += "." if new in (old, "null") else f". It may be {new}."
-        lines.append((list(shown), sentence, None, None))
-    return pl.DataFrame(lines, _DESCRIBED, orient="row")
+        yield list(named), sentence, None, None
 
 
-def _of_numbers(found: Flags, encoding: Encoding, outliers: pl.DataFrame) -> pl.DataFrame:
+def _of_numbers(found: Flags, encoding: Encoding, outliers: pl.DataFrame) -> Iterator[Account]:
     """Describe the first few flags on numbers."""
-    scorer = found.scorer
+    scorer, shown, rules = found.scorer, _shown_beside(found, outliers), found.breaks.rulebook.rules
     columns, rows = (indices[: outliers.height] for indices in found.flagged)
-    if not len(rows):
-        return pl.DataFrame(schema=_DESCRIBED)
     matrix, masked = found.cells.matrix(rows, scorer.domain), found.cells.masked[:, rows]
     # A flagged cell that is not masked was predicted from its rival, which is.
     masked = np.ascontiguousarray(masked & masked[columns, np.arange(len(rows))])
-    ends = np.empty((2, len(rows)))
-    drivers: dict[int, list[str]] = {}
-    written: dict[int, Decimal] = {}
+    facts: dict[int, tuple[float, float, list[str], Decimal]] = {}
     for column in np.unique(columns).tolist():
-        at = np.flatnonzero(columns == column)
-        ends[:, at] = _expected_range(found, matrix, masked, column, at, rows[at])
-        names = _drivers(scorer, encoding, matrix, masked, column, at)
-        drivers.update(zip(at.tolist(), names, strict=True))
-        written.update(zip(at.tolist(), found.written(column, rows[at]), strict=True))
-    shown = {
-        name: texts(series_of(found.frame, name).gather(rows))
-        for name in set().union(*drivers.values())
-    }
-    lines = []
-    for index, (name, slip) in enumerate(outliers.select("col", "slip").rows()):
-        named = {d: text for d in drivers[index] if (text := shown[d][index]) is not None}
-        column, row, value = columns[index], rows[index], float(written[index])
-        sentence = _sentence(name, value, ends[0, index], ends[1, index], named)
-        listed = [_NEIGHBOURS if driver == name else driver for driver in named]
+        places = np.flatnonzero(columns == column)
+        ends = _expected_range(found, matrix, masked, column, places, rows[places])
+        drivers = _drivers(scorer, encoding, matrix, masked, column, places)
+        written = found.written(column, rows[places])
+        facts.update(zip(places, zip(*ends, drivers, written, strict=True), strict=True))
+    for at, (name, slip) in enumerate(outliers["col", "slip"].rows()):
+        (low, high, names, value), column, row = facts[at], columns[at], rows[at]
+        named = {d: text for d in names if (text := shown(d)[at]) is not None}
+        sentence = _sentence(name, float(value), low, high, named)
+        names = [_NEIGHBOURS if driver == name else driver for driver in named]
         if found.cells.is_invalid[column, row]:
-            listed, fault = [], "fills other columns too"
-            if found.validity.is_out_of_bounds(found.observed[index], column):
-                ends[:, index], fault = found.validity.bounds[column], "is outside its bounds"
-            sentence = f"{printable(name)} is {number(value, 12)}, which {fault}."
-        elif (rule := found.belief.chosen.rules[index]) >= 0:
-            listed = [other for other in found.breaks.rulebook.rules[rule].columns if other != name]
-            ends[:, index], sentence = _by_rule(found, index, value)
+            names, fault = [], "fills other columns too"
+            if found.validity.is_out_of_bounds(found.observed[at], column):
+                (low, high), fault = found.validity.bounds[column], "is outside its bounds"
+            sentence = f"{printable(name)} is {number(float(value), 12)}, which {fault}."
+        elif (rule := found.belief.chosen.rules[at]) >= 0:
+            names = [other for other in rules[rule].columns if other != name]
+            (low, high), sentence = _by_rule(found, at, float(value))
         elif found.breaks.terms[column, row]:
-            broken = zip(found.breaks.rulebook.rules, found.breaks.rows, strict=True)
-            text = next(r.text for r, at in broken if name in r.columns and row in at)
+            broken = zip(rules, found.breaks.rows, strict=True)
+            text = next(r.text for r, where in broken if name in r.columns and row in where)
             sentence += f" It breaks the rule {printable(text)}."
-        sentence += _slip_sentence(int(found.belief.chosen.causes[index]), slip, written[index])
-        lines.append((listed, sentence, *ends[:, index]))
-    return pl.DataFrame(lines, _DESCRIBED, orient="row")
+        sentence += _slip_sentence(int(found.belief.chosen.causes[at]), slip, value)
+        yield names, sentence, low, high
 
 
 def _expected_range(
@@ -172,8 +158,8 @@ def _drivers(
     model = scorer.models[column]
     numbers, categories = model.predictors.numbers, model.predictors.categories
     # The context of a series goes by the name of the column that it was made from.
-    n_own = len(encoding.numbers)
-    sources = np.where(numbers < n_own, numbers, (numbers - n_own) % encoding.n_checked)
+    n_numbers = len(encoding.numbers)
+    sources = np.where(numbers < n_numbers, numbers, (numbers - n_numbers) % encoding.n_checked)
     names = [encoding.numbers[i].name for i in sources]
     names += [encoding.categories[i].name for i in categories]
     inputs = scorer.inputs(matrix, column, rows, masked)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, field, fields
-from functools import cached_property
+from functools import cache, cached_property
 from typing import Any
 
 import numpy as np
@@ -14,30 +14,20 @@ from polars_outliers._forest.decide.flags import Flags
 from polars_outliers._forest.decide.guards import GUARDS, REPAIRED, keepers
 from polars_outliers._forest.decide.suggestions import OtherSuggestions, Suggestions
 from polars_outliers._forest.evidence.rows.distances import Landmarks
-from polars_outliers._forest.learners.slips import COPY, SWAP, slip_label
+from polars_outliers._forest.learners.slips import slip_label
 from polars_outliers._frames import Columns, key_names, listed, series_of, with_series
 from polars_outliers._types import nullable
 
+_MEASURES = ["observed", "predicted", "rmse", "score", "threshold", "replacement", "probability"]
 OUTLIERS_SCHEMA = pl.Schema(
-    {
-        "row": pl.Int64(),
-        "col": pl.String(),
-        **dict.fromkeys(
-            ["observed", "predicted", "rmse", "score", "threshold", "replacement", "probability"],
-            pl.Float64(),
-        ),
-        "slip": pl.String(),
-        "suggested": pl.Float64(),
-        "repaired": pl.Boolean(),
-        **dict.fromkeys(["kept_because", "observed_text", "suggested_text"], pl.String()),
-    }
+    {"row": int, "col": str, **dict.fromkeys(_MEASURES, float), "slip": str, "suggested": float}
+    | {"repaired": bool, "kept_because": str, "observed_text": str, "suggested_text": str}
 )
-
-ROWS_SCHEMA = pl.Schema({"row_score": pl.Float64(), "row_probability": pl.Float64()})
+ROWS_SCHEMA = pl.Schema({"row_score": float, "row_probability": float})
 
 _OUTPUT_NAMES = {*OUTLIERS_SCHEMA, "low", "high", "drivers", "sentence"}  # with those of `explain`
 _NO_OUTLIERS = pl.DataFrame(schema=OUTLIERS_SCHEMA)
-_REASONS = pl.Series([*(guard.reason for guard in GUARDS), None])
+_REASONS = np.array([*(guard.reason for guard in GUARDS), None])
 
 
 def index_names(index: Columns | None, schema: pl.Schema) -> tuple[str, ...]:
@@ -63,6 +53,11 @@ class Findings(Flags):
         """Which flags are on numbers."""
         return self.flagged[0] < len(self.cells.scores)
 
+    @cached_property
+    def n_flags(self) -> Indices:
+        """How many each checked column has."""
+        return np.bincount(self.flagged[0], minlength=len(self.names))
+
     def _part(self, marked: Mask) -> dict[str, Any]:
         shared = {field.name: getattr(self, field.name) for field in fields(Flags)}
         return shared | {"part": (self.flagged[0][marked], self.flagged[1][marked])}
@@ -75,7 +70,7 @@ class Findings(Flags):
     def on_others(self) -> OtherSuggestions:
         return OtherSuggestions(**self._part(~self.is_number))
 
-    def _joined(self, of_numbers: Array, of_others: Array | float = np.nan) -> Array:
+    def _joined(self, of_numbers: Array, of_others: Any = np.nan) -> Array:
         joined = np.empty(len(self.is_number), of_numbers.dtype)
         joined[self.is_number], joined[~self.is_number] = of_numbers, of_others
         return joined
@@ -108,44 +103,32 @@ class Findings(Flags):
         bad[self.flagged[1][is_likely | np.isnan(self.probability)]] = True
         return bad
 
-    def _slips(self) -> pl.Series:
-        slips, partners = self.belief.chosen.causes, self.belief.chosen.partners
-        keys = slips.astype(np.intp) * len(self.names) + partners * np.isin(slips, [SWAP, COPY])
-        distinct, which = np.unique(keys, return_inverse=True)
-        labels = [
-            slip_label(key // len(self.names), self.names[key % len(self.names)])
-            for key in distinct.tolist()
-        ]
-        return pl.Series(labels, dtype=pl.String).gather(which)
-
     @cached_property
     def outliers(self) -> pl.DataFrame:
+        """Worked out in NumPy, since for a small batch each call of Polars is a large cost."""
         cells, (columns, rows) = self.cells, self.flagged
         if not len(rows):
             return _NO_OUTLIERS.clone()
-        suggested = self._joined(self.on_numbers.suggested)
         matrices = cells.observed, cells.predicted, cells.rmse
-        measures = [self._joined(matrix[self.on_numbers.flagged]) for matrix in matrices]
-        among_others = nullable(np.where(self.is_number, np.nan, np.cumsum(~self.is_number) - 1))
+        observed, predicted, rmse = (self._joined(m[self.on_numbers.flagged]) for m in matrices)
+        suggested, lines = self._joined(self.on_numbers.suggested), self.belief.chosen
+        names, no_texts = np.array(self.names, object), np.full(self.is_number.sum(), None)
         parts = [
-            rows,
-            pl.Series(self.names)[columns],
-            *map(nullable, measures),
+            *(rows, names[columns].tolist(), observed, predicted, rmse),
             self.score_matrix[columns, rows],
             np.full(len(rows), self.options.threshold),
-            nullable(np.where(self.repaired, suggested, measures[0])),
-            nullable(self.probability),
-            self._slips(),
-            nullable(suggested),
-            self.repaired,
-            _REASONS.gather(self._kept_by),
-            *(texts.gather(among_others.cast(pl.UInt32)) for texts in self.on_others.texts),
+            np.where(self.repaired, suggested, observed),
+            self.probability,
+            list(map(cache(slip_label), lines.causes.tolist(), names[lines.partners])),
+            *(suggested, self.repaired, _REASONS[self._kept_by].tolist()),
+            *(self._joined(no_texts, texts.to_list()).tolist() for texts in self.on_others.texts),
         ]
-        return pl.DataFrame(dict(zip(OUTLIERS_SCHEMA, parts, strict=True)), OUTLIERS_SCHEMA)
+        named = zip(OUTLIERS_SCHEMA.items(), parts, strict=True)
+        return pl.DataFrame([pl.Series(n, part, t, nan_to_null=True) for (n, t), part in named])
 
     def keys(self, rows: Indices | pl.Series) -> dict[str, pl.Series]:
         """Return the `index` columns in some rows."""
-        return {name: series_of(self.frame, name).gather(rows) for name in self.options.index}
+        return {name: series_of(self.frame, name)[rows] for name in self.options.index}
 
     def with_keys(self, table: pl.DataFrame) -> pl.DataFrame:
         """Put the keys of each `row` before the columns of a table."""
@@ -173,11 +156,9 @@ class Findings(Flags):
         is_sound = np.ones(len(unknown))
         # Rivals share one trouble, which their shares count once.
         np.multiply.at(is_sound, belief.rows, (1 - belief.trouble) ** belief.share)
-        parts = (
-            self.landmarks.scores(self.cells) if self.landmarks else unknown,
-            1 - is_sound if self.scorer.method == "robust" else unknown,
-        )
-        return pl.DataFrame(dict(zip(ROWS_SCHEMA, map(nullable, parts), strict=True)))
+        scores = self.landmarks.scores(self.cells) if self.landmarks else unknown
+        probabilities = 1 - is_sound if self.scorer.method == "robust" else unknown
+        return pl.DataFrame([nullable(scores), nullable(probabilities)], ROWS_SCHEMA)
 
     def _by_column(self, matrix: Floats) -> pl.DataFrame:
         rows = dict(zip(self.names, matrix, strict=False))

@@ -2,100 +2,70 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable
+from functools import partial
 
+import numpy as np
 import polars as pl
 
 from polars_outliers._forest.output.findings import OUTLIERS_SCHEMA, ROWS_SCHEMA, Findings
 from polars_outliers._frames import column, map_frame, unused_name
+from polars_outliers._types import nullable
+
+_FLAG = pl.Struct({name: dtype for name, dtype in OUTLIERS_SCHEMA.items() if name != "row"})
 
 
-@dataclass(frozen=True)
 class LazyFindings:
-    """The lazy twins of the frames in `Findings`."""
+    """The lazy twins of the frames in `Findings`.
 
-    keyed_outliers: pl.LazyFrame
-    cleaned: pl.LazyFrame
-    scores: pl.LazyFrame
-    predictions: pl.LazyFrame
-    row_scores: pl.LazyFrame
-    split: Callable[[], tuple[pl.LazyFrame, pl.LazyFrame]]
-
-
-def defer(
-    frame: pl.LazyFrame,
-    find: Callable[[pl.DataFrame], Findings],
-    names: list[str],
-    numbers: list[str],
-    index: tuple[str, ...],
-    *,
-    streams: bool,
-) -> LazyFindings:
-    """Plan to call `find` on each batch if it `streams`, else on the whole frame.
-
-    `scores` gets a column for each of `names`, and `predictions` for each of its `numbers`. It is
-    null if `find` skips it.
+    `find` is called on each batch if it `streams`, else on the whole frame. `scores` has a column
+    for each of `names`, and `predictions` for each of `numbers`; it is null if `find` skips it.
     """
-    schema = frame.collect_schema()
-    row = unused_name("row", schema)
-    # Inside the node columns go by number, so that no name of the user's can clash.
-    data = {f"data {i}": name for i, name in enumerate(schema)}
-    scores = {f"score {i}": name for i, name in enumerate(names)}
-    predictions = {f"prediction {i}": name for i, name in enumerate(numbers)}
-    inputs = {f"input {i}": name for i, name in enumerate(names)}  # as they were before repairs
-    flag_fields = {name: dtype for name, dtype in OUTLIERS_SCHEMA.items() if name != "row"}
-    node_schema = {
-        **{key: schema[name] for key, name in (data | inputs).items()},
-        **dict.fromkeys([*scores, *predictions], pl.Float64()),
-        "row": pl.Int64(),
-        "bad": pl.Boolean(),
-        "flags": pl.List(pl.Struct(flag_fields)),
-    }
 
-    def run(batch: pl.DataFrame) -> pl.DataFrame:
-        rows = batch.drop_in_place(row).cast(pl.Int64)
-        found = find(batch)
-        unchecked = pl.Series(dtype=pl.Float64).extend_constant(None, len(rows))
-        outputs = (
-            (found.cleaned, data),
-            (batch, inputs),
-            (found.scores, scores),
-            (found.predictions, predictions),
-        )
-        parts = {
-            k: out.get_column(name, default=unchecked)
-            for out, keys in outputs
-            for k, name in keys.items()
-        }
-        flags = _flags_by_row(found.outliers, len(rows))
-        return pl.DataFrame({**parts, "row": rows, "bad": found.is_bad, "flags": flags})
+    def __init__(
+        self,
+        frame: pl.LazyFrame,
+        find: Callable[[pl.DataFrame], Findings],
+        names: list[str],
+        numbers: list[str],
+        index: Iterable[str],
+        streams: bool,
+    ) -> None:
+        schema = frame.collect_schema()
+        row, apply = unused_name("row", schema), partial(map_frame, rows_are_independent=streams)
+        # In the node a column is named "<frame> <name>", so that no name of the user's can clash.
+        floats = {"scores": names, "predictions": numbers}
+        types = {f"{part} {n}": schema[n] for part in ("input", "cleaned") for n in schema}
+        types |= {f"{part} {n}": pl.Float64() for part in floats for n in floats[part]}
 
-    node = map_frame(frame.with_row_index(row), run, node_schema, rows_are_independent=streams)
+        def run(batch: pl.DataFrame) -> pl.DataFrame:
+            rows = batch.drop_in_place(row).cast(pl.Int64)
+            found, blank = find(batch), nullable(np.full(len(rows), np.nan))
+            frames = {"input": batch, **{p: getattr(found, p) for p in ("cleaned", *floats)}}
+            made = {f"{part} {s.name}": s for part in frames for s in frames[part]}
+            verdicts = {"row": rows, "bad": found.is_bad, "flags": _flags_by_row(found)}
+            return pl.DataFrame({key: made.get(key, blank) for key in types} | verdicts)
 
-    def view(rows: pl.LazyFrame, keys: dict[str, str]) -> pl.LazyFrame:
-        return rows.select(column(key).alias(name) for key, name in keys.items())
+        def view(part: str, shown: Iterable[str]) -> list[pl.Expr]:
+            return [column(f"{part} {name}").alias(name) for name in shown]
 
-    def split() -> tuple[pl.LazyFrame, pl.LazyFrame]:
-        sources = {name: key for key, name in (data | inputs).items()}
-        unchanged = {key: name for name, key in sources.items()}
-        return view(node.filter(~pl.col("bad")), unchanged), view(node.filter("bad"), unchanged)
-
-    key_of = {name: key for key, name in data.items()}
-    keys = {key_of[name]: name for name in index}
-    flags = node.select(*keys, "row", "flags").drop_nulls("flags")
-    flags = flags.explode("flags", empty_as_null=False).unnest("flags")
-    outliers = flags.sort(-pl.col("score").abs(), "row", maintain_order=True).rename(keys)
-    # A node of its own, so that the other frames do not pay for it.
-    rows = map_frame(frame, lambda b: find(b).row_scores, ROWS_SCHEMA, rows_are_independent=streams)
-    return LazyFindings(
-        outliers, view(node, data), view(node, scores), view(node, predictions), rows, split
-    )
+        verdicts = {"row": pl.Int64(), "bad": pl.Boolean(), "flags": pl.List(_FLAG)}
+        node = apply(frame.with_row_index(row), run, types | verdicts)
+        self.cleaned = node.select(view("cleaned", schema))
+        self.scores, self.predictions = (node.select(view(*part)) for part in floats.items())
+        good, bad = (node.filter(bad=is_bad) for is_bad in (False, True))
+        self.split = lambda: (good.select(view("input", schema)), bad.select(view("input", schema)))
+        keys = {f"input {name}": name for name in index}
+        flags = node.select(*map(column, keys), "row", "flags").drop_nulls("flags")
+        flags = flags.explode("flags", empty_as_null=False).unnest("flags")
+        flags = flags.sort(-pl.col("score").abs(), "row", maintain_order=True)
+        self.keyed_outliers = flags.rename(keys)
+        # A node of its own, so that the other frames do not pay for it.
+        self.row_scores = apply(frame, lambda batch: find(batch).row_scores, ROWS_SCHEMA)
 
 
-def _flags_by_row(outliers: pl.DataFrame, height: int) -> pl.Series:
+def _flags_by_row(found: Findings) -> pl.Series:
     """Return each row's list of flags, or null."""
-    lists = outliers.group_by("row").agg(pl.struct(pl.exclude("row")).alias("flags"))
-    which = pl.Series(dtype=pl.UInt32).extend_constant(None, height)
-    lists = lists.sort("row").with_row_index()
-    return lists["flags"].gather(which.scatter(lists["row"], lists["index"]))
+    lists = found.outliers.group_by("row").agg(flags=pl.struct(pl.exclude("row"))).sort("row")
+    which = pl.Series(dtype=pl.UInt32).extend_constant(None, found.frame.height)
+    return lists["flags"].gather(which.scatter(lists["row"], lists.with_row_index()["index"]))

@@ -6,11 +6,12 @@ import math
 from collections import Counter
 from typing import Any
 
+import numpy as np
 import polars as pl
 
 from polars_outliers._arguments import warn
 from polars_outliers._atomic import replacing
-from polars_outliers._edits import as_type, may_be_rounded
+from polars_outliers._edits import as_type, may_be_rounded, sides
 from polars_outliers._forest.output.display import row_labels
 from polars_outliers._forest.output.findings import Findings
 from polars_outliers._frames import Columns, listed, numbered, selected_names, series_of
@@ -60,27 +61,18 @@ def write_review(
         raise ValueError("a sheet cannot hold this; set `max_n_outliers`, or give less `context`")
     if keys and numbered(map(frame.get_column, keys)).is_duplicated().any():
         warn(f"the keys {listed(keys)} are not unique, so `apply_review` will refuse this frame")
-    held_keys = {n: series_of(frame, n).gather(flags["row"]) for n in keys} or {"row": flags["row"]}
-    named = [(n, _cells(cells, exact=True)) for n, cells in held_keys.items()]
-    named.append(("col", flags["col"].to_list()))
-    lines: Table = [
-        *named,
-        *_values(frame, flags, exact=False),
-        ("decision", ["keep"] * flags.height),
-    ]
-    sentences = flags["sentence"]
+    rows, sentences = flags["row"], flags["sentence"]
+    named = [(name, _cells(series_of(frame, name)[rows], exact=True)) for name in keys]
+    named = [*(named or [("row", rows.to_list())]), ("col", flags["col"].to_list())]
     if keys:  # they have their own columns here
-        sentences = sentences.str.strip_prefix(row_labels(found, flags["row"]) + ": ")
-    lines.append(("sentence", sentences.to_list()))
-    taken = {name for name, _ in lines}
+        sentences = sentences.str.strip_prefix(row_labels(found, rows) + ": ")
+    original = [*named, *_values(frame, flags, exact=True), ("slip", flags["slip"].to_list())]
+    lines: Table = [*named, *_values(frame, flags, exact=False)]
+    lines += ("decision", ["keep"] * flags.height), ("sentence", sentences.to_list())
+    taken = dict(lines)
     for name in (name for name in shown if name not in keys):
-        cells = _cells(series_of(frame, name).gather(flags["row"]), exact=False)
+        cells = _cells(series_of(frame, name)[rows], exact=False)
         lines.append((f"{name} (context)" if name in taken else name, cells))
-    original: Table = [
-        *named,
-        *_values(frame, flags, exact=True),
-        ("slip", flags["slip"].to_list()),
-    ]
     workbook = excel_module("xlsxwriter").Workbook
     # In memory, or the data would pass through the system's folder of temporary files.
     with replacing(as_path("path", path)) as file, workbook(file, {"in_memory": True}) as book:
@@ -97,19 +89,15 @@ def write_review(
 
 def _values(frame: pl.DataFrame, flags: pl.DataFrame, *, exact: bool) -> Table:
     """Return `observed` and `suggested`, each cell in the type of its own column."""
-    observed: dict[int, Cell] = {}
-    suggested: dict[int, Cell] = {}
-    names = [name for name in ("col", "row", "suggested", "suggested_text") if name in flags]
-    for (name,), part in flags[names].with_row_index().partition_by("col", as_dict=True).items():
-        held = series_of(frame, name).gather(part["row"])
-        given = part["suggested" if held.dtype.is_numeric() else "suggested_text"]
-        new = _cells(as_type(given, held.dtype), exact=exact)
-        for at in may_be_rounded(given, held.dtype).arg_true() if held.dtype.is_numeric() else ():
-            new[at] = f"about {given[at]}"
-        observed.update(zip(part["index"], _cells(held, exact=exact), strict=True))
-        suggested.update(zip(part["index"], new, strict=True))
-    sides = {"observed": observed, "suggested": suggested}
-    return [(side, [cells[i] for i in range(flags.height)]) for side, cells in sides.items()]
+    observed, suggested = np.empty((2, flags.height), object)
+    for (name,), part in flags.with_row_index().group_by("col"):
+        held, places = series_of(frame, name)[part["row"]], part["index"].to_numpy()
+        given = part[sides(held.dtype)[1]]
+        observed[places] = _cells(held, exact=exact)
+        suggested[places] = _cells(as_type(given, held.dtype), exact=exact)
+        for at in np.flatnonzero(held.dtype.is_numeric() and may_be_rounded(given, held.dtype)):
+            suggested[places[at]] = f"about {given[int(at)]}"
+    return [("observed", observed.tolist()), ("suggested", suggested.tolist())]
 
 
 def _cells(series: pl.Series, *, exact: bool) -> list[Cell]:
@@ -143,9 +131,8 @@ def _add_sheet(book: Any, name: str, columns: Table, decision: int) -> Any:
         codes = {str: "@", int: "0", float: "General"}
         formats = {kind: book.add_format(look | {"num_format": c}) for kind, c in codes.items()}
         longest = max(len(f"{c:.10g}" if isinstance(c, float) else str(c)) for c in [title, *cells])
-        sheet.set_column(
-            index, index, _SENTENCE_WIDTH if is_sentence else min(longest + 4, _MAX_WIDTH)
-        )
+        width = _SENTENCE_WIDTH if is_sentence else min(longest + 4, _MAX_WIDTH)
+        sheet.set_column(index, index, width)
         sheet.write_string(0, index, title, heading)
         for row, cell in enumerate(cells, start=1):
             write = sheet.write_string if isinstance(cell, str) else sheet.write

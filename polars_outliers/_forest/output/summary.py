@@ -8,56 +8,46 @@ import polars as pl
 from polars_outliers._arrays import Floats, Indices
 from polars_outliers._forest.output.findings import Findings
 
-_SCHEMA = {
-    "col": pl.String(),
-    "n_outliers": pl.Int64(),
-    **dict.fromkeys(["share", "rmse", "r2", "mean"], pl.Float64()),
-    "n_repaired": pl.Int64(),
-    "total_change": pl.Float64(),
-}
+_SCHEMA = {"col": str, "n_outliers": int, **dict.fromkeys(["share", "rmse", "r2", "mean"], float)}
+_SCHEMA |= {"n_repaired": int, "total_change": float}
 
 
+@np.errstate(all="ignore")
 def summarise(found: Findings) -> pl.DataFrame:
     """Return the frame of `OutForestResult.summary`."""
-    columns, rows = found.flagged
-    robust, replacements = found.scorer.method == "robust", found.outliers["replacement"].to_numpy()
-    lines: list[tuple[object, ...]] = []
-    places = {name: column for column, name in enumerate(found.names)}
-    for name, column in ((name, places[name]) for name in found.in_order):
-        flags = np.flatnonzero(columns == column)
-        if column >= len(found.cells.scores):
-            share = len(flags) / max(found.series(column).count(), 1)
-            lines.append(
-                (name, len(flags), share, None, None, None, found.repaired[flags].sum(), None)
-            )
-            continue
-        observed, flagged = found.cells.observed[column], rows[flags]
-        fitted = np.isfinite(observed)
-        mean = float((observed[fitted] / fitted.sum()).sum()) if fitted.any() else None
-        fitted[flagged] &= not robust
-        share = len(flagged) / max(int(np.count_nonzero(~np.isnan(observed))), 1)
-        quality = _quality(observed[fitted], found.cells.predicted[column, fitted])
-        change = _relative_change(observed, flagged, replacements[flags])
-        lines.append((name, len(flags), share, *quality, mean, found.repaired[flags].sum(), change))
-    return pl.DataFrame(lines, _SCHEMA, orient="row")
+    lines = {}
+    for column, name in enumerate(found.names):
+        flags = np.flatnonzero(found.flagged[0] == column)
+        line = {"col": name, "n_outliers": len(flags), "n_repaired": found.repaired[flags].sum()}
+        if column < len(found.cells.scores):
+            n_cells = (~np.isnan(found.cells.observed[column])).sum()
+            line |= _of_numbers(found, column, flags)
+        else:
+            n_cells = found.series(column).count()
+        lines[name] = line | {"share": len(flags) / max(n_cells, 1)}
+    return pl.from_dicts([lines[name] for name in found.in_order], _SCHEMA).fill_nan(None)
 
 
-@np.errstate(all="ignore")
-def _quality(observed: Floats, predicted: Floats) -> tuple[float | None, float | None]:
-    """Return the RMSE and R², without overflow near 1e308."""
-    if not len(observed):
-        return None, None
-    unit = float(max(np.abs(observed).max(), np.abs(predicted).max())) or 1.0
-    error, variance = ((observed / unit - predicted / unit) ** 2).mean(), (observed / unit).var()
-    return float(error**0.5 * unit), float(1 - error / variance) if variance else None
-
-
-@np.errstate(all="ignore")
-def _relative_change(observed: Floats, rows: Indices, replacements: Floats) -> float | None:
-    """Return the change of the sum of the finite values over its size; None if that sum was 0."""
+def _of_numbers(found: Findings, column: int, flags: Indices) -> dict[str, float]:
+    """Measure the finite values, without overflow near 1e308. NaN stands for null."""
+    observed, rows = found.cells.observed[column], found.flagged[1][flags]
+    is_fitted = np.isfinite(observed)
     before, after = (
-        np.nan_to_num(v, posinf=0, neginf=0) / max(len(observed), 1)
-        for v in (observed, replacements)
+        np.nan_to_num(values, posinf=0, neginf=0) / len(observed)
+        for values in (observed, found.outliers["replacement"][flags].to_numpy())
     )
-    change, total = (after - before[rows]).sum(), abs(before.sum())
-    return 0.0 if not change else float(change / total) if total else None
+    change, total = (after - before[rows]).sum(), before.sum()
+    mean = total / is_fitted.mean() if is_fitted.any() else np.nan
+    is_fitted[rows] &= found.scorer.method != "robust"
+    rmse, r2 = _quality(observed[is_fitted], found.cells.predicted[column, is_fitted])
+    change = change and change / (abs(total) or np.nan)
+    return {"rmse": rmse, "r2": r2, "mean": mean, "total_change": change}
+
+
+def _quality(observed: Floats, predicted: Floats) -> tuple[float, float]:
+    """Return the RMSE and R²."""
+    if not len(observed):
+        return np.nan, np.nan
+    unit = max(np.abs(observed).max(), np.abs(predicted).max()) or 1.0
+    error, variance = ((observed / unit - predicted / unit) ** 2).mean(), (observed / unit).var()
+    return error**0.5 * unit, 1 - error / (variance or np.nan)
