@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from itertools import pairwise
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -36,6 +37,12 @@ def slices(length: int, most: int) -> list[slice]:
     """Cut `range(length)` into equal slices of at most `most` items."""
     count = -(-length // most)
     return [slice(length * i // count, length * (i + 1) // count) for i in range(count)]
+
+
+def group_slices(edges: Indices, most: int) -> list[slice]:
+    """Cut the groups that have these edges into slices of about `most` rows, splitting none."""
+    cuts = edges.searchsorted(range(most, edges[-1], most)).tolist() if edges[-1] > most else []
+    return [slice(*ends) for ends in pairwise(sorted({0, *cuts, len(edges) - 1}))]
 
 
 def pick(table: Array, rows: Indices) -> Array:

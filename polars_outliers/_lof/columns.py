@@ -2,20 +2,17 @@
 
 from __future__ import annotations
 
-from collections import defaultdict
 from collections.abc import Sequence
-from dataclasses import dataclass
-from itertools import pairwise
-from typing import Any, Literal, cast, get_args
+from typing import Any, Literal, cast
 
 import numpy as np
 import polars as pl
 
 from polars_outliers._arguments import check_choice, check_integer
-from polars_outliers._arrays import Array, edges_of, slices
-from polars_outliers._lof.groups import lof_scores
+from polars_outliers._arrays import Array, edges_of, group_slices, slices
+from polars_outliers._lof.groups import Layout
 from polars_outliers._lof.keys import group_numbers
-from polars_outliers._lof.values import check_type, place, score_present
+from polars_outliers._lof.values import check_type, place, score_finite
 
 Duplicates = Literal["widen", "exact"]
 
@@ -23,32 +20,23 @@ _MAX_LISTED_VALUES = 1 << 20
 _MAX_STACKED_VALUES = 1 << 17
 
 
-@dataclass(frozen=True)
 class LofOptions:
     """The checked arguments that define a score."""
 
-    k: int | None
-    duplicates: Duplicates
-
-    def __post_init__(self) -> None:
-        if self.k is not None:
-            object.__setattr__(self, "k", check_integer("k", self.k, 1))
-        check_choice("duplicates", self.duplicates, get_args(Duplicates))
-
-    @property
-    def widen(self) -> bool:
-        return self.duplicates == "widen"
+    def __init__(self, k: int | None, duplicates: Duplicates) -> None:
+        self.k = None if k is None else check_integer("k", k, 1)
+        check_choice("duplicates", duplicates, ("widen", "exact"))
+        self.widen = duplicates == "widen"
 
 
 def score_series(series: pl.Series, groups: Array | None, options: LofOptions) -> pl.Series:
     """Return the scores of one column, under its name."""
-    check_type(name := series.name, series.dtype)
-    widen, n_threads = options.widen, pl.thread_pool_size()
+    check_type(series.name, series.dtype)
 
     def score(values: pl.Series, groups: Array | None) -> Array:
-        return lof_scores(place(values)[0], groups, options.k, widen=widen, n_threads=n_threads)
+        return Layout(place(values)[0], groups, options.k, widen=options.widen).scores()
 
-    return score_present(series.alias(""), groups, score).alias(name)
+    return score_finite(series, groups, score)
 
 
 def score_expression(values: pl.Expr, keys: Sequence[pl.Expr], options: LofOptions) -> pl.Expr:
@@ -81,15 +69,12 @@ def _score_lists(inputs: Sequence[pl.Series], options: LofOptions) -> pl.Series:
         return pl.Series([score_series(values, group_numbers(fields_of(keys)), options)])
     sizes = inputs[0].list.len().fill_null(0).to_numpy()
     # Overlapping windows can hold far more values than the frame, so they are taken in batches.
-    cuts = edges_of(sizes).searchsorted(np.arange(0, sizes.sum(), _MAX_LISTED_VALUES))
     scores = pl.Series(dtype=pl.List(pl.Float64))
-    for start, stop in pairwise(sorted({0, *cuts.tolist(), len(sizes)})):
-        values, *keys = (
-            lists[start:stop].explode(empty_as_null=False, keep_nulls=False) for lists in inputs
-        )
-        owners = np.arange(stop - start, dtype=np.uint32).repeat(sizes[start:stop])
+    for batch in group_slices(edges_of(sizes), _MAX_LISTED_VALUES):
+        values, *keys = (s[batch].explode(empty_as_null=False, keep_nulls=False) for s in inputs)
+        owners = np.arange(len(sizes[batch]), dtype=np.uint32).repeat(sizes[batch])
         groups = group_numbers([pl.Series(owners), *fields_of(keys)]) if keys else owners
-        scores.append(_as_lists(score_series(values, groups, options), owners, sizes[start:stop]))
+        scores.append(_as_lists(score_series(values, groups, options), owners, sizes[batch]))
     return scores
 
 
@@ -118,14 +103,11 @@ def score_columns(
     if min(per_call, len(named)) < 2:
         return [score_series(series, groups, options) for series in named]
     within = np.zeros(height, np.uint32) if groups is None else groups
-    alike, scores = defaultdict(list), {}
-    for series in named:
-        alike[series.dtype].append(series)
-    for same_type in alike.values():
-        for part in slices(len(same_type), per_call):
-            stack = same_type[part]
+    scores: dict[str, pl.Series] = {}
+    for dtype in {series.dtype for series in named}:
+        alike = [series for series in named if series.dtype == dtype]
+        for stack in (alike[part] for part in slices(len(alike), per_call)):
             firsts = np.arange(len(stack), dtype=np.uint32) * (within.max(initial=0) + 1)
             stacked = score_series(pl.concat(stack), (firsts[:, None] + within).ravel(), options)
-            for index, name in enumerate(series.name for series in stack):
-                scores[name] = stacked.slice(index * height, height).alias(name)
-    return [scores[name] for name in names]
+            scores |= {s.name: stacked.slice(i * height, height) for i, s in enumerate(stack)}
+    return [scores[name].alias(name) for name in names]

@@ -2,57 +2,30 @@
 
 from __future__ import annotations
 
-from collections import Counter
-from collections.abc import Sequence
-from typing import overload
-
 import polars as pl
 import polars.selectors as cs
 
 from polars_outliers._arguments import refusal
-from polars_outliers._frames import Columns, Frame, expressions, listed, schema_of
+from polars_outliers._frames import Columns, FrameT, expressions, listed, schema_of
 from polars_outliers._lof.columns import Duplicates, LofOptions, as_struct, fields_of, score_columns
 from polars_outliers._lof.values import check_type
 
-SUFFIX = "_lof"
+
+def score_name(name: str, schema: pl.Schema) -> str:
+    """Return the name of a column's scores, unless they would overwrite a column."""
+    if (name := f"{name}_lof") in schema:
+        raise ValueError(f"the frame already has a column {name!r}; rename or drop it first")
+    return name
 
 
-def score_names(names: Sequence[str], schema: pl.Schema) -> list[str]:
-    """Return the names of the score columns, unless one would overwrite a column."""
-    for name in names:
-        if name + SUFFIX in schema:
-            raise ValueError(
-                f"the frame already has a column {name + SUFFIX!r}; rename or drop it first"
-            )
-    return [name + SUFFIX for name in names]
-
-
-@overload
 def lof1d(
-    frame: pl.DataFrame,
+    frame: FrameT,
     col: Columns,
     k: int | None = None,
     *,
     by: Columns | None = None,
     duplicates: Duplicates = "widen",
-) -> pl.DataFrame: ...
-@overload
-def lof1d(
-    frame: pl.LazyFrame,
-    col: Columns,
-    k: int | None = None,
-    *,
-    by: Columns | None = None,
-    duplicates: Duplicates = "widen",
-) -> pl.LazyFrame: ...
-def lof1d(
-    frame: Frame,
-    col: Columns,
-    k: int | None = None,
-    *,
-    by: Columns | None = None,
-    duplicates: Duplicates = "widen",
-) -> Frame:
+) -> FrameT:
     """Add the Local Outlier Factor of a column, as `<col>_lof`.
 
     A score near 1 is ordinary; above 2, the value lies where the data is much thinner than around
@@ -135,7 +108,7 @@ def _check_targets(
         raise ValueError(refusal("col", "at least one column of the frame", col))
     for name, dtype in targets:
         check_type(name, dtype)
-    if len(names := list(dict(targets))) < len(targets):
-        repeated = [name for name, count in Counter(n for n, _ in targets).items() if count > 1]
+    if len(set(names := [name for name, _ in targets])) < len(names):
+        repeated = [name for name in dict(targets) if names.count(name) > 1]
         raise ValueError(f"`col` yields {listed(repeated)} more than once; use `.alias`")
-    return score_names(names, schema)
+    return [score_name(name, schema) for name in names]

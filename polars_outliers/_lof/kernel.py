@@ -4,18 +4,19 @@ C. Kang, "A note on accelerating the local outlier factor method on one-dimensio
 A point's neighbours are one range of rows, and by Lemma 3.1 so are those that have the point as a
 neighbour in turn. Each equation is therefore a few range sums.
 
-In this folder, `np.count_nonzero` stands for `any`, which is several times slower to call.
+In this folder, `count_nonzero` and `argmin` stand for `any` and `min`, which are slower to call.
 """
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
+from functools import partial
 
 import numpy as np
+import polars as pl
 
 from polars_outliers._arrays import Array, bisect, pick, slices
-from polars_outliers._lof.line import Line, Neighbours, Rows, Runs, WindowFinder
-from polars_outliers._lof.positions import difference
+from polars_outliers._lof.line import Line, Neighbours, Rows, Runs, WindowFinder, difference
 from polars_outliers._lof.sums import RangeSums, in_whole_units, total_of
 from polars_outliers._threads import run_all
 
@@ -36,11 +37,12 @@ class ReachSums:
         terms[0, 2:] = difference(self.positions[1:], self.positions[:-1])
         terms[0, 1:][line.edges[:-1]] = 0
         terms[1, 1:] = self.k_distance
-        # Only a pile has a k-distance of 0, and piles are at the ends of windows.
-        smallest = self.k_distance.min()
-        smallest = smallest or self.k_distance.min(initial=np.inf, where=self.k_distance > 0)
+        # Only a point mass has a k-distance of 0, and those are at the ends of windows.
+        smallest = k_distance[k_distance.argmin()]
+        smallest = smallest or k_distance.min(initial=np.inf, where=k_distance > 0)
+        largest = 2 * terms.flat[terms.argmax()]
         self.tables = []
-        for unit, (gaps, k_distances) in in_whole_units(terms, width, smallest, 2 * terms.max()):
+        for unit, (gaps, k_distances) in in_whole_units(terms, width, smallest, largest):
             # The running sum of the gaps is each row's place.
             place_sums = np.add.accumulate(np.add.accumulate(gaps), out=gaps)
             sums = np.add.accumulate(k_distances)
@@ -48,13 +50,13 @@ class ReachSums:
             self.tables.append((unit, place_sums, left, np.subtract(sums, place_sums, out=sums)))
 
     def of(
-        self, points: Array, own: Rows | None, near: Neighbours, mutual: Sequence[Array]
+        self, points: Array, at: Rows | None, near: Neighbours, mutual: Sequence[Array]
     ) -> Array:
         """Add up equation 1: the k-distance of `mutual` neighbours, the distance to the others.
 
-        A point that has no row of its `own` is measured from the start of its window.
+        The points are `at` these rows. New ones have none, and are measured from `near.start`.
         """
-        rows = near.start if own is None else own
+        rows = near.start if at is None else at
         # How many more of the other neighbours lie to the left than to the right.
         excess = mutual[0] - near.first
         excess += mutual[1]
@@ -70,7 +72,7 @@ class ReachSums:
             return counts
 
         total = total_of((unit, count(*tables)) for unit, *tables in self.tables)
-        if own is None:
+        if at is None:
             total += excess * difference(points, pick(self.positions, near.start))
         for row, copies in near.ends:
             distance = np.abs(difference(points, pick(self.positions, row)))
@@ -86,12 +88,12 @@ def _total_density(densities: RangeSums, near: Neighbours) -> Array:
     return total
 
 
-def _factor(mean_density: Array, own_density: Array) -> Array:
-    """Finish equation 3. An unwidened pile is infinitely dense, and as dense as its copies."""
-    factor: Array = np.divide(mean_density, own_density, out=mean_density)
+def _factor(mean_density: Array, density: Array) -> Array:
+    """Finish equation 3. An unwidened point mass is infinitely dense, as are its copies."""
+    factor: Array = np.divide(mean_density, density, out=mean_density)
     undefined = np.isnan(factor)
     if np.count_nonzero(undefined):
-        factor[undefined] = np.where(np.isinf(own_density[undefined]), 1, np.inf)
+        factor[undefined] = np.where(np.isinf(density[undefined]), 1, np.inf)
     return factor
 
 
@@ -105,12 +107,12 @@ class Densities:
         runs, width = Runs(line), line.k + 1
         self.line, self.runs = line, runs
         points = line.positions[runs.rows]
-        start, tied = WindowFinder(line, width).find_own(runs.rows)
+        start, tied = WindowFinder(line, width).find_rows(runs.rows)
         self.near = near = runs.neighbours(start, tied, width)
         k_distance = difference(points, pick(line.positions, start))
         to_last = difference(pick(line.positions[line.k :], start), points)
         self.k_distance = runs.spread(np.maximum(k_distance, to_last, out=k_distance))
-        line.fill_piles(self.k_distance, line.pile_k_distances[:, None])
+        line.fill_masses(self.k_distance, line.mass_k_distances[:, None])
 
         # Window starts never decrease, so counting them finds the rows whose windows hold a row.
         begun = np.empty(len(line) + width, np.intp)
@@ -128,56 +130,54 @@ class Densities:
 
     def scores(self) -> Array:
         """Return equation 3 for each row."""
-        own = self.density[self.runs.rows]
+        density = self.density[self.runs.rows]
         total = _total_density(RangeSums(self.density, self.line.k + 1), self.near)
-        total -= own
+        total -= density
         total /= self.near.size - 1
-        scores = self.runs.spread(_factor(total, own))
-        self.line.fill_piles(scores, 1)
+        scores = self.runs.spread(_factor(total, density))
+        self.line.fill_masses(scores, 1)
         return scores
 
 
-def _in_chunks(
-    line: Line, read: Callable[[Densities], Sequence[Array]], out: Array, n_threads: int
-) -> None:
-    """Fill `out`, of shape (n_results, n_rows), with what `read` gives for each part of a line."""
-
-    def fill(rows: slice) -> None:
-        part, own = line.around(rows)
-        for whole, results in zip(out, read(Densities(part)), strict=True):
-            whole[rows] = results[own]
-
-    run_all(fill, slices(len(line), max(CHUNK, _CHUNK_WINDOWS * line.k)), n_threads)
+def _chunks(line: Line) -> list[slice]:
+    return slices(len(line), max(CHUNK, _CHUNK_WINDOWS * line.k))
 
 
-def own_scores(line: Line, n_threads: int) -> Array:
-    """Return the score of each value that the line was made from."""
-    scores = np.empty((1, len(line)))
-    _in_chunks(line, lambda part: [part.scores()], scores, n_threads)
-    return line.per_input_row(scores[0])
+def write_scores(line: Line, out: Array, order: Array) -> None:
+    """Write the score of the i-th value that the line was made from to `out[order[i]]`."""
+
+    def write(rows: slice) -> None:
+        part, inner = line.around(rows)
+        rows, scores = line.with_all_copies(rows, Densities(part).scores()[inner])
+        out[order[rows].astype(np.intp, copy=False)] = scores
+
+    run_all(write, _chunks(line), pl.thread_pool_size())
 
 
 class NoveltyScorer:
     """Scores new points against a line. Their windows hold k rows, as they are not on it."""
 
-    def __init__(self, line: Line, *, widen: bool, n_threads: int) -> None:
+    def __init__(self, line: Line) -> None:
         dtype = line.positions.dtype if line.positions.dtype.kind == "f" else float
-        self.k_distance, density = both = np.empty((2, len(line)), dtype)
-        _in_chunks(line, lambda part: [part.k_distance, part.density], both, n_threads)
-        self.line, self.widen, self.runs = line, widen, Runs(line)
+        self.k_distance, density = np.empty((2, len(line)), dtype)
+
+        def fill(rows: slice) -> None:
+            part, inner = line.around(rows)
+            found = Densities(part)
+            self.k_distance[rows], density[rows] = found.k_distance[inner], found.density[inner]
+
+        run_all(fill, _chunks(line), pl.thread_pool_size())
+        self.line, self.runs = line, Runs(line)
         self.finder = WindowFinder(line, line.k)
         self.reach_sums = ReachSums(line, self.k_distance, line.k)
         self.density_sums = RangeSums(density, line.k)
 
     def scores(self, points: Array, groups: Array) -> Array:
         """Return equation 3 for each point, within its group of the line."""
-        line = self.line
+        line, k_distance = self.line, partial(pick, self.k_distance)
 
         def offset(rows: Array) -> Array:
             return difference(points, pick(line.positions, rows))
-
-        def k_distance(rows: Array) -> Array:
-            return pick(self.k_distance, rows)
 
         start, tied = self.finder.find(points, groups)
         near = self.runs.neighbours(start, tied, line.k)
@@ -185,7 +185,7 @@ class NoveltyScorer:
         mutual_stop = bisect(mutual_first, near.stop, lambda row: offset(row) >= -k_distance(row))
         reach = self.reach_sums.of(points, None, near, (mutual_first, mutual_stop))
         scores = _factor(_total_density(self.density_sums, near) / near.size, near.size / reach)
-        if self.widen and len(line.piles):
+        if line.widen and len(line.masses):
             # A constant group has no scale. Any other value scores k, as it would on joining it.
             scores[(k_distance(start) == 0) & (offset(start) != 0)] = line.k
         return scores

@@ -14,7 +14,7 @@ from typing import Any, cast
 import numpy as np
 import polars as pl
 
-from polars_outliers._arrays import Array
+from polars_outliers._arrays import Array, pick
 from polars_outliers._frames import numbered, series_of
 from polars_outliers._storage.records import record
 from polars_outliers._types import DATES, NUMBERS, TEXT, kind_of, nanoseconds
@@ -33,8 +33,14 @@ def group_numbers(keys: Sequence[pl.Series]) -> Array | None:
     leaders = frame.with_row_index().select(pl.col("index").first().over(frame.columns))
     rows = leaders.to_series().to_numpy()
     is_leader = rows == np.arange(len(rows), dtype=rows.dtype)
-    numbers: Array = (np.cumsum(is_leader, dtype=np.uint32) - 1).take(rows)
-    return numbers
+    return pick(np.cumsum(is_leader, dtype=np.uint32) - 1, rows)
+
+
+def distinct(keys: Sequence[pl.Series]) -> tuple[Array, Array]:
+    """Return the first row of each group, and group numbers that skip none."""
+    numbers = cast(Array, group_numbers(keys))
+    _, firsts, numbers = np.unique(numbers, return_index=True, return_inverse=True)
+    return firsts, numbers.astype(np.uint32)
 
 
 @record("key", "name kind scale rounded values")
@@ -79,9 +85,8 @@ class Key:
         if self.kind == NUMBERS:
             return f"{Decimal(f'{value}e-{self.scale}'):f}"
         time = timedelta(microseconds=value // 1000)
-        return str(datetime(1970, 1, 1) + time if self.kind in DATES else time).removesuffix(
-            " 00:00:00"
-        )
+        text = str(datetime(1970, 1, 1) + time if self.kind in DATES else time)
+        return text.removesuffix(" 00:00:00")
 
     def convert(self, series: pl.Series) -> pl.Series:
         """Return a column in the form of `values`; null where it has no equal in that form."""
@@ -92,10 +97,9 @@ class Key:
         if _scale_of(series.dtype) == self.scale:
             return _plain(series).cast(self.dtype, strict=False)
         # Polars' casts between floats, integers and decimals would round.
-        numbers = cast(Array, group_numbers([series]))
-        _, firsts, places = np.unique(numbers, return_index=True, return_inverse=True)
+        firsts, numbers = distinct([series])
         equals = [self._equal_of(number) for number in series.gather(firsts)]
-        return pl.Series(equals, dtype=self.dtype, strict=False).gather(places)
+        return pl.Series(equals, dtype=self.dtype, strict=False).gather(numbers)
 
     def _equal_of(self, number: float | Decimal | None) -> float | None:
         if number is None or not math.isfinite(number):
@@ -123,9 +127,7 @@ def _plain(series: pl.Series) -> pl.Series:
         return nanoseconds(series)
     if kind_of(dtype) == NUMBERS:
         return series.cast(pl.UInt8) if dtype == pl.Boolean else series.to_physical()
-    if kind_of(dtype) == TEXT:
-        return series.cast(pl.String)
-    return _as_text(series)
+    return series.cast(pl.String) if kind_of(dtype) == TEXT else _as_text(series)
 
 
 def _as_text(series: pl.Series) -> pl.Series:
@@ -158,8 +160,7 @@ class GroupIndex:
 
     @cached_property
     def _table(self) -> pl.DataFrame:
-        keys = [pl.Series(key.values, dtype=key.dtype) for key in self.keys]
-        table = numbered(keys)
+        table = numbered(pl.Series(key.values, dtype=key.dtype) for key in self.keys)
         # Groups whose keys were rounded to one float can no longer be told apart.
         return table.with_row_index("group").filter(table.is_unique())
 
@@ -169,9 +170,8 @@ class GroupIndex:
             return None
         given = [series_of(frame, key.name) for key in self.keys]
         plain = numbered([key.convert(s) for key, s in zip(self.keys, given, strict=True)])
-        found = plain.join(
-            self._table, plain.columns, "left", nulls_equal=True, maintain_order="left"
-        )
+        on = plain.columns
+        found = plain.join(self._table, on, "left", nulls_equal=True, maintain_order="left")
         groups = found["group"].cast(pl.Int64).fill_null(-1).to_numpy(writable=True)
         for before, after in zip(given, plain, strict=True):
             if after.null_count() > before.null_count():

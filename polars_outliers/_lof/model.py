@@ -4,9 +4,8 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 from functools import cached_property
-from typing import TYPE_CHECKING, overload
+from typing import TYPE_CHECKING
 
-import numpy as np
 import polars as pl
 
 from polars_outliers._arguments import refusal
@@ -14,6 +13,7 @@ from polars_outliers._arrays import Array
 from polars_outliers._frames import (
     Columns,
     Frame,
+    FrameT,
     column,
     listed,
     map_frame,
@@ -22,11 +22,10 @@ from polars_outliers._frames import (
     series_of,
 )
 from polars_outliers._lof.columns import Duplicates, LofOptions
-from polars_outliers._lof.frame import score_names
-from polars_outliers._lof.groups import Points, Reference, effective_k, group_sizes, lof_scores
-from polars_outliers._lof.keys import GroupIndex, Key, group_numbers
-from polars_outliers._lof.profile import panels
-from polars_outliers._lof.values import Axis, check_type, place, score_present
+from polars_outliers._lof.frame import score_name
+from polars_outliers._lof.groups import NoveltyLayout, Points, effective_k, group_sizes
+from polars_outliers._lof.keys import GroupIndex, Key, distinct
+from polars_outliers._lof.values import Axis, check_type, place, score_finite
 from polars_outliers._storage.container import PathLike, write
 from polars_outliers._storage.records import record
 from polars_outliers._types import NUMBERS, kind_of, require_kinds
@@ -55,17 +54,10 @@ class Lof1dModel:
         return [key.name for key in self._index.keys]
 
     @cached_property
-    def _reference(self) -> Reference:
-        n_threads = pl.thread_pool_size()
-        return Reference(
-            self._points, self._groups, self._ks, widen=self._widen, n_threads=n_threads
-        )
+    def _layout(self) -> NoveltyLayout:
+        return NoveltyLayout(self._points, self._groups, self._ks, widen=self._widen)
 
-    @overload
-    def predict(self, new: pl.DataFrame) -> pl.DataFrame: ...
-    @overload
-    def predict(self, new: pl.LazyFrame) -> pl.LazyFrame: ...
-    def predict(self, new: Frame) -> Frame:
+    def predict(self, new: FrameT) -> FrameT:
         """Add `<col>_lof`: each value's score against the reference data alone.
 
         A group that the reference data lacks, or has one value for, scores null. Row order is
@@ -73,23 +65,21 @@ class Lof1dModel:
         """
         kinds = {self.col: self._kind, **{key.name: key.kind for key in self._index.keys}}
         require_kinds(new, kinds)
-        schema = new.collect_schema()
-        (name,) = score_names([self.col], schema)
-        reference = self._reference
+        schema, layout = new.collect_schema(), self._layout
+        name = score_name(self.col, schema)
         # Polars already runs the batches of a LazyFrame side by side.
-        n_threads = pl.thread_pool_size() if isinstance(new, pl.DataFrame) else 1
+        n_threads = 1 if (is_lazy := isinstance(new, pl.LazyFrame)) else pl.thread_pool_size()
+
+        def score(values: pl.Series, groups: Array | None) -> Array:
+            return layout.new_scores(self._axis.locate(values), groups, n_threads)
 
         def add_scores(batch: pl.DataFrame) -> pl.DataFrame:
-            if batch is not new:
+            if is_lazy:
                 require_kinds(batch, kinds)
-            scores = score_present(
-                series_of(batch, self.col),
-                self._index.find(batch),
-                lambda values, groups: reference.scores(
-                    self._axis.locate(values), groups, n_threads
-                ),
-            )
-            return batch.hstack([scores.alias(name)])
+            values, groups = series_of(batch, self.col), self._index.find(batch)
+            if groups is not None and (unseen := groups < 0).any():
+                values = values.zip_with(pl.Series(~unseen), values.clear(1))
+            return batch.hstack([score_finite(values, groups, score).alias(name)])
 
         if isinstance(new, pl.DataFrame):
             return add_scores(new)
@@ -102,10 +92,7 @@ class Lof1dModel:
         """
         from polars_outliers._lof.chart import lof_chart
 
-        points, groups, k = self._points, self._groups, self._ks
-        scores = lof_scores(points, groups, k, widen=self._widen, n_threads=pl.thread_pool_size())
-        drawn = panels(points, groups, scores, self._reference, self._axis, self._index)
-        return lof_chart(drawn, self.col, self._kind)
+        return lof_chart(self.col, self._kind, self._axis, self._index, self._points, self._layout)
 
     def save(self, path: PathLike) -> None:
         """Write the model to one file, which `polars_outliers.load` reads."""
@@ -147,14 +134,10 @@ def fit_lof1d(
     if (count := usable.sum()) < 2:
         raise ValueError(f"a reference needs at least 2 finite values, but {name!r} has {count}")
     data = data.filter(usable)
-    keys = [series_of(data, key) for key in key_names]
-    groups, index = group_numbers(keys), GroupIndex([])
-    if groups is not None:
-        _, leaders, groups = np.unique(groups, return_index=True, return_inverse=True)
-        groups = groups.astype(np.uint32)
-        index = GroupIndex(
-            [Key.of(n, key[leaders]) for n, key in zip(key_names, keys, strict=True)]
-        )
+    groups, index = None, GroupIndex([])
+    if key_names:
+        firsts, groups = distinct([series_of(data, key) for key in key_names])
+        index = GroupIndex([Key.of(key, series_of(data, key)[firsts]) for key in key_names])
     points, axis = place(series_of(data, name))
     points = Points(points.positions.copy(), points.float_bits)
     kind, ks = kind_of(schema[name]) or NUMBERS, effective_k(group_sizes(points, groups), options.k)

@@ -59,8 +59,8 @@ def sort_rows(values: Array, groups: Array | None, n_threads: int) -> tuple[Arra
         values.take(sources, out=ordered[rows], mode="clip")
 
     run_all(unpack, chunks, n_threads)
-    if dropped_bits:
-        rows, clashes = _unsettled(packed, ordered, row_bits)
+    if dropped_bits and len(drops := (ordered[1:] < ordered[:-1]).nonzero()[0]):
+        rows, clashes = _unsettled(packed, drops, row_bits)
         del packed
         if len(rows):
             rest = (_as_integers(ordered[rows]).view(np.uint64) - origin) & (2**dropped_bits - 1)
@@ -84,7 +84,7 @@ def _numpy_sorts_fast() -> bool:
     keys = pl.Series(scramble(np.arange(_TRIAL_KEYS, dtype=np.uint64)))
     sorts = partial(np.sort, keys.to_numpy() * 1.0), partial(keys.sort, multithreaded=False)
     by_numpy, by_polars = (min(repeat(sort, number=1, repeat=3)) for sort in sorts)
-    return by_numpy < by_polars
+    return by_numpy < 2 * by_polars  # on so few keys, a narrow lead is noise
 
 
 def _sort_in_halves(keys: Array, n_threads: int) -> None:
@@ -106,11 +106,8 @@ def _as_integers(values: Array) -> Array:
     return keys
 
 
-def _unsettled(packed: Array, ordered: Array, row_bits: int) -> tuple[Array, Array]:
-    """Return the rows of each run of equal keys that is out of order, and its number."""
-    drops = (ordered[1:] < ordered[:-1]).nonzero()[0]
-    if not len(drops):
-        return drops, drops
+def _unsettled(packed: Array, drops: Array, row_bits: int) -> tuple[Array, Array]:
+    """Return the rows of each run of equal keys within which the values drop, and its number."""
     keys = packed[drops] >> row_bits
     keys = keys[keys == packed[drops + 1] >> row_bits]
     keys = keys[np.diff(keys, prepend=~keys[:1]) != 0] << row_bits

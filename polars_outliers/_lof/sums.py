@@ -14,10 +14,11 @@ from typing import Any
 
 import numpy as np
 
-from polars_outliers._arrays import Array, pick
+from polars_outliers._arrays import Array, edges_of, pick
 
 _SUM_BITS = 62
 _PRECISION = 2.0**-43
+_INVERTIBLE = 2.0**-1023
 
 
 def in_whole_units(
@@ -34,7 +35,7 @@ def in_whole_units(
     while True:
         exponent = ops.frexp(largest * width)[1] - _SUM_BITS
         unit = ops.ldexp(terms.dtype.type(1), exponent) or math.ulp(0)
-        counts = terms / unit
+        counts = terms * (1 / unit) if unit > _INVERTIBLE else terms / unit  # which is slower
         yield unit, np.rint(counts, out=counts).astype(np.int64)
         if not unit > fine_enough:
             return
@@ -50,16 +51,12 @@ class RangeSums:
     """Sums of up to `width` consecutive positive terms. No range may hold an infinite one."""
 
     def __init__(self, terms: Array, width: int) -> None:
-        self.terms, smallest, largest = terms, terms.min(), terms.max()
+        self.terms, smallest, largest = terms, terms[terms.argmin()], terms[terms.argmax()]
         if largest == np.inf:
             terms = np.where(np.isinf(terms), 0, terms)
             largest = terms.max()
-        self.tables = []
-        for unit, counts in in_whole_units(terms, width, smallest, largest):
-            running = np.empty(len(counts) + 1, np.int64)
-            running[0] = 0
-            np.add.accumulate(counts, out=running[1:])
-            self.tables.append((unit, running))
+        parts = in_whole_units(terms, width, smallest, largest)
+        self.tables = [(unit, edges_of(counts)) for unit, counts in parts]
 
     def of(self, first: Array, stop: Array) -> Array:
         """Return the sum of each range `first:stop`."""
@@ -71,6 +68,4 @@ def total_of(parts: Iterator[tuple[Any, Array]]) -> Array:
     unit, counts = next(parts)
     total: Array = counts.astype(type(unit))
     total *= unit
-    for unit, counts in parts:
-        total += counts * unit
-    return total
+    return sum((counts * unit for unit, counts in parts), total)

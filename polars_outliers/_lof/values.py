@@ -12,7 +12,7 @@ import numpy as np
 import polars as pl
 
 from polars_outliers._arrays import Array
-from polars_outliers._lof.decimals import read_decimals
+from polars_outliers._lof.decimals import to_units
 from polars_outliers._lof.groups import Points
 from polars_outliers._storage.records import record
 from polars_outliers._types import nullable, unit_of
@@ -36,10 +36,6 @@ def _bounds(integers: pl.Series) -> tuple[int, int]:
     return cast(int, integers.min()), cast(int, integers.max())
 
 
-def _trailing_zeros(number: int) -> int:
-    return len(str(number)) - len(str(number).rstrip("0"))
-
-
 def _offsets(integers: pl.Series, origin: int) -> Array:
     """Return `integers - origin` as int64, or as Python integers where that is too narrow."""
     low, high = _bounds(integers)
@@ -61,26 +57,25 @@ class Axis:
     """
 
     kind: str
-    unit_text: str = "1"
+    unit: str = "1"
     origin: int = 0
-
-    @property
-    def unit(self) -> Fraction:
-        return Fraction(self.unit_text)
 
     def value(self, positions: Array) -> Array:
         """Undo `locate`, roughly."""
-        return (positions + float(self.origin)) * float(self.unit)
+        return (positions + float(self.origin)) * float(Fraction(self.unit))
 
     def locate(self, series: pl.Series) -> Points:
-        """Place a column without nulls on this axis, whatever its own type and unit."""
+        """Place a column of finite values on this axis, whatever its own type and unit."""
         if self.kind == "float":
             return _floats(series if series.dtype.is_float() else series.cast(pl.Float64))
+        unit = Fraction(self.unit)
         if series.dtype.is_float():
-            return Points(self._locate_floats(_floats(series)))
+            points, places = _floats(series), np.array([round(-math.log10(unit))])
+            units = to_units(points.positions, places, points.float_bits == 32)
+            return Points(units - float(self.origin))
         if series.dtype == pl.Boolean:
             series = series.cast(pl.UInt8)
-        ratio, integers = unit_of(series.dtype) / self.unit, series.to_physical()
+        ratio, integers = unit_of(series.dtype) / unit, series.to_physical()
         if ratio == 1:
             offsets = _offsets(integers, self.origin)
             return Points(offsets if self.kind == "wide" else offsets.astype(np.float64))
@@ -90,25 +85,18 @@ class Axis:
             return Points((offsets.astype(object) * ratio.numerator - rest) // ratio.denominator)
         return Points((offsets.astype(np.float64) * ratio.numerator - rest) / ratio.denominator)
 
-    @np.errstate(all="ignore")
-    def _locate_floats(self, points: Points) -> Array:
-        values, finite = points.positions.copy(), np.isfinite(points.positions)
-        places = np.array([round(-np.log10(float(self.unit)))])
-        reading = read_decimals(values[finite], float32=points.float_bits == 32)
-        values[finite] = reading.in_units(values[finite], places)
-        return values - float(self.origin)
-
 
 def place(series: pl.Series) -> tuple[Points, Axis]:
-    """Return the positions of a column without nulls, and their axis."""
+    """Return the positions of a column of finite values, and their axis."""
     if series.dtype.is_float():
         return _floats(series), Axis("float")
-    unit, integers = unit_of(series.dtype), series.to_physical()
+    unit, integers = unit_of(series.dtype), series.alias("").to_physical()
     low, high = _bounds(integers)
     if high - low >= _EXACT_IN_FLOAT and isinstance(series.dtype, pl.Decimal):
         # Decimals often carry many zeros. Without them, most fit in a float.
         probes = integers.gather_every(len(integers) // 1000 + 1)
-        step = 10 ** _trailing_zeros(math.gcd(10**series.dtype.scale, *probes))
+        common = str(math.gcd(10**series.dtype.scale, *probes))
+        step = 10 ** (len(common) - len(common.rstrip("0")))
         steps = pl.Series([step], dtype=pl.Int128)
         if step > 1 and (integers % steps == 0).all():
             integers, unit, low, high = integers // steps, unit * step, low // step, high // step
@@ -119,15 +107,22 @@ def place(series: pl.Series) -> tuple[Points, Axis]:
     return Points(offsets), Axis("wide", str(unit), origin)
 
 
-def score_present(
+@np.errstate(all="ignore")
+def score_finite(
     series: pl.Series, groups: Array | None, score: Callable[[pl.Series, Array | None], Array]
 ) -> pl.Series:
-    """Score the values that are not null, and return a column with null for the rest."""
-    if (n_nulls := series.null_count()) == len(series):
-        return pl.Series(dtype=pl.Float64).extend_constant(None, n_nulls)
-    if not n_nulls:
-        return nullable(score(series, groups))
-    rows = series.is_not_null().arg_true().to_numpy()
-    scores = np.full(len(series), np.nan)
-    scores[rows] = score(series.drop_nulls(), None if groups is None else groups[rows])
-    return nullable(scores)
+    """Score the finite values. An infinite one scores infinity, and null or NaN null."""
+    # A sum is the quickest proof that all are finite.
+    finite = not series.dtype.is_float() or math.isfinite(series.sum())
+    if finite and not series.has_nulls() and len(series):
+        return nullable(score(series, groups), series.name)
+    name, series = series.name, series.alias("")
+    if finite:
+        scores, usable = np.full(len(series), np.nan), series.is_not_null()
+        rows = usable.arg_true().to_numpy()
+    else:
+        scores = np.abs(series.to_numpy(), dtype=float)  # infinity and NaN stay
+        usable, rows = pl.Series(mask := scores < np.inf), np.flatnonzero(mask)
+    if len(rows):
+        scores[rows] = score(series.filter(usable), None if groups is None else groups[rows])
+    return nullable(scores, name)

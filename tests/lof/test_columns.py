@@ -114,8 +114,8 @@ def test_by_and_over_equal_each_group_alone(rows, k):
 
 
 def test_groups_share_calls_of_the_kernel(engine, monkeypatch):
-    calls, kernel = [], columns.lof_scores
-    monkeypatch.setattr(columns, "lof_scores", lambda *a, **k: calls.append(1) or kernel(*a, **k))
+    calls, kernel = [], columns.Layout
+    monkeypatch.setattr(columns, "Layout", lambda *a, **k: calls.append(1) or kernel(*a, **k))
     rng, scores = np.random.default_rng(0), x.outliers.lof1d()
     rows = {"t": range(20_000), "g": rng.integers(0, 5000, 20_000), "x": rng.normal(size=20_000)}
     frame = engine.frame(pl.DataFrame(rows))

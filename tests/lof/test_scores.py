@@ -30,7 +30,7 @@ def lof(values, k=None, duplicates="widen", dtype=None):
 
 @settings(max_examples=300)
 @given(tied, ks, modes)
-def test_ties_and_piles_follow_the_definition(values, k, mode):
+def test_ties_and_point_masses_follow_the_definition(values, k, mode):
     assert_allclose(lof(values, k, mode), exact_lof(values, k, mode), rtol=1e-9)
 
 
@@ -98,7 +98,7 @@ def test_one_odd_value_does_not_break_the_ties_of_decimals(stranger):
     assert_allclose(scores, exact_lof([*tenths, stranger * 10], 3), rtol=1e-9)
 
 
-def test_rounding_error_does_not_split_a_pile():
+def test_rounding_error_does_not_split_a_point_mass():
     assert_allclose(lof([0.3, 0.1 + 0.2, 0.3, 0.5, 0.9], 2), exact_lof([3, 3, 3, 5, 9], 2))
 
 
@@ -167,7 +167,7 @@ def test_ends_of_the_float_range(values):
         ({7: 50}, 20, {7: 1}),
     ],
 )
-def test_widened_piles(counts, k, expected):
+def test_widened_point_masses(counts, k, expected):
     values = np.repeat(list(counts), list(counts.values()))
     scores = dict(zip(values, lof(values, k), strict=True))
     assert {value: scores[value] for value in expected} == pytest.approx(expected, abs=0.005)
