@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from dataclasses import fields, is_dataclass
 from itertools import pairwise
 from typing import Any, TypeAlias
 
@@ -43,6 +44,35 @@ def group_slices(edges: Indices, most: int) -> list[slice]:
     """Cut the groups that have these edges into slices of about `most` rows, splitting none."""
     cuts = edges.searchsorted(range(most, edges[-1], most)).tolist() if edges[-1] > most else []
     return [slice(*ends) for ends in pairwise(sorted({0, *cuts, len(edges) - 1}))]
+
+
+def weighted_sum(weights: Floats, features: Floats) -> Floats:
+    """Add up products along the first axis in a fixed order, so no row depends on its batch."""
+    if not len(features):
+        return np.zeros(features.shape[1:])
+    total: Floats = weights[0] * features[0]
+    for index in range(1, len(features)):
+        total += weights[index] * features[index]
+    return total
+
+
+def stacked(parts: Sequence[Any], n_axes: int, fill: float) -> Array:
+    """Stack arrays of `n_axes` along a new last one, with `fill` where some are shorter."""
+    shape = map(max, zip((0,) * n_axes, *map(np.shape, parts), strict=True))
+    stack = np.full((*shape, len(parts)), fill)
+    for index, part in enumerate(parts):
+        stack[..., index][tuple(map(slice, np.shape(part)))] = part
+    return stack
+
+
+def concatenated(parts: Sequence[Any], axis: int = -1) -> Any:
+    """Join arrays or lists, or dataclasses of them. Of anything else, all must be the same."""
+    if is_dataclass(first := parts[0]) and len(parts) > 1:
+        by_field = ([getattr(part, field.name) for part in parts] for field in fields(first))
+        return first.__class__(*(concatenated(values, axis) for values in by_field))
+    if isinstance(first, list):
+        return [item for part in parts for item in part]
+    return np.concatenate(parts, axis) if isinstance(first, np.ndarray) else first
 
 
 def pick(table: Array, rows: Indices) -> Array:

@@ -48,13 +48,13 @@ def run_all(job: Callable[[Item], Output], items: Sequence[Item], n_threads: int
     if n_threads == 1 or len(items) < 2:
         return [job(item) for item in items]
     errors, abandoned = np.geterr(), threading.Event()
-
+    callers = getattr(_worker, "callers", [])
     workers: list[threading.Thread] = []
 
     def prepare() -> None:
         workers.append(threading.current_thread())
         np.seterr(**errors)
-        _worker.abandoned = abandoned
+        _worker.callers = [*callers, abandoned]
 
     pool = ThreadPoolExecutor(n_threads, "polars-outliers", prepare)
     try:
@@ -67,6 +67,15 @@ def run_all(job: Callable[[Item], Output], items: Sequence[Item], n_threads: int
         pool.shutdown(cancel_futures=True)
         for worker in workers:  # the pool loses track of one that Ctrl-C caught starting
             worker.join()
+
+
+def run_sharing(
+    job: Callable[[Item, int], Output], items: Sequence[Item], n_threads: int
+) -> list[Output]:
+    """Do as `run_all`, but give the last few jobs the threads that would be left idle."""
+    n_last = len(items) % n_threads
+    shares = [1] * (len(items) - n_last) + [n_threads // max(n_last, 1)] * n_last
+    return run_all(lambda pair: job(*pair), list(zip(items, shares, strict=True)), n_threads)
 
 
 def as_finished(futures: Collection[Future[Output]]) -> Iterator[Future[Output]]:
@@ -84,7 +93,7 @@ def as_finished(futures: Collection[Future[Output]]) -> Iterator[Future[Output]]
 
 def stop_if_abandoned() -> None:
     """End the current job if nobody waits for it any more. Long jobs call this between steps."""
-    if hasattr(_worker, "abandoned") and _worker.abandoned.is_set():
+    if any(abandoned.is_set() for abandoned in getattr(_worker, "callers", ())):
         raise CancelledError
 
 

@@ -157,7 +157,7 @@ def sealed(manifest):
         (lambda b: b[:-1], "truncated"),
         (lambda b: b[:500] + bytes([b[500] ^ 1]) + b[501:], "altered"),
         (lambda b: b + b"\0", "oversized"),
-        (lambda b: b[:8] + b"\4" + b[9:], "version 4, newer"),
+        (lambda b: b[:8] + b"\5" + b[9:], "version 5, newer"),
         (lambda b: pickle.dumps(print), "not a polars_outliers model"),
         (lambda b: sealed({"class": "os.system", "fields": {}}), "does not describe a model"),
         (lambda b: sealed({"array": "O", "shape": [0], "bytes": [0, 0]}), "does not describe"),

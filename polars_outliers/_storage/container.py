@@ -18,7 +18,7 @@ from polars_outliers._atomic import replacing
 from polars_outliers._storage.migrations import migrate
 from polars_outliers._storage.records import build, decode, encode
 
-FORMAT_VERSION = 3
+FORMAT_VERSION = 4
 MAX_BYTES = 2**35  # enough for the widest table, however many rows it has
 
 _MAGIC = b"PLOUTLRS"

@@ -8,12 +8,13 @@ from typing import Any
 
 import numpy as np
 
+from polars_outliers._arrays import stacked
 from polars_outliers._storage.records import Record
 
 
 def migrate(stored: Any, version: int) -> Any:
     """Take the content of a file through each step from its version to the current one."""
-    for step in (_from_version_1, _from_version_2)[version - 1 :]:
+    for step in (_from_version_1, _from_version_2, _from_version_3)[version - 1 :]:
         stored = _rewrite(stored, step)
     return stored
 
@@ -23,6 +24,52 @@ def _rewrite(value: Any, step: Callable[[str, dict[str, Any]], Record]) -> Any:
     if isinstance(value, Record):
         return step(value.tag, {key: _rewrite(item, step) for key, item in value.fields.items()})
     return [_rewrite(item, step) for item in value] if isinstance(value, list) else value
+
+
+def _from_version_3(tag: str, fields: dict[str, Any]) -> Record:
+    """Hold all columns' models in the same arrays."""
+    if tag in ("scorer", "robust_scorer"):
+        fields["models"] = _side_by_side(fields["models"])
+    return Record(tag, fields)
+
+
+def _side_by_side(models: list[Record]) -> Record:
+    def each(records: list[Record], key: str) -> list[Any]:
+        return [record.fields[key] for record in records]
+
+    def stack(records: list[Record], fill: float = 0.0, **n_axes: int) -> dict[str, Any]:
+        return {key: stacked(each(records, key), n, fill) for key, n in n_axes.items()}
+
+    # A column that was served by one fold repeats it.
+    n_folds = max(n_serving := each(models, "n_serving"), default=1)
+    served = zip(each(models, "folds"), n_serving, strict=True)
+    by_column = [(folds[:n] * n_folds)[:n_folds] for folds, n in served]
+    by_fold = [each([folds[k] for folds in by_column], "linear") for k in range(n_folds)]
+    folds = [stack(linears, intercept=0, weights=1) for linears in by_fold]
+    linear = {key: np.stack([fold[key] for fold in folds], axis=-2) for key in folds[0]}
+    known, moves = each(models, "predictors"), each(models, "sensitivity")
+    predictors = stack(known, -1, numbers=1, categories=1)
+    predictors |= {key: end.sum(axis=1) for key, end in stack(known, low=2, high=2).items()}
+    predictors["imputer"] = Record("imputer", stack(each(known, "imputer"), mean=1, precision=2))
+    sizes = [[len(table) - 1 for table in tables] for tables in each(by_fold[0], "means")]
+    predictors |= stack(known, False, transformed=0) | {"n_levels": stacked(sizes, 1, 0)}
+    unused = [np.zeros(1)] * len(predictors["categories"])
+    for key in ("effects", "means", "shrinkage"):
+        tables = (
+            [table for slots in each(linears, key) for table in (slots + unused)[: len(unused)]]
+            for linears in by_fold
+        )
+        linear[key] = np.array([np.concatenate([[], *of_fold]) for of_fold in tables])
+    sensitivity = stack(moves, slopes=1, losses=1, category_losses=1, most=0)
+    fields = stack(models, forest_weight=0, scale=0, extrapolation_error=0) | {
+        "predictors": Record("predictors", predictors),
+        "linear": Record("linear", linear),
+        "forests": [each(folds, "forest") for folds in by_column],
+        "n_serving": n_folds,
+        "sensitivity": Record("sensitivity", sensitivity),
+        "scale_forests": each(models, "scale_forest"),
+    }
+    return Record("column_models", fields)
 
 
 def _from_version_2(tag: str, fields: dict[str, Any]) -> Record:

@@ -39,15 +39,14 @@ class Rows(NamedTuple):
 class Matrix:
     """Rows as the models read them. The checked columns are the first numeric features.
 
-    `values` (in their own units), `standardized`, `transformed` and `missing` are of shape
+    `values` (in their own units), `missing` and both `units` are of shape
     (n_numbers, n_rows); `missing` marks the numbers that were absent, even if they have been
     imputed since. `codes` is of shape (n_categories, n_rows). `folds`, of shape (n_rows,), is None
     if no forest saw any of the rows. `ages` is as from `Encoding.ages`.
     """
 
     values: Floats
-    standardized: Floats
-    transformed: Floats
+    units: Floats
     missing: Mask
     codes: Indices
     folds: Indices | None
@@ -63,19 +62,19 @@ class Matrix:
         domain: Domain,
     ) -> Matrix:
         """Add the transformed units."""
-        transformed, curved = standardized.copy(), np.flatnonzero(domain.curvature)
+        units, curved = np.array([standardized, standardized]), np.flatnonzero(domain.curvature)
         for block in slices(len(curved), _CACHED_CELLS // (1 + values.shape[1]) + 1):
             features = curved[block]
-            transformed[features] = domain.transformed(standardized[features], features[:, None])
-        return cls(values, standardized, transformed, ~np.isfinite(values), codes, folds)
+            units[1, features] = domain.transformed(standardized[features], features[:, None])
+        return cls(values, units, ~np.isfinite(values), codes, folds)
 
     def __len__(self) -> int:
-        return int(self.standardized.shape[1])
+        return int(self.values.shape[1])
 
-    def units(self, transformed: bool) -> Floats:
-        """Return the numbers in one of the two units."""
-        return self.transformed if transformed else self.standardized
+    @property
+    def standardized(self) -> Floats:
+        return self.units[0]  # type: ignore[no-any-return]
 
-    def observed(self, feature: int, transformed: bool = False) -> Floats:
-        """Return a feature's values, with NaN for those that were absent."""
-        return np.where(self.missing[feature], np.nan, self.units(transformed)[feature])
+    @property
+    def transformed(self) -> Floats:
+        return self.units[1]  # type: ignore[no-any-return]

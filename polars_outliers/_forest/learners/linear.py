@@ -7,140 +7,120 @@ attributes in classification and prediction problems", SIGKDD Explorations 3(1).
 
 from __future__ import annotations
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 
-from polars_outliers._arrays import Floats, Indices
+from polars_outliers._arrays import Floats, Indices, weighted_sum
+from polars_outliers._forest.learners.predictors import Inputs, Predictors
 from polars_outliers._storage.records import record
 
 _ROWS_PER_LEVEL = 20  # on average, for a category to join the regression
 _MIN_VARIANCE = 0.02  # or a feature that is all but constant could get any weight
 _MIN_BETWEEN = 1e-4  # the variance between levels, over that within: its estimate can be negative
 _TRIAL_RIDGE = 1e-3  # of the fit that only measures the noise
-
-
-def weighted_sum(weights: Floats, features: Floats) -> Floats:
-    """Return `weights @ features` in a fixed order, so that no row depends on its batch."""
-    total = np.zeros(features.shape[1])
-    for weight, feature in zip(weights.tolist(), features, strict=True):
-        total += weight * feature
-    return total
+_TINY = 1e-12
 
 
 @record("linear", "intercept weights effects means shrinkage")
 @dataclass(frozen=True)
 class Linear:
-    """Coefficients, and for each category a table by level, whose last entry is for unseen ones.
+    """Coefficients of shape (n_folds, n_columns) and (n_slots, n_folds, n_columns), and tables.
 
-    `effects` add to the prediction. `means` of the target stand for the level in the trees.
-    `shrinkage` runs from 0 for a well-known level to 1 for an unseen one.
+    Each fold has three tables of levels. `effects` add to the prediction. `means` of the target
+    stand for the level in the trees. `shrinkage` runs from 0 for a well-known level to 1 for an
+    unseen one.
     """
 
-    intercept: float
+    intercept: Floats
     weights: Floats
-    effects: list[Floats]
-    means: list[Floats]
-    shrinkage: list[Floats]
+    effects: Floats
+    means: Floats
+    shrinkage: Floats
 
-    @classmethod
-    def blank(cls, n_numbers: int, n_levels: list[int]) -> Linear:
-        """Return the model that predicts the centre, for want of rows to learn from."""
-        zeros = [np.zeros(n + 1) for n in n_levels]
-        return cls(0.0, np.zeros(n_numbers), zeros, zeros, zeros)
-
-    def added_variance(self, codes: Indices, losses: Floats) -> Floats:
-        """Return the variance that little-known levels add, given that of an unseen one."""
-        total = np.zeros(codes.shape[1])
-        for shrinkage, levels, loss in zip(self.shrinkage, codes, losses, strict=True):
-            total += loss * shrinkage.take(levels)
+    def predict(self, inputs: Inputs, fold: Indices | int) -> Floats:
+        """Return the prediction for each cell."""
+        total = weighted_sum(self.weights[:, fold, inputs.columns], inputs.numbers)
+        total += self.intercept[fold, inputs.columns]
+        for levels in inputs.levels:
+            total += self.effects[fold, levels]
         return total
-
-    def predict(self, numbers: Floats, codes: Indices) -> Floats:
-        """Return the prediction for each row."""
-        total = weighted_sum(self.weights, numbers) + self.intercept
-        for effects, levels in zip(self.effects, codes, strict=True):
-            total += effects.take(levels)
-        return total
-
-
-def _level_means(
-    levels: Indices, counts: Floats, target: Floats, weights: Floats
-) -> tuple[Floats, Floats]:
-    """Return a centred target's means by level, shrunk as random effects; and the shrinkage."""
-    sums = np.bincount(levels, target * weights, len(counts))
-    total, n_seen = counts.sum(), np.count_nonzero(counts)
-    between = float((sums**2 / np.maximum(counts, 1e-12)).sum())
-    within = max(float((target**2 * weights).sum()) - between, 0) / max(total - n_seen, 1) + 1e-12
-    variance = (between - (n_seen - 1) * within) / max(total - (counts**2).sum() / total, 1)
-    prior_rows = within / max(variance, _MIN_BETWEEN * within)
-    means, shrinkage = sums / (counts + prior_rows), prior_rows / (counts + prior_rows)
-    means[-1], shrinkage[-1] = 0, 1
-    return means, shrinkage
-
-
-def _ridge(design: Floats, target: Floats, weights: Floats) -> Floats:
-    """Return the coefficients for a centred design and target."""
-    n_features, n_rows = design.shape
-    weighted = design * weights
-    gram, pull = weighted @ design.T, np.einsum("fr,r->f", weighted, target)
-    variances = np.diag(gram.diagonal() / n_rows + _MIN_VARIANCE)
-    # Shrink as much as the noise calls for, so that exact relations stay exact.
-    explained = pull @ np.linalg.solve(gram + _TRIAL_RIDGE * variances, pull)
-    unexplained = max(1 - explained / ((target**2 * weights).sum() + 1e-12), 0)
-    noise = min(unexplained * n_rows / max(n_rows - n_features, 1), 1) if n_rows > n_features else 1
-    return np.linalg.solve(gram + (1e-6 + n_features * noise) * variances, pull)
-
-
-def fit_means(
-    numbers: Floats, codes: Indices, n_levels: list[int], target: Floats, weights: Floats
-) -> Linear:
-    """Fit only the mean and the level means. The arguments are those of `fit_linear`."""
-    linear = _centred(codes, n_levels, target, weights / weights.mean())[0]
-    unseen = [np.floor(table) for table in linear.shrinkage]  # one RMSE serves all known levels
-    return replace(linear, weights=np.zeros(len(numbers)), shrinkage=unseen)
-
-
-def _centred(
-    codes: Indices, n_levels: list[int], target: Floats, weights: Floats
-) -> tuple[Linear, Floats, list[Floats]]:
-    """Return the means, the target less its mean, and the weight of each level."""
-    target = np.where(weights > 0, target, 0)
-    mean = float((target * weights).mean())
-    counts = [np.bincount(c, weights, n + 1) for c, n in zip(codes, n_levels, strict=True)]
-    tables = [
-        _level_means(c, n, target - mean, weights) for c, n in zip(codes, counts, strict=True)
-    ]
-    means, shrinkage = [table[0] for table in tables], [table[1] for table in tables]
-    linear = Linear(mean, np.empty(0), [0 * m for m in means], means, shrinkage)
-    return linear, target - mean, counts
 
 
 def fit_linear(
-    numbers: Floats, codes: Indices, n_levels: list[int], target: Floats, weights: Floats
+    predictors: Predictors, inputs: Inputs, target: Floats, weights: Floats, *, regresses: bool
 ) -> Linear:
-    """Fit by weighted ridge regression.
+    """Fit one fold of each column: its mean and level means, and if it `regresses` all else.
 
-    `numbers` is of shape (n_numbers, n_rows), `codes` of shape (n_categories, n_rows), and `target`
-    and `weights` of shape (n_rows,).
+    `target`, in which NaN leaves a row out, and `weights` are of shape (n_columns, n_rows).
     """
-    weights = weights / weights.mean()
-    linear, centred, counts = _centred(codes, n_levels, target, weights)
-    # Level means join the regression, so that categories and numbers share the credit. Those of
-    # small levels stay out: they hold much of each row's own target, and would be overrated.
-    joined = [
-        m * (np.count_nonzero(n) * _ROWS_PER_LEVEL <= len(target))
-        for m, n in zip(linear.means, counts, strict=True)
-    ]
-    design = np.vstack([numbers, *(table.take(c) for table, c in zip(joined, codes, strict=True))])
-    centres = np.einsum("fr,r->f", design, weights) / len(target)
-    design -= centres[:, None]
-    slopes = _ridge(design, centred, weights)
-    effects = [slope * table for slope, table in zip(slopes[len(numbers) :], joined, strict=True)]
-    residual = centred - np.einsum("f,fr->r", slopes, design)
-    for effect, levels, count in zip(effects, codes, counts, strict=True):
-        rest, _ = _level_means(levels, count, residual, weights)
-        effect += rest
-        residual -= rest.take(levels)
-    intercept = linear.intercept - float((slopes * centres).sum())
-    return replace(linear, intercept=intercept, weights=slopes[: len(numbers)], effects=effects)
+    is_known = ~np.isnan(target)
+    n_rows, weights = np.maximum(is_known.sum(axis=1), 1), weights * is_known
+    weights *= (n_rows / np.maximum(weights.sum(axis=1), _TINY))[:, None]
+    target = np.where(weights > 0, target, 0)
+    mean = np.einsum("cr,cr->c", target, weights) / n_rows
+    target -= mean[:, None]
+    owners = np.repeat(np.arange(len(target)), (predictors.n_levels + 1).sum(axis=0))
+    level_means = partial(_level_means, owners, predictors.unseen, weights)
+    effects, means, shrinkage = np.zeros(len(owners)), np.zeros(len(owners)), np.ones(len(owners))
+    joined = np.zeros((len(inputs.levels), len(owners)))
+    for table, levels in zip(joined, inputs.levels, strict=True):
+        of_slot, shrunk, n_seen = level_means(levels, target)
+        means, shrinkage = means + of_slot, shrinkage * shrunk
+        # Level means join the regression, so that categories and numbers share the credit. Those of
+        # small levels stay out: they hold much of each row's own target, and would be overrated.
+        table[:] = of_slot * (n_seen * _ROWS_PER_LEVEL <= n_rows)[owners]
+    n_numbers = len(inputs.numbers)
+    if not regresses:  # one RMSE serves all known levels
+        slopes, shrinkage = np.zeros((n_numbers, len(target))), np.floor(shrinkage)
+    else:
+        design = np.concatenate([inputs.in_range, joined.sum(axis=0).take(inputs.levels)])
+        centres = np.einsum("fcr,cr->fc", design, weights) / n_rows
+        design -= centres[..., None]
+        slopes = _ridge(design, target, weights, n_rows, predictors.is_used.sum(axis=0))
+        mean -= (slopes * centres).sum(axis=0)
+        effects += (slopes[n_numbers:, owners] * joined).sum(axis=0)
+        target -= np.einsum("fc,fcr->cr", slopes, design)
+        for levels in inputs.levels:
+            effects += (rest := level_means(levels, target)[0])
+            target -= rest.take(levels)
+    return Linear(mean[None], slopes[:n_numbers, None], effects[None], means[None], shrinkage[None])
+
+
+def _level_means(
+    owners: Indices, unseen: Indices, weights: Floats, levels: Indices, target: Floats
+) -> tuple[Floats, Floats, Floats]:
+    """Return tables of one slot's means, shrunk as random effects, and of their shrinkage.
+
+    Also count each column's levels. `owners` has the column of each entry. The target is centred.
+    """
+    weighted, by_column = target * weights, partial(np.bincount, owners)
+    counts, sums = (
+        np.bincount(levels.ravel(), w.ravel(), len(owners)) for w in (weights, weighted)
+    )
+    total, n_seen = by_column(counts), by_column(counts > 0)
+    between = by_column(sums**2 / np.maximum(counts, _TINY))
+    within = np.maximum(np.einsum("cr,cr->c", target, weighted) - between, 0)
+    within = within / np.maximum(total - n_seen, 1) + _TINY
+    variance = between - (n_seen - 1) * within
+    variance /= np.maximum(total - by_column(counts**2) / np.maximum(total, _TINY), 1)
+    prior_rows = (within / np.maximum(variance, _MIN_BETWEEN * within))[owners]
+    means, shrinkage = sums / (counts + prior_rows), prior_rows / (counts + prior_rows)
+    means[unseen], shrinkage[unseen] = 0, 1
+    return means, shrinkage, n_seen
+
+
+def _ridge(
+    design: Floats, target: Floats, weights: Floats, n_rows: Indices, n_features: Indices
+) -> Floats:
+    """Return the coefficients, of shape (n_slots, n_columns), for a centred design and target."""
+    weighted = (design * weights).swapaxes(0, 1)
+    gram, pull = weighted @ design.transpose(1, 2, 0), weighted @ target[..., None]
+    variances = np.eye(len(design)) * (gram / n_rows[:, None, None] + _MIN_VARIANCE)
+    # Shrink as much as the noise calls for, so that exact relations stay exact.
+    explained = (pull * np.linalg.solve(gram + _TRIAL_RIDGE * variances, pull)).sum(axis=(1, 2))
+    total = np.einsum("cr,cr,cr->c", target, target, weights) + _TINY
+    noise = np.maximum(1 - explained / total, 0) * n_rows / np.maximum(n_rows - n_features, 1)
+    ridge = 1e-6 + n_features * np.where(n_rows > n_features, np.minimum(noise, 1), 1)
+    return np.linalg.solve(gram + ridge[:, None, None] * variances, pull)[..., 0].T

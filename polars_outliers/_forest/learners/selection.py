@@ -6,12 +6,14 @@ nothing is of the size of all pairs, and the search stays a small part of a fit.
 
 from __future__ import annotations
 
+from collections.abc import Collection
 from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
 
-from polars_outliers._arrays import Floats, Indices, Mask, edges_of, slices, thinned
+from polars_outliers._arrays import Floats, Indices, Mask, edges_of, slices, stacked, thinned
+from polars_outliers._forest.learners.predictors import UNUSED
 
 MAX_NUMBERS = 24  # `GaussianImputer` needs fewer than 64
 MAX_CATEGORIES = 12
@@ -25,10 +27,20 @@ _RIDGE = 0.25  # times the features per row, since few rows overrate partial cor
 
 @dataclass(frozen=True)
 class PredictorSet:
-    """The indices of a column's numeric and category predictors."""
+    """The numeric and category predictors of a column, or of several as in `Predictors`."""
 
     numbers: Indices
     categories: Indices
+
+    @classmethod
+    def stacked(cls, sets: Collection[PredictorSet]) -> PredictorSet:
+        """Put the sets of some columns side by side."""
+        numbers, categories = [s.numbers for s in sets], [s.categories for s in sets]
+        return cls(stacked(numbers, 1, UNUSED), stacked(categories, 1, UNUSED))
+
+    def take(self, columns: Indices) -> PredictorSet:
+        """Keep some of the columns that stand side by side."""
+        return PredictorSet(self.numbers[:, columns], self.categories[:, columns])
 
 
 def choose_predictors(

@@ -124,7 +124,7 @@ class ForestBuilder:
     """Grows forests on features like `example`, finding their bin edges only once."""
 
     def __init__(self, example: Floats, parameters: ForestParameters) -> None:
-        self._bins = parameters.parameters(len(example))["max_bin"]
+        self.parameters, self._bins = parameters, parameters.parameters(len(example))["max_bin"]
         # XGBoost's own sketch takes as long as ten trees, and lets a bin span the gap to a cluster.
         sample = np.sort(thinned(example, _ROWS_FOR_BINS), axis=1)
         ranks = np.linspace(0, sample.shape[1] - 1, min(self._bins, sample.shape[1]))

@@ -1,8 +1,4 @@
-"""Why a cell was flagged: the range expected, the columns behind it, and a likely slip.
-
-The forests' part in a prediction is split among columns as in Lundberg and Lee (2017), "A unified
-approach to interpreting model predictions", NeurIPS 30.
-"""
+"""Why a cell was flagged: the range expected, the columns behind it, and a likely slip."""
 
 from __future__ import annotations
 
@@ -20,12 +16,11 @@ from polars_outliers._forest.columns.encoding import Encoding
 from polars_outliers._forest.columns.matrix import Matrix
 from polars_outliers._forest.decide.flags import Flags
 from polars_outliers._forest.decide.posterior import score_weight
-from polars_outliers._forest.evidence.numbers.scorer import Scorer
 from polars_outliers._forest.evidence.rules.kinds import Inequality
-from polars_outliers._forest.learners.column_model import ColumnModel, Fold, Inputs
-from polars_outliers._forest.learners.error_model import TOSS_UP, Sample
+from polars_outliers._forest.learners.error_model import TOSS_UP
 from polars_outliers._forest.learners.slips import COPY, PLACEHOLDER, SIGN, SWAP, undo
 from polars_outliers._forest.output.display import number, printable, quoted, row_labels, texts
+from polars_outliers._forest.output.drivers import drivers_of
 from polars_outliers._forest.output.findings import Findings
 from polars_outliers._frames import series_of
 
@@ -44,8 +39,6 @@ _FAULTS = {
     "day and month": "may have its day and month exchanged",
     "year": "may have the wrong year",
 }
-_THIRD_DRIVER = 0.2  # named only if it moves the prediction this much of what the first does
-_ANY_DRIVER = 0.01
 _NEIGHBOURS = "neighbours in time"
 
 
@@ -95,7 +88,7 @@ def _of_numbers(found: Flags, encoding: Encoding, outliers: pl.DataFrame) -> Ite
     for column in np.unique(columns).tolist():
         places = np.flatnonzero(columns == column)
         ends = _expected_range(found, matrix, masked, column, places, rows[places])
-        drivers = _drivers(scorer, encoding, matrix, masked, column, places)
+        drivers = drivers_of(scorer, encoding, matrix, masked, column, places)
         written = found.written(column, rows[places])
         facts.update(zip(places, zip(*ends, drivers, written, strict=True), strict=True))
     for at, (name, slip) in enumerate(outliers["col", "slip"].rows()):
@@ -123,12 +116,12 @@ def _expected_range(
     found: Flags, matrix: Matrix, masked: Mask, column: int, at: Indices, rows: Indices
 ) -> Floats:
     """Return the possible values at which some cells of a column would just be flagged."""
-    scorer, observed = found.scorer, matrix.values[column, at]
-    both = scorer.predict(matrix, column, at, masked)
+    scorer = found.scorer
+    cells = scorer.predict(matrix, np.full(len(at), column), at, masked)
     predicted, rmse = found.cells.predicted[column, rows], found.cells.rmse[column, rows]
     # `rmse` is the scale on the observed side; the other side has a scale of its own. The side is
-    # that of the score: in a row of several suspects, `both` may lie across the value from it.
-    cells = Sample(np.array(column), observed, np.copysign(np.inf, observed - predicted), *both)
+    # that of the score: in a row of several suspects, the mean may lie across the value from it.
+    cells = cells._replace(standardized=np.copysign(np.inf, cells.values - predicted))
     at_observed = scorer.scale(cells)[1]
     # Values at the ends get no weight, yet a cell that its weight alone flagged must be outside.
     weight = score_weight(found.belief.probability[at])
@@ -146,57 +139,6 @@ def _expected_range(
     floor = np.where(high > lowest, np.where(predicted >= lowest, lowest, min(lowest, 0)), -np.inf)
     ceiling = np.where(predicted <= highest, highest, np.inf)
     return np.array([np.maximum(low, floor), np.minimum(high, ceiling)])
-
-
-def _drivers(
-    scorer: Scorer, encoding: Encoding, matrix: Matrix, masked: Mask, column: int, rows: Indices
-) -> Iterator[list[str]]:
-    """Yield for each row the two or three columns that moved its prediction most.
-
-    The column itself stands for its neighbours in time.
-    """
-    model = scorer.models[column]
-    numbers, categories = model.predictors.numbers, model.predictors.categories
-    # The context of a series goes by the name of the column that it was made from.
-    n_numbers = len(encoding.numbers)
-    sources = np.where(numbers < n_numbers, numbers, (numbers - n_numbers) % encoding.n_checked)
-    names = [encoding.numbers[i].name for i in sources]
-    names += [encoding.categories[i].name for i in categories]
-    inputs = scorer.inputs(matrix, column, rows, masked)
-    shares = np.zeros((len(names), len(rows)))
-    for fold, at, weight in model.by_fold(None if matrix.folds is None else matrix.folds[rows]):
-        shares[:, at] += weight * _contributions(model, fold, inputs.take(at))
-    # A prediction near the mean moves by nothing, yet rests on the columns that usually move it.
-    moves = model.sensitivity
-    spreads = np.sqrt(np.linalg.inv(model.predictors.imputer.precision).diagonal())
-    by_number = np.copysign(np.hypot(moves.slopes, np.sqrt(moves.losses)), moves.slopes) * spreads
-    usual = np.append(by_number, np.sqrt(moves.category_losses))[:, None]
-    absent = masked | matrix.missing
-    gone = absent[np.ix_(sources, rows)] & (sources != column)[:, None]
-    gone |= absent[np.ix_(numbers, rows)]
-    present = ~np.pad(gone, [(0, len(categories)), (0, 0)])
-    features, names = names, list(dict.fromkeys(names))
-    parts = np.array(names, object)[:, None] == np.array(features, object)
-    shares = np.abs(parts @ (shares * present)) + 0.25 * np.abs(parts @ (usual * present))
-    for row_shares in shares.T:
-        best = np.argsort(-row_shares, kind="stable")[:3]
-        least = row_shares.max(initial=0) * np.array([0, _ANY_DRIVER, _THIRD_DRIVER])[: len(best)]
-        yield [names[i] for i in best[row_shares[best] > least]]
-
-
-def _contributions(model: ColumnModel, fold: Fold, inputs: Inputs) -> Floats:
-    """Return how far each predictor moved one fold's prediction from the average."""
-    linear = fold.linear
-    by_number = linear.weights[:, None] * (inputs.numbers - model.predictors.imputer.mean[:, None])
-    by_level = (effects.take(c) for effects, c in zip(linear.effects, inputs.codes, strict=True))
-    shares = np.vstack([by_number, *by_level])
-    if fold.forest is None:
-        return shares
-    features = fold.features(inputs, linear.predict(inputs.numbers, inputs.codes))
-    trees = model.forest_weight * fold.forest.contributions(features)
-    # The last feature is the linear prediction, so its credit goes to the columns that made it.
-    parts = np.abs(shares) / (np.abs(shares).sum(axis=0) + 1e-300)
-    return shares + trees[:-1] + trees[-1] * parts  # type: ignore[no-any-return]
 
 
 def _sentence(name: str, observed: float, low: float, high: float, drivers: dict[str, str]) -> str:

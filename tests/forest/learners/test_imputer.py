@@ -15,7 +15,9 @@ def test_gaps_get_the_conditional_mean_and_add_its_variance(gaps):
     expected = mean[gaps, None] + regression @ (features[known] - mean[known, None])
     left = covariance[np.ix_(gaps, gaps)] - regression @ covariance[np.ix_(known, gaps)]
 
-    imputer = GaussianImputer(mean, np.linalg.inv(covariance))
-    variance = imputer.fill(features, slopes, np.full(4, 0.5))
+    precision = np.dstack([np.eye(4), np.linalg.inv(covariance)])
+    imputer = GaussianImputer(np.c_[np.zeros(4), mean], precision)
+    filled = imputer.fill(features, np.ones(5, int))
+    variance = sum(each.variance(np.c_[-mean, slopes], np.full((4, 2), 0.5)) for each in filled)
     assert features[gaps] == pytest.approx(expected)
     assert variance == pytest.approx(slopes[gaps] @ left @ slopes[gaps] + 0.5 * np.trace(left))

@@ -8,6 +8,7 @@ analysis of non-lattice data", The Statistician 24(3).
 
 from __future__ import annotations
 
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -36,24 +37,16 @@ class _Contest(NamedTuple):
 
 
 class _Search:
-    """`state`, of shape (4, n_checked, n_rows), holds the first four fields of `Estimates`.
-
-    Rows do not bear on each other, so threads may `run` different ones at once.
-    """
+    """Revises estimates in place. Rows do not bear on each other, so threads may share them out."""
 
     def __init__(
         self, scorer: Scorer, matrix: Matrix, estimates: Estimates, min_score: float
     ) -> None:
-        self.scorer, self.matrix, self.min_score = scorer, matrix, min_score
-        self.state = np.stack(
-            [estimates.mean, estimates.residual_std, estimates.predicted, estimates.scale]
-        )
-        mean, residual_std, predicted, scale = self.state
-        rest = estimates.share.copy(), estimates.lost_to.copy(), estimates.masked.copy()
-        self.now = Estimates(mean, residual_std, predicted, scale, *rest)
-        self.errors = scorer.for_new_data().errors
+        self.scorer, self.matrix, self.now, self.min_score = scorer, matrix, estimates, min_score
+        self.state, self.errors = estimates.state, scorer.for_new_data().errors
+        self._predict = partial(scorer.states, matrix, masked=estimates.masked)
 
-    def run(self, rows: Indices) -> None:
+    def run(self, rows: Indices, tries_swaps: bool) -> None:
         """Mask the worst suspects of some rows, round by round."""
         contests = []
         for _ in range(_ROUNDS):
@@ -63,7 +56,7 @@ class _Search:
             contests.append(self.settle(suspects, rows))
             rows = np.unique(rows)
         self.share_out(contests)
-        if contests and self.min_score == SUSPECT:
+        if contests and tries_swaps:
             self.reconsider(np.unique(contests[0].rows))
 
     def _swap_candidates(self, rows: Indices) -> tuple[Indices, Indices]:
@@ -122,29 +115,13 @@ class _Search:
         index, rank = np.nonzero(np.take_along_axis(sizes, worst, axis=0).T > ODD)
         return worst[rank, index], rows[index]
 
-    def _predict(self, columns: Indices, rows: Indices, also: Indices | None = None) -> Floats:
-        """Return the state of some cells, sorted by column, without `also` one feature each."""
-        edges = columns.searchsorted(np.arange(len(self.scorer.models) + 1))
-
-        def predict(column: int) -> tuple[Floats, Floats]:
-            own = slice(edges[column], edges[column + 1])
-            return self.scorer.predict(
-                self.matrix, column, rows[own], self.now.masked, None if also is None else also[own]
-            )
-
-        parts = map(predict, np.flatnonzero(np.diff(edges)).tolist())
-        mean, residual_std = np.hstack([np.empty((2, 0)), *parts])
-        observed = self.matrix.values[columns, rows], self.matrix.standardized[columns, rows]
-        cells = Sample(columns, *observed, mean, residual_std)
-        return np.array([mean, residual_std, *self.scorer.scale(cells)])
-
     def _affected(self, own: Sample, rows: Indices) -> tuple[Indices, Indices]:
         """Pair the columns, in order, with the suspects whose masking could move them."""
         starts, users, slopes = self.scorer.users
         counts = starts[own.columns + 1] - starts[own.columns]
         trials, links = np.repeat(np.arange(len(rows)), counts), ranges(starts[own.columns], counts)
         errors = np.maximum(
-            np.abs(own.standardized - self.now.predicted[own.columns, rows]),
+            np.abs(own.standardized - self.state[2, own.columns, rows]),
             np.abs(self.matrix.transformed[own.columns, rows]),
         )
         moves = (
@@ -158,7 +135,7 @@ class _Search:
         """Try masking each suspect, and keep the best of those that bear on each other."""
         own = self.now.sample(self.matrix, suspects, rows)
         columns, trials = self._affected(own, rows)
-        outcomes = self._predict(columns, rows[trials], suspects[trials])
+        outcomes = self._predict(columns, rows[trials], also=suspects[trials])
         before = self.now.sample(self.matrix, columns, rows[trials])
         after = before._replace(mean=outcomes[0], residual_std=outcomes[1])
         relief = np.log(self.errors.true_density(after) / self.errors.true_density(before))
@@ -219,13 +196,21 @@ def _best_rivals(cells: Indices, gain: Floats, moved: Indices, trials: Indices) 
 
 
 def blame(
-    scorer: Scorer, matrix: Matrix, estimates: Estimates, n_threads: int, min_score: float = SUSPECT
+    scorer: Scorer,
+    matrix: Matrix,
+    estimates: Estimates,
+    n_threads: int,
+    min_score: float = SUSPECT,
+    *,
+    tries_swaps: bool = True,
 ) -> Estimates:
-    """Estimate again, without the cells that spoil the rows that score above `min_score`."""
+    """Revise the estimates, without the cells that spoil the rows that score above `min_score`."""
     rows = np.flatnonzero((estimates.abs_scores(matrix) > min_score).any(axis=0))
     if not len(rows):
         return estimates
     search = _Search(scorer, matrix, estimates, min_score)
     n_threads = threads_for(len(rows), n_threads)
-    run_all(search.run, np.array_split(rows, n_threads), n_threads)
-    return search.now
+    run_all(
+        partial(search.run, tries_swaps=tries_swaps), np.array_split(rows, n_threads), n_threads
+    )
+    return estimates

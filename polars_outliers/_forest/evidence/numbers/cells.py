@@ -88,7 +88,7 @@ class Cells:
         where = slice(rows[0], rows[-1] + 1) if (np.diff(rows) == 1).all() else rows
         for name in ("masked", "mean", "residual_std", "share", "lost_to"):
             getattr(self, name)[:, where] = getattr(estimates, name)
-        predicted, rmse = scorer.errors.units.original(estimates.predicted, estimates.scale)
+        predicted, rmse = scorer.errors.units.original(*estimates.state[2:])
         self.predicted[:, where], self.rmse[:, where] = predicted, rmse
         self.scores[:, where] = (matrix.values[: len(self.scores)] - predicted) / rmse
 

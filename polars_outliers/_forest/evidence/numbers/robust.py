@@ -17,6 +17,7 @@ from polars_outliers._forest.evidence.numbers.extremes import Extremes
 from polars_outliers._forest.evidence.numbers.scorer import Estimates, Scorer
 from polars_outliers._forest.evidence.series.errors import SeriesErrors
 from polars_outliers._forest.learners.error_model import Sample, student_t
+from polars_outliers._forest.learners.predictors import UNUSED, RowsOf
 from polars_outliers._storage.records import record
 
 _MAX_OVERSHOOT = 1.5  # times as far as a column's data runs
@@ -53,45 +54,48 @@ class RobustScorer(Scorer):
         absurd = self.domain.is_absurd(matrix.values, matrix.standardized)
         if self.series:  # the context is made of sound cells, however far out
             absurd[-self.series.n_features :] = False
-        for column in np.flatnonzero(absurd[: len(self.models)].any(axis=1)).tolist():
-            rows, model = np.flatnonzero(absurd[column]), self.models[column]
-            is_related = np.abs(model.sensitivity.slopes) > _RELATED
-            features = np.append(model.predictors.numbers[is_related], column)
-            domain, cells = self.domain.take(features), np.ix_(features, rows)
-            reach = matrix.standardized[cells] / domain.extreme
-            ratios = np.sign(model.sensitivity.slopes[is_related, None]) * reach[:-1] / reach[-1]
-            is_code = domain.is_placeholder(matrix.values[cells], matrix.standardized[cells])
-            follows = domain.is_out_of_range(matrix.standardized[cells]) & ~(is_code & is_code[-1])
-            follows = follows[:-1] & (np.abs(np.log(ratios)) < np.log(EXTREME))
-            absurd[column, rows] = ~follows.any(axis=0)
+        columns, rows = np.nonzero(absurd[: len(self.models)])
+        if len(rows):
+            absurd[columns, rows] = ~self._are_followed(matrix, columns, rows)
         checked = slice(len(self.models))
         domain = self.domain.take(checked)
         held = matrix.values[checked], matrix.standardized[checked]
         absurd[checked] |= domain.is_magnified(*held) | shared_codes(*held, domain)
         return absurd
 
-    def predict(
-        self, matrix: Matrix, column: int, rows: Indices, masked: Mask, also: Indices | None = None
-    ) -> tuple[Floats, Floats]:
-        """Return a column's mean and residual_std in some rows."""
-        mean, residual_std = super().predict(matrix, column, rows, masked, also)
-        residual_std = self.widened(matrix, column, rows, residual_std)
-        return self.bounded(matrix, column, rows, masked, mean), residual_std
+    def _are_followed(self, matrix: Matrix, columns: Indices, rows: Indices) -> Mask:
+        """Mark the cells that have a related predictor out of range, in proportion."""
+        domain, slopes = self.domain, self.models.sensitivity.slopes[:, columns]
+        features = np.vstack([self.models.predictors.numbers[:, columns], columns])
+        standardized = matrix.standardized[features, rows]
+        reach = standardized / domain.extreme[features, 0]
+        is_code = domain.is_placeholder(matrix.values[features, rows], standardized, features)
+        follows = (domain.outside(standardized, features) > 0) & ~(is_code & is_code[-1])
+        is_alike = np.abs(np.log(np.sign(slopes) * reach[:-1] / reach[-1])) < np.log(EXTREME)
+        return (follows[:-1] & is_alike & (np.abs(slopes) > _RELATED)).any(axis=0)  # type: ignore[no-any-return]
 
-    def widened(self, matrix: Matrix, column: int, rows: Indices, residual_std: Floats) -> Floats:
-        """Allow for the steps, peaks and gaps of a series, and for drift since the reference data.
+    def adjusted(
+        self,
+        matrix: Matrix,
+        columns: Indices,
+        rows: RowsOf,
+        masked: Mask,
+        mean: Floats,
+        std: Floats,
+    ) -> tuple[Floats, Floats]:
+        """Bound the mean. Allow for drift since the reference data, and for a series' events.
 
         A column is taken to go on moving with a time as it did: along its trend, and at random.
         """
-        model = self.models[column]
+        predictors, moves = self.models.predictors, self.models.sensitivity
         for feature, age in matrix.ages.items():
-            for place in np.flatnonzero(model.predictors.numbers == feature):
-                since = age[rows] * (model.predictors.high - model.predictors.low)[place]
-                slope, loss = model.sensitivity.slopes[place], model.sensitivity.losses[place]
-                residual_std = np.sqrt(residual_std**2 + (slope * since) ** 2 + loss * since)
-        if self.series is None:
-            return residual_std
-        return self.series.widened(matrix, self.domain, model, rows, residual_std)
+            span = (predictors.high - predictors.low) * (predictors.numbers == feature)
+            slope, loss = ((span * p).sum(axis=0)[columns] for p in (moves.slopes, moves.losses))
+            std = np.sqrt(std**2 + (slope * age[rows]) ** 2 + loss * age[rows])
+        if self.series:
+            added = self.series.added_variance(matrix, self.domain, self.models, columns, rows)
+            std = np.sqrt(std**2 + added)
+        return self._bounded(matrix, columns, rows, masked, mean), std
 
     def is_smooth(self, columns: Indices) -> Mask:
         """Mark the columns of a series that move little from one reading to the next."""
@@ -103,40 +107,35 @@ class RobustScorer(Scorer):
             return np.zeros(len(rows))
         return self.series.event_density(matrix, self.domain, self.errors, cells, rows)
 
-    def bounded(
-        self, matrix: Matrix, column: int, rows: Indices, masked: Mask, mean: Floats
+    def _bounded(
+        self, matrix: Matrix, columns: Indices, rows: RowsOf, masked: Mask, mean: Floats
     ) -> Floats:
         """Let a prediction leave its column's range only as far as its predictors leave theirs.
 
         While they are all in range, it stays above zero in a column that does.
         """
-        units, limits, zero = self.errors.units, self._limits[column], self._zeros[column]
-        far = np.flatnonzero((mean < max(limits[0], zero)) | (mean > limits[1]))
-        if not len(far):
+        lowest, highest, zero = self._limits[:, columns]
+        if not (is_far := (mean < np.maximum(lowest, zero)) | (mean > highest)).any():
             return mean
-        cells = np.ix_(features := self.models[column].predictors.numbers, rows[far])
-        reach = EXTREME * np.abs(matrix.standardized[cells]) / self.domain.extreme[features]
-        furthest = np.nan_to_num(reach * ~masked[cells]).max(axis=0, initial=1)
-        limit = furthest * _MAX_OVERSHOOT * units.extreme[column] / EXTREME
-        low, high = units.transformed(-limit, column), units.transformed(limit, column)
-        values, ranges = matrix.standardized[cells], self.domain.take(features)
-        is_familiar = ~(ranges.is_out_of_range(values) & ~masked[cells]).any(axis=0)
+        parts = np.broadcast_arrays(columns, np.arange(len(matrix))[rows], zero)
+        columns, rows, zero = (part[is_far] for part in parts)
+        features, units = self.models.predictors.numbers[:, columns], self.errors.units
+        is_unused = masked[features, rows] | (features == UNUSED)
+        values = np.where(is_unused, np.nan, matrix.standardized[features, rows])
+        reach = np.fmax(EXTREME * np.abs(values) / self.domain.extreme[features, 0], 1)
+        limit = reach.max(axis=0, initial=1) * _MAX_OVERSHOOT * units.extreme[columns, 0] / EXTREME
+        low, high = units.transformed(np.array([-limit, limit]), columns)
+        is_familiar = ~(self.domain.outside(values, features) > 0).any(axis=0)
         mean = mean.copy()
-        mean[far] = mean[far].clip(np.where(is_familiar, np.maximum(low, zero), low), high)
+        mean[is_far] = mean[is_far].clip(np.where(is_familiar, np.maximum(low, zero), low), high)
         return mean
 
     @cached_property
-    def _zeros(self) -> Floats:
-        """Zero in the units of each column's model, or -inf where it has negative values."""
-        units, zeros = self.errors.units, self.errors.units.floor[:, 0]
-        return np.where(np.isinf(zeros), zeros, units.transformed(zeros, np.arange(len(zeros))))
-
-    @cached_property
     def _limits(self) -> Floats:
-        units = self.errors.units
-        return units.transformed(
-            _MAX_OVERSHOOT / EXTREME * units.extreme * [-1, 1], np.arange(len(self.models))[:, None]
-        )
+        """In each model's units: the usual bounds, and zero, or -inf if values go below it."""
+        units, each = self.errors.units, np.c_[self.columns]
+        limits = np.hstack([_MAX_OVERSHOOT / EXTREME * units.extreme * [-1, 1], units.floor])
+        return np.where(np.isinf(limits), limits, units.transformed(limits, each)).T
 
     def scale(self, cells: Sample) -> tuple[Floats, Floats]:
         """Return predictions, and the unit of the score on the side of the observed values."""
@@ -166,9 +165,7 @@ class RobustScorer(Scorer):
             is_anchored = ~matrix.missing[cells.columns - self.series.n_features, rows]
         is_unfamiliar: Mask = (matrix.codes[:, rows] == UNSEEN).any(axis=0)
         is_out = self.domain.is_out_of_range(matrix.standardized) & ~masked
-        for column in np.unique(cells.columns[is_out[:, rows].any(axis=0)]).tolist():
-            own, features = cells.columns == column, self.models[column].predictors.numbers
-            is_unfamiliar[own] |= is_out[np.ix_(features, rows[own])].any(axis=0)
+        is_unfamiliar |= self.models.predictors.any_of(is_out, cells.columns, rows)
         plain = self.errors.true_density(cells)
         true = plain + self.event_density(matrix, cells, rows)
         strange = true + _UNFAMILIAR_CELLS * (self._loose_density(cells, is_anchored) - true)

@@ -5,47 +5,60 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import ClassVar, Self
+from typing import ClassVar, NamedTuple, Self
 
 import numpy as np
 
-from polars_outliers._arrays import Array, Floats, Indices, Mask, edges_of, slices
+from polars_outliers._arrays import Floats, Indices, Mask, edges_of, slices
 from polars_outliers._forest.columns.decimals import to_grid
 from polars_outliers._forest.columns.domain import Domain
 from polars_outliers._forest.columns.matrix import Matrix
 from polars_outliers._forest.learners.calibration import Calibration, with_new_data_rates
-from polars_outliers._forest.learners.column_model import ColumnModel, Inputs
+from polars_outliers._forest.learners.column_models import ColumnModels
 from polars_outliers._forest.learners.error_model import SUSPECT, ErrorModel, Sample
 from polars_outliers._forest.learners.marginals import Marginals
+from polars_outliers._forest.learners.predictors import EVERY, UNUSED, Inputs, RowsOf, gather
 from polars_outliers._storage.records import record
 from polars_outliers._threads import run_all
 
 _CACHED_CELLS = 8192  # arrays of this size stay in the processor's cache
 
 
-@dataclass(frozen=True)
-class Estimates:
+class Estimates(NamedTuple):
     """What a row says of its cells. All but `masked` are of shape (n_checked, n_rows).
 
-    `mean` and `residual_std` are in the units of the column's model; `predicted` and `scale`, the
-    unit of the score, in standardized units. `share` is a cell's part of the blame that it and its
-    rivals bear, and `lost_to` the column of the one that took most of it, or -1. `masked`, of shape
-    (n_numbers, n_rows), marks the cells that predictions did without.
+    `state` has four such arrays: `mean` and `residual_std`, in the units of the column's model; and
+    `predicted` and the unit of the score, in standardized units. `share` is a cell's part of the
+    blame that it and its rivals bear, and `lost_to` the column of the one that took most of it, or
+    -1. `masked`, of shape (n_numbers, n_rows), marks the cells that predictions did without.
     """
 
-    mean: Floats
-    residual_std: Floats
-    predicted: Floats
-    scale: Floats
+    state: Floats
     share: Floats
     lost_to: Indices
     masked: Mask
 
+    @classmethod
+    def of(cls, parts: Sequence[Floats], masked: Mask) -> Estimates:
+        """Start from the first parts of the state, with no blame shared."""
+        shape = parts[0].shape
+        state = np.empty((4, *shape))
+        state[: len(parts)] = parts
+        return cls(state, np.ones(shape, np.float32), np.full(shape, -1, np.int16), masked)
+
+    @property
+    def mean(self) -> Floats:
+        return self.state[0]  # type: ignore[no-any-return]
+
+    @property
+    def residual_std(self) -> Floats:
+        return self.state[1]  # type: ignore[no-any-return]
+
     def abs_scores(self, matrix: Matrix, rows: Indices | slice = slice(None)) -> Floats:
         """Return the size of each checked cell's score, and 0 for a missing cell."""
-        checked = slice(len(self.mean))
-        errors = np.abs(matrix.standardized[checked, rows] - self.predicted[:, rows])
-        return np.where(matrix.missing[checked, rows], 0, errors / self.scale[:, rows])
+        checked, (predicted, scale) = slice(len(self.mean)), self.state[2:, :, rows]
+        errors = np.abs(matrix.standardized[checked, rows] - predicted)
+        return np.where(matrix.missing[checked, rows], 0, errors / scale)
 
     def sample(self, matrix: Matrix, columns: Indices, rows: Indices) -> Sample:
         """Return some cells as the error model reads them."""
@@ -61,7 +74,7 @@ class Scorer:
     method: ClassVar[str] = "classic"
 
     domain: Domain
-    models: list[ColumnModel]
+    models: ColumnModels
     calibration: Calibration
 
     @property
@@ -70,30 +83,30 @@ class Scorer:
 
     @cached_property
     def errors(self) -> ErrorModel:
-        units = model_units(self.domain, self.models)
+        checked = self.domain.take(slice(len(self.models)))
+        is_curved = self.models.predictors.transformed[:, None]
+        curvature, knee = checked.curvature * is_curved, np.where(is_curved, checked.knee, 1)
+        units = replace(checked, curvature=curvature, knee=knee)
         return ErrorModel(units, Marginals(self.calibration.quantiles, units), self.calibration)
 
     @cached_property
     def users(self) -> tuple[Indices, Indices, Floats]:
         """Who is predicted from each feature: a sparse matrix of starts, columns and slopes."""
-        features = np.concatenate([model.predictors.numbers for model in self.models])
-        columns = np.repeat(self.columns, [len(model.predictors.numbers) for model in self.models])
-        slopes = np.concatenate(
-            [np.sqrt(m.sensitivity.slopes**2 + m.sensitivity.losses) for m in self.models]
-        )
+        features, moves = self.models.predictors.numbers.T, self.models.sensitivity
+        columns, slots = np.nonzero(features != UNUSED)
+        features, slopes = features[columns, slots], np.sqrt(moves.slopes**2 + moves.losses)
         order = np.argsort(features, kind="stable")
         starts = edges_of(np.bincount(features, minlength=len(self.domain.centre)))
-        return starts, columns[order], slopes[order]
+        return starts, columns[order], slopes[slots, columns][order]
 
     @cached_property
     def strongest_predictors(self) -> Indices:
         """The two checked columns that move each prediction most; itself if there are fewer."""
-        strongest = np.repeat(self.columns, 2).reshape(-1, 2)
-        for own, model in zip(strongest, self.models, strict=True):
-            ranked = model.predictors.numbers[np.argsort(-np.abs(model.sensitivity.slopes))]
-            ranked = ranked[ranked < len(self.models)][:2]
-            own[: len(ranked)] = ranked
-        return strongest
+        features, slopes = self.models.predictors.numbers, self.models.sensitivity.slopes
+        strengths = np.where((features != UNUSED) & (features < len(self.models)), abs(slopes), -2)
+        candidates = np.vstack([features, self.columns, self.columns])
+        ranking = np.argsort(-np.vstack([strengths, -np.ones((2, len(self.models)))]), axis=0)
+        return np.take_along_axis(candidates, ranking[:2], axis=0).T
 
     def calibrated(self, calibration: Calibration) -> Self:
         """Return the scorer with another calibration of the same quantiles."""
@@ -102,49 +115,80 @@ class Scorer:
         return scorer
 
     def inputs(
-        self, matrix: Matrix, column: int, rows: Indices, masked: Mask, also: Indices | None = None
+        self, matrix: Matrix, columns: Indices, rows: RowsOf, masked: Mask, also: Indices | int = -1
     ) -> Inputs:
-        """Gather a column's predictors, less the masked cells and `also` one feature a row."""
-        predictors = self.models[column].predictors
-        features = predictors.numbers
-        numbers = _block(matrix.units(predictors.transformed), features, rows)
-        gone = _block(masked, features, rows)
-        codes = _block(matrix.codes, predictors.categories, rows)
-        numbers[gone if also is None else gone | (features[:, None] == also)] = np.nan
-        return self.models[column].prepare(numbers, codes)
+        """Gather some cells' predictors, less the masked cells and `also` one feature each."""
+        predictors = self.models.predictors
+        features = predictors.numbers.take(columns, axis=1)
+        in_units = features + len(masked) * predictors.transformed[columns]
+        numbers = gather(matrix.units.reshape(-1, len(matrix)), in_units, rows)
+        np.putmask(numbers, gather(masked, features, rows) | (features == also), np.nan)
+        codes = gather(matrix.codes, predictors.categories.take(columns, axis=1), rows)
+        return predictors.inputs(columns, numbers, codes)
 
     def predict(
-        self, matrix: Matrix, column: int, rows: Indices, masked: Mask, also: Indices | None = None
-    ) -> tuple[Floats, Floats]:
-        """Return a column's mean and residual_std in some rows."""
-        if not len(rows):
-            return np.empty(0), np.empty(0)
+        self, matrix: Matrix, columns: Indices, rows: RowsOf, masked: Mask, also: Indices | int = -1
+    ) -> Sample:
+        """Return some cells with their mean and residual_std."""
         folds = None if matrix.folds is None else matrix.folds[rows]
-        return self.models[column].predict(self.inputs(matrix, column, rows, masked, also), folds)
+        both = self.models.predict(self.inputs(matrix, columns, rows, masked, also), folds)
+        observed = gather(matrix.values, columns, rows), gather(matrix.standardized, columns, rows)
+        return Sample(columns, *observed, *self.adjusted(matrix, columns, rows, masked, *both))
+
+    def adjusted(
+        self,
+        matrix: Matrix,
+        columns: Indices,
+        rows: RowsOf,
+        masked: Mask,
+        mean: Floats,
+        std: Floats,
+    ) -> tuple[Floats, Floats]:
+        """Return the mean and residual_std of some cells, given those that their models gave."""
+        return mean, std
 
     def scale(self, cells: Sample) -> tuple[Floats, Floats]:
         """Return predictions, and the unit of the score on the side of the observed values."""
         return cells.mean, cells.residual_std
 
-    def estimates(
-        self, matrix: Matrix, predictions: Sequence[tuple[Floats, Floats]], masked: Mask
-    ) -> Estimates:
-        """Join each column's mean and residual_std, and add its scale."""
-        parts = np.empty((4, len(self.models), len(matrix)))
-        parts[:2] = np.swapaxes(predictions, 0, 1)
-        for part in slices(len(self.models), _CACHED_CELLS // max(len(matrix), 1) + 1):
-            columns = np.array(self.columns[part])
-            observed = matrix.values[columns], matrix.standardized[columns]
-            parts[2:, part] = self.scale(Sample(columns[:, None], *observed, *parts[:2, part]))
-        mean, residual_std, predicted, scale = parts
-        share, lost_to = np.ones(mean.shape, np.float32), np.full(mean.shape, -1, np.int16)
-        return Estimates(mean, residual_std, predicted, scale, share, lost_to, masked)
+    def states(
+        self,
+        matrix: Matrix,
+        columns: Indices,
+        rows: Indices,
+        masked: Mask,
+        also: Indices | int = -1,
+    ) -> Floats:
+        """Return the `state` of any cells, which are best sorted by column."""
+        states, also = np.empty((4, len(rows))), np.broadcast_to(also, len(rows))
+        for part in slices(len(rows), _CACHED_CELLS):
+            cells = self.predict(matrix, columns[part], rows[part], masked, also[part])
+            states[:, part] = cells.mean, cells.residual_std, *self.scale(cells)
+        return states
+
+    def blocks(self, matrix: Matrix) -> list[Indices]:
+        """Part the checked columns into arrays of shape (n_columns, 1), to take one at a time."""
+        parts = slices(len(self.models), _CACHED_CELLS // len(matrix) + 1)
+        return [np.arange(part.start, part.stop)[:, None] for part in parts]
+
+    def rescaled(self, matrix: Matrix, estimates: Estimates) -> Estimates:
+        """Work out the last two parts of the state from the first two, in place."""
+        for columns in self.blocks(matrix):
+            parts = matrix.values, matrix.standardized, *estimates.state[:2]
+            cells = Sample(columns, *(part[columns[:, 0]] for part in parts))
+            estimates.state[2:, columns[:, 0]] = self.scale(cells)
+        return estimates
 
     def estimate(self, matrix: Matrix, masked: Mask, n_threads: int) -> Estimates:
         """Predict every checked cell from its row, less the masked cells."""
-        rows = np.arange(len(matrix))
-        both = run_all(lambda c: self.predict(matrix, c, rows, masked), self.columns, n_threads)
-        return self.estimates(matrix, both, masked)
+        estimates = Estimates.of([np.zeros((len(self.models), len(matrix)))], masked)
+
+        def predict(columns: Indices) -> None:
+            cells = self.predict(matrix, columns, EVERY, masked)
+            estimates.state[:, columns[:, 0]] = cells.mean, cells.residual_std, *self.scale(cells)
+
+        run_all(predict, self.blocks(matrix), n_threads)
+        return estimates
 
     def score(self, matrix: Matrix, set_aside: Mask, n_threads: int) -> Estimates:
         """Return the estimates for some rows, without predicting from the cells `set_aside`."""
@@ -184,27 +228,11 @@ class Scorer:
 
     def without_spare_folds(self) -> Self:
         """Return the scorer less the folds that only the training rows need."""
-        return replace(self, models=[replace(m, folds=m.folds[: m.n_serving]) for m in self.models])
+        return replace(self, models=self.models.without_spare_folds())
 
 
 class _OneRmse(Scorer):
     """Scores all rows of a column by one RMSE, as the classic method does in its own table."""
 
-    @cached_property
-    def _rmse(self) -> Floats:
-        return np.array([model.scale for model in self.models])
-
     def scale(self, cells: Sample) -> tuple[Floats, Floats]:
-        return cells.mean, np.broadcast_to(self._rmse[cells.columns], cells.mean.shape)
-
-
-def _block(features: Array, chosen: Indices, rows: Indices) -> Array:
-    """Copy some rows of some features."""
-    return features.take(chosen[:, None] * features.shape[1] + rows)  # type: ignore[no-any-return]
-
-
-def model_units(domain: Domain, models: list[ColumnModel]) -> Domain:
-    """Return the checked columns' domain, straight where their model takes no logarithm."""
-    own = domain.take(slice(len(models)))
-    is_curved = np.array([[model.predictors.transformed] for model in models])
-    return replace(own, curvature=own.curvature * is_curved, knee=np.where(is_curved, own.knee, 1))
+        return cells.mean, np.broadcast_to(self.models.scale[cells.columns], cells.mean.shape)

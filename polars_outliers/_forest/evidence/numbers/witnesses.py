@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from typing import cast
 
 import numpy as np
@@ -84,11 +84,11 @@ class Witnesses:
         Labels, times and neighbours do not count: they would not know of a sale or a storm.
         """
         added, scorer = np.zeros(len(rows)), self.scorer
-        for column in np.unique(cells.columns[asked]).tolist():
-            own = asked & (cells.columns == column)
-            matrix = self.cells.matrix(rows[own], scorer.domain)
-            masked, every = self.cells.masked.take(rows[own], axis=1), np.arange(len(matrix))
-            added[own] -= scorer.inputs(matrix, column, every, masked).variance
+        if len(asked := np.flatnonzero(asked)):
+            matrix = self.cells.matrix(rows[asked], scorer.domain)
+            masked = self.cells.masked.take(rows[asked], axis=1)
+            inputs = partial(scorer.inputs, matrix, cells.columns[asked], np.arange(len(asked)))
+            before = scorer.models.gap_variance(inputs(masked))
             masked[: len(scorer.models)] = True
-            added[own] += scorer.inputs(matrix, column, every, masked).variance
+            added[asked] = scorer.models.gap_variance(inputs(masked)) - before
         return added > _TELLING * cells.residual_std**2  # type: ignore[no-any-return]

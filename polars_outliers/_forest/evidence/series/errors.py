@@ -10,12 +10,12 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from polars_outliers._arrays import Floats, Indices
+from polars_outliers._arrays import Floats, Indices, weighted_sum
 from polars_outliers._forest.columns.domain import Domain
 from polars_outliers._forest.columns.matrix import Matrix
-from polars_outliers._forest.learners.column_model import ColumnModel
+from polars_outliers._forest.learners.column_models import ColumnModels
 from polars_outliers._forest.learners.error_model import ErrorModel, Sample, student_t
-from polars_outliers._forest.learners.linear import weighted_sum
+from polars_outliers._forest.learners.predictors import RowsOf, gather
 from polars_outliers._storage.records import record
 
 _DEGREES = 8  # of Student's t
@@ -44,21 +44,21 @@ class SeriesErrors:
         """How many of the last numbers are context."""
         return 2 * len(self.usual_spreads)
 
-    def widened(
-        self, matrix: Matrix, domain: Domain, model: ColumnModel, rows: Indices, std: Floats
+    def added_variance(
+        self, matrix: Matrix, domain: Domain, models: ColumnModels, columns: Indices, rows: RowsOf
     ) -> Floats:
-        """Add to `std` the error that a prediction takes on from levels less sure than usual."""
-        n_checked, features = len(self.usual_spreads), model.predictors.numbers
-        columns = features - (len(matrix.values) - self.n_features)
-        is_level = (columns >= 0) & (columns < n_checked)
-        levels, columns = features[is_level, None], columns[is_level, None]
-        slope = domain.slope(matrix.standardized[levels, rows], columns)
-        spreads = matrix.standardized[levels + n_checked, rows] / slope
-        excess = np.fmax(spreads**2 - self.usual_spreads[columns] ** 2, 0)
-        if not model.predictors.transformed:
-            excess *= np.nan_to_num(slope) ** 2
-        added = weighted_sum(model.sensitivity.slopes[is_level] ** 2, excess)
-        return np.sqrt(std**2 + added)  # type: ignore[no-any-return]
+        """Return the error that predictions take on from levels less sure than usual."""
+        n_checked, first = len(self.usual_spreads), len(matrix.values) - self.n_features
+        sources = models.predictors.numbers[:, columns] - first
+        is_level = (sources >= 0) & (sources < n_checked)
+        slots = is_level.reshape(len(is_level), -1).any(axis=1)
+        sources, weights = sources * is_level, models.sensitivity.slopes[:, columns] ** 2 * is_level
+        sources, weights = sources[slots], weights[slots]
+        slope = domain.slope(gather(matrix.standardized, first + sources, rows), sources)
+        spreads = gather(matrix.standardized, first + n_checked + sources, rows) / slope
+        excess = np.fmax(spreads**2 - self.usual_spreads[sources] ** 2, 0)
+        excess *= np.where(models.predictors.transformed[columns], 1, np.fmax(slope, 0) ** 2)
+        return weighted_sum(weights, excess)
 
     def event_density(
         self, matrix: Matrix, domain: Domain, errors: ErrorModel, cells: Sample, rows: Indices

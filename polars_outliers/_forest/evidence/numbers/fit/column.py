@@ -1,25 +1,21 @@
-"""Fitting the model of one column."""
+"""Fitting the models of a block of columns."""
 
 from __future__ import annotations
 
-from collections.abc import Callable
-from dataclasses import dataclass, replace
-from functools import partial
+from dataclasses import replace
+from itertools import product
 from typing import NamedTuple
 
 import numpy as np
 
-from polars_outliers._arrays import Floats, Indices
-from polars_outliers._forest.evidence.numbers.fit.scale import (
-    MAX_EXTRAPOLATION_ERROR,
-    fit_scale,
-    robust_scale,
-)
+from polars_outliers._arrays import Floats, concatenated
+from polars_outliers._forest.evidence.numbers.fit.scale import fit_scale, robust_scale
 from polars_outliers._forest.evidence.numbers.fit.sensitivity import measure_sensitivity
-from polars_outliers._forest.evidence.numbers.fit.training_data import FOREST_ROWS, ColumnData
-from polars_outliers._forest.learners.column_model import ColumnModel, Fold, Inputs, Sensitivity
-from polars_outliers._forest.learners.linear import Linear, fit_linear, fit_means
+from polars_outliers._forest.evidence.numbers.fit.training_data import FOREST_ROWS, Block
+from polars_outliers._forest.learners.column_models import ColumnModels
+from polars_outliers._forest.learners.linear import fit_linear
 from polars_outliers._forest.learners.trees import ForestBuilder, ForestParameters
+from polars_outliers._threads import run_all
 
 _ROWS_FOR_ONE_FOLD = 10_000  # one fold then knows enough, and predicts in a fraction of the time
 _MAX_FOREST_WEIGHT = 1.2  # above 1, since averaging trees shrinks what they find
@@ -28,101 +24,109 @@ _MISFIT_WEIGHT = 1e-3  # not 0, so that some weight is always left
 _MASKED_LABEL_CAP = 0.99  # the quantile of the other rows' labels that bounds a masked row's
 
 
-@dataclass(frozen=True)
-class Fit:
-    """A model, with its `predicted` and `residual_std`, of shape (n_rows,), on its own data."""
+class Fit(NamedTuple):
+    """Models, and what they say of their own data, of shape (n_columns, n_rows)."""
 
-    model: ColumnModel
+    models: ColumnModels
     predicted: Floats
     residual_std: Floats
 
-
-class Stages(NamedTuple):
-    """A model whose sensitivity and scale are not measured yet, and its two stages on its data."""
-
-    model: ColumnModel
-    inputs: Inputs
-    builder: ForestBuilder | None
-    first: Floats
-    correction: Floats
+    @classmethod
+    def join(cls, fits: list[Fit]) -> Fit:
+        """Join blocks of columns."""
+        models, predicted, residual_std = zip(*fits, strict=True)
+        return cls(concatenated(models), np.vstack(predicted), np.vstack(residual_std))
 
 
-def fit_forests(data: ColumnData, parameters: ForestParameters) -> Fit:
+def fit_line(data: Block) -> ColumnModels:
+    """Fit a linear stage twice, then without the worst misfits, as nothing has masked them yet."""
+    in_range = data.inputs._replace(numbers=data.inputs.in_range)
+    sizes = np.abs(data.target - _first_stage(data).mean(in_range))
+    weights = np.where(sizes > _MISFIT * robust_scale(sizes), _MISFIT_WEIGHT, 1)
+    return _first_stage(data._replace(sample_weight=data.sample_weight * weights))
+
+
+def fit_forests(data: Block, parameters: list[ForestParameters], n_threads: int) -> Fit:
     """Fit forests alone, as the classic method does."""
-    model, inputs, _, first, correction = _fit_stages(data, parameters, fit_means)
+    models = _first_stage(data, regresses=False)
+    models, _, first, correction = _second_stage(models, data, parameters, n_threads)
+    models = replace(models, forest_weight=np.ones(len(models)))
     predicted = first + correction
-    model = replace(model, sensitivity=measure_sensitivity(model, inputs, predicted))
-    return Fit(model, predicted, np.ones(len(predicted)))
+    return Fit(measure_sensitivity(models, data.inputs, predicted), predicted, np.ones_like(first))
 
 
-def fit_line(data: ColumnData) -> Stages:
-    """Fit a linear stage alone."""
-    return _fit_stages(data, None, _reweighted)
-
-
-def fit_boosted(data: ColumnData, parameters: ForestParameters) -> Fit:
+def fit_boosted(data: Block, parameters: list[ForestParameters], n_threads: int) -> Fit:
     """Fit a linear stage, forests on its errors, and a scale."""
-    return measured(data, _fit_stages(data, parameters, fit_linear), parameters)
+    models = _first_stage(data)
+    models, builders, first, correction = _second_stage(models, data, parameters, n_threads)
+    # Where the linear stage leaves only noise, a few trees would add to it.
+    weighted = correction * data.sample_weight
+    explained = np.nansum((data.target - first) * weighted, axis=1)
+    gain = (explained / ((correction * weighted).sum(axis=1) + 1e-300)).clip(0, _MAX_FOREST_WEIGHT)
+    forests = [
+        [f if kept else None for f in fs] for fs, kept in zip(models.forests, gain, strict=True)
+    ]
+    models = replace(models, forests=forests, forest_weight=gain)
+    return measured(models, data, first + gain[:, None] * correction, builders, n_threads)
 
 
-def measured(data: ColumnData, stages: Stages, parameters: ForestParameters | None = None) -> Fit:
-    """Weigh the forests, and measure the model's sensitivity and the scale of its errors."""
-    model, inputs, builder, first, correction = stages
-    if builder:
-        # Where the linear stage leaves only noise, a few trees would add to it.
-        weighted = correction * data.sample_weight
-        explained = np.nansum((data.target - first) * weighted)
-        gain = explained / ((correction * weighted).sum() + 1e-300)
-        model = replace(model, forest_weight=float(np.clip(gain, 0, _MAX_FOREST_WEIGHT)))
-        if not model.forest_weight:  # the forests would only take room and time
-            model = replace(model, folds=[Fold(fold.linear, None) for fold in model.folds])
-    predicted = first + model.forest_weight * correction
-    model = replace(model, sensitivity=measure_sensitivity(model, inputs, predicted))
-    if len(rows := np.flatnonzero(np.isnan(data.numbers).any(axis=0))):
-        inputs.variance[rows] = model.prepare(data.numbers[:, rows], data.codes).variance
-    model, residual_std = fit_scale(model, data, inputs, predicted, builder, parameters)
-    return Fit(model, predicted, residual_std)
+def measured(
+    models: ColumnModels,
+    data: Block,
+    predicted: Floats,
+    builders: dict[int, ForestBuilder],
+    n_threads: int,
+) -> Fit:
+    """Measure the models' sensitivity, and the scale of their errors."""
+    models = measure_sensitivity(models, data.inputs, predicted)
+    models, residual_std = fit_scale(models, data, predicted, builders, n_threads)
+    return Fit(models, predicted, residual_std)
 
 
-def _reweighted(
-    numbers: Floats, codes: Indices, n_levels: list[int], target: Floats, weights: Floats
-) -> Linear:
-    """Fit twice, the second time without the worst misfits, as no earlier pass has masked them."""
-    fit = partial(fit_linear, numbers, codes, n_levels, target)
-    sizes = np.abs(target - fit(weights).predict(numbers, codes))
-    return fit(weights * np.where(sizes > _MISFIT * robust_scale(sizes), _MISFIT_WEIGHT, 1))
+def _first_stage(data: Block, *, regresses: bool = True) -> ColumnModels:
+    """Fit each fold's linear stage."""
+    linears = [
+        fit_linear(data.predictors, data.inputs, target, data.sample_weight, regresses=regresses)
+        for target in (np.where(learns, data.target, np.nan) for learns in data.learns)
+    ]
+    n_serving = 1 if data.target.shape[1] >= _ROWS_FOR_ONE_FOLD else len(linears)
+    return ColumnModels.of(data.predictors, concatenated(linears, axis=-2), n_serving)
 
 
-def _fit_stages(
-    data: ColumnData, parameters: ForestParameters | None, fit_first: Callable[..., Linear]
-) -> Stages:
-    """Fit each fold's first stage, and a forest on its errors."""
-    n_numbers, n_categories = len(data.numbers), len(data.codes)
-    unmeasured = Sensitivity(np.zeros(n_numbers), np.zeros(n_numbers), np.zeros(n_categories), 0)
-    model = ColumnModel(data.predictors, [], 1, 1.0, unmeasured, 1.0, None, MAX_EXTRAPOLATION_ERROR)
-    inputs = model.prepare(data.numbers.copy(), data.codes)
-    folds, builder, known = [], None, ~np.isnan(data.target)
-    for index in range(1 if data.folds is None else data.folds.max() + 1):
-        rows = np.flatnonzero(known if data.folds is None else known & (data.folds != index))
-        own, target, sample_weight = inputs.take(rows), data.target[rows], data.sample_weight[rows]
-        if not sample_weight.any():
-            folds.append(Fold(Linear.blank(len(own.numbers), data.n_levels), None))
-            continue
-        fold = Fold(fit_first(own.in_range, own.codes, data.n_levels, target, sample_weight), None)
-        if parameters and n_numbers + n_categories:
-            few = slice(FOREST_ROWS)
-            own, target, sample_weight = own.take(few), target[few], sample_weight[few]
-            first = fold.linear.predict(own.numbers, own.codes)
-            features, labels = fold.features(own, first), target - first
-            if sample_weight.any() and not sample_weight.all():
-                # Clipped, not dropped: the trees may learn a cluster that a line finds odd.
-                sizes = np.abs(labels[sample_weight > 0])
-                bound = np.partition(sizes, rank := int(_MASKED_LABEL_CAP * (len(sizes) - 1)))[rank]
-                labels = np.where(sample_weight > 0, labels, labels.clip(-bound, bound))
-            builder = builder or ForestBuilder(features, parameters)
-            seeded = replace(parameters, seed=parameters.seed + index)
-            fold = Fold(fold.linear, builder.grow(features, labels, seeded))
-        folds.append(fold)
-    n_serving = 1 if len(data.target) >= _ROWS_FOR_ONE_FOLD else len(folds)
-    model = replace(model, folds=folds, n_serving=n_serving)
-    return Stages(model, inputs, builder, *model.stages(inputs, data.folds))
+def _second_stage(
+    models: ColumnModels, data: Block, parameters: list[ForestParameters], n_threads: int
+) -> tuple[ColumnModels, dict[int, ForestBuilder], Floats, Floats]:
+    """Grow forests on each fold's errors. Also return the builders, and each stage out of fold."""
+    learns, is_known = data.learns, ~np.isnan(data.target)
+    firsts = [models.linear.predict(data.inputs, fold) for fold in range(len(learns))]
+    features = [models.features(data.inputs, fold, first) for fold, first in enumerate(firsts)]
+    forests, correction = [list(by_fold) for by_fold in models.forests], np.zeros(is_known.shape)
+
+    def prepare(column: int) -> ForestBuilder:
+        rows = np.flatnonzero(max(is_known[column] & learns, key=np.any))[:FOREST_ROWS]
+        example = features[0][models.features_used[column], column].take(rows, axis=1)
+        return ForestBuilder(example, parameters[column])
+
+    def grow(job: tuple[int, int]) -> None:
+        column, fold = job
+        rows = np.flatnonzero(is_known[column] & learns[fold])[:FOREST_ROWS]
+        labels = data.target[column, rows] - firsts[fold][column, rows]
+        if not (is_trusted := data.sample_weight[column, rows] > 0).any():
+            return
+        # Clipped, not dropped: the trees may learn a cluster that a line finds odd.
+        bound = np.quantile(np.abs(labels[is_trusted]), _MASKED_LABEL_CAP, method="lower")
+        labels = np.where(is_trusted, labels, labels.clip(-bound, bound))
+        given, builder = features[fold][models.features_used[column], column], builders[column]
+        seeded = replace(builder.parameters, seed=builder.parameters.seed + fold)
+        forest = forests[column][fold] = builder.grow(given.take(rows, axis=1), labels, seeded)
+        if data.folds is not None:
+            correction[column, ~learns[fold]] = forest.predict(
+                given.compress(~learns[fold], axis=1)
+            )
+
+    has_data = data.predictors.is_used.any(axis=0) & data.sample_weight.any(axis=1)
+    columns = np.flatnonzero(has_data).tolist()
+    builders = dict(zip(columns, run_all(prepare, columns, n_threads), strict=True))
+    run_all(grow, list(product(columns, range(len(learns)))), n_threads)
+    first = np.where(learns[:, None], 0, firsts).sum(axis=0)
+    return replace(models, forests=forests), builders, first, correction

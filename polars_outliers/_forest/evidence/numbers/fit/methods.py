@@ -6,7 +6,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from polars_outliers._arrays import Floats
+from polars_outliers._arrays import Indices
 from polars_outliers._forest.columns.matrix import Matrix
 from polars_outliers._forest.evidence.numbers.blame import blame
 from polars_outliers._forest.evidence.numbers.fit.calibration import calibrate
@@ -16,51 +16,43 @@ from polars_outliers._forest.evidence.numbers.fit.screening import out_of_fold, 
 from polars_outliers._forest.evidence.numbers.fit.training_data import FitPlan, TrainingData
 from polars_outliers._forest.evidence.numbers.scorer import Estimates, Scorer
 from polars_outliers._progress import Advance
-from polars_outliers._threads import run_all
+from polars_outliers._threads import run_sharing
 
 
 def fit_classic(matrix: Matrix, plan: FitPlan, advance: Advance) -> tuple[Scorer, Estimates]:
     """Grow forests for each column, and give each column one RMSE."""
     nothing = np.zeros_like(matrix.missing)
-    training = TrainingData(matrix, nothing, plan, {False})
+    training = TrainingData(matrix, nothing, plan)
 
-    def fit(column: int) -> Fit:
-        data = training.of_column(column)
+    def fit(columns: Indices, n_threads: int) -> Fit:
+        data = training.of_columns(columns)
         # One huge label would spoil a whole forest, which works in float32.
-        target = data.target.clip(plan.domain.low[column], plan.domain.high[column])
-        fitted = fit_forests(replace(data, target=target), plan.forest_parameters(column))
-        advance(1 / plan.n_checked)
-        return _with_rmse(fitted, data.target)
+        target = data.target.clip(plan.domain.low[columns], plan.domain.high[columns])
+        fitted = fit_forests(data._replace(target=target), plan.parameters(columns), n_threads)
+        squares, n_known = (data.target - fitted.predicted) ** 2, (target == target).sum(axis=1)
+        rmse = np.where(n_known, np.sqrt(np.nansum(squares, axis=1) / n_known).clip(MIN_RMSE), 1)
+        advance(len(columns) / plan.n_checked)
+        models = replace(fitted.models, scale=rmse)
+        return Fit(models, fitted.predicted, fitted.residual_std * rmse[:, None])
 
-    fits = run_all(fit, range(plan.n_checked), plan.n_threads)
-    scorer = Scorer(plan.domain, [fit.model for fit in fits], plan.calibration)
-    return scorer, scorer.estimates(matrix, [(f.predicted, f.residual_std) for f in fits], nothing)
+    models, *predictions = Fit.join(run_sharing(fit, plan.blocks(len(matrix)), plan.n_threads))
+    scorer = Scorer(plan.domain, models, plan.calibration)
+    return scorer, scorer.rescaled(matrix, Estimates.of(predictions, nothing))
 
 
 def fit_robust(matrix: Matrix, plan: FitPlan, advance: Advance) -> tuple[Scorer, Estimates]:
     """Screen, fit each column on what is left, assign blame, and calibrate the scales."""
     masked, is_transformed, weights = screen(replace(matrix, folds=None), plan)
-    training = TrainingData(matrix, masked, plan, set(is_transformed))
+    training = TrainingData(matrix, masked, plan)
 
-    def fit(column: int) -> Fit:
-        data = training.of_column(
-            column, transformed=is_transformed[column], weights=weights[column]
-        )
-        fitted = fit_boosted(data, plan.forest_parameters(column))
-        advance(1 / plan.n_checked)
+    def fit(columns: Indices, n_threads: int) -> Fit:
+        data = training.of_columns(columns, is_transformed[columns], weights[columns])
+        fitted = fit_boosted(data, plan.parameters(columns), n_threads)
+        advance(len(columns) / plan.n_checked)
         return fitted
 
-    fits = run_all(fit, range(plan.n_checked), plan.n_threads)
-    scorer, estimates = out_of_fold(fits, matrix, masked, plan)
+    fitted = Fit.join(run_sharing(fit, plan.blocks(len(matrix)), plan.n_threads))
+    scorer, estimates = out_of_fold(fitted, matrix, masked, plan)
     estimates = blame(scorer, matrix, estimates, plan.n_threads)
     scorer = calibrate(scorer, matrix, estimates)
-    predictions = list(zip(estimates.mean, estimates.residual_std, strict=True))
-    rescaled = scorer.estimates(matrix, predictions, estimates.masked)
-    return scorer, replace(rescaled, share=estimates.share, lost_to=estimates.lost_to)
-
-
-def _with_rmse(fit: Fit, observed: Floats) -> Fit:
-    """Give every cell the one scale of the classic method."""
-    errors = (observed - fit.predicted)[~np.isnan(observed)]
-    rmse = max(float(np.sqrt((errors**2).mean())), MIN_RMSE) if len(errors) else 1.0
-    return Fit(replace(fit.model, scale=rmse), fit.predicted, np.full(len(observed), rmse))
+    return scorer, scorer.rescaled(matrix, estimates)

@@ -20,8 +20,9 @@ from polars_outliers._forest.evidence.numbers.robust import RobustScorer
 from polars_outliers._forest.evidence.numbers.scorer import Scorer
 from polars_outliers._forest.evidence.series.context import admit_context, choose_context
 from polars_outliers._forest.evidence.series.errors import SeriesErrors
+from polars_outliers._forest.learners.column_models import NO_MODELS
 from polars_outliers._forest.learners.folds import shuffle_rows
-from polars_outliers._forest.learners.selection import choose_predictors
+from polars_outliers._forest.learners.selection import PredictorSet, choose_predictors
 from polars_outliers._forest.parameters import FitParameters
 from polars_outliers._progress import Advance
 from polars_outliers._threads import one_blas_thread, threads_for
@@ -79,7 +80,7 @@ def _plan(features: Features, sample: Indices, options: FitParameters, n_threads
         admitted,
         features.n_checked,
         features.n_levels,
-        choices,
+        PredictorSet.stacked(choices.values()),
         options,
         _DEEPER if options.method == "classic" or len(sample) >= _ROWS_FOR_DEEPER else _DEPTH,
         calibration,
@@ -113,7 +114,7 @@ def fit_cells(
     if not features.n_checked:
         rows = Rows(features.numbers, features.codes)
         domain, none = fit_domain(rows.numbers[:, learnt]), Extremes(np.empty(0), np.empty(0))
-        idle = RobustScorer(domain, [], default_calibration(rows.numbers[:0]), None, none)
+        idle = RobustScorer(domain, NO_MODELS, default_calibration(rows.numbers[:0]), None, none)
         return idle, Cells.blank(rows, domain.standardized(rows.numbers), folds, 0), learnt
     with one_blas_thread():
         plan = _plan(features, learnt, options, n_threads)

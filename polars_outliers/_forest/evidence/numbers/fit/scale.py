@@ -1,4 +1,7 @@
-"""Fitting the size of a column's errors: overall, and by a forest for each kind of row."""
+"""Fitting the size of each column's errors: overall, and by a forest for each kind of row.
+
+Errors are of shape (n_columns, n_rows), and NaN where there is none.
+"""
 
 from __future__ import annotations
 
@@ -6,13 +9,13 @@ from dataclasses import replace
 
 import numpy as np
 
-from polars_outliers._arrays import Floats
-from polars_outliers._forest.evidence.numbers.fit.training_data import FOREST_ROWS, ColumnData
-from polars_outliers._forest.learners.column_model import ColumnModel, Inputs
-from polars_outliers._forest.learners.trees import ForestBuilder, ForestParameters
+from polars_outliers._arrays import Floats, quantiles
+from polars_outliers._forest.evidence.numbers.fit.training_data import FOREST_ROWS, Block
+from polars_outliers._forest.learners.column_models import ColumnModels
+from polars_outliers._forest.learners.trees import Forest, ForestBuilder, ForestParameters
+from polars_outliers._threads import run_all
 
 MIN_RMSE = 1e-9
-MAX_EXTRAPOLATION_ERROR = 0.35  # as in `ColumnModel`
 
 _EXTRAPOLATION_PER_ERROR = 2  # for each unit of error, relative to the spread of the predictions
 _QUANTILE_ROWS = 2048
@@ -26,61 +29,72 @@ _TRIMS = (2.5, 2.5, 3.5, 4)
 
 
 def fit_scale(
-    model: ColumnModel,
-    data: ColumnData,
-    inputs: Inputs,
+    models: ColumnModels,
+    data: Block,
     predicted: Floats,
-    builder: ForestBuilder | None,
-    parameters: ForestParameters | None,
-) -> tuple[ColumnModel, Floats]:
+    builders: dict[int, ForestBuilder],
+    n_threads: int,
+) -> tuple[ColumnModels, Floats]:
     """Learn the size of the errors that remain when no predictor is missing.
 
-    Also return each row's `residual_std`, which does allow for missing predictors.
+    Also return each cell's `residual_std`, which does allow for missing predictors.
     """
-    added = model.added_variance(inputs, data.folds)
-    known = np.flatnonzero(~np.isnan(data.target))
-    errors = np.abs(data.target - predicted)
-    scale, sizes = _own_errors(errors[known], added[known])
-    model, local = replace(model, scale=scale), np.ones(len(errors))
-    if builder and parameters:
-        rows, labels = known[:FOREST_ROWS], sizes[:FOREST_ROWS]
-        trusted = data.sample_weight[rows] > 0
+    added = models.added_variance(data.inputs, models.passes(data.folds))
+    errors, local = np.abs(data.target - predicted), np.ones(1)
+    scale, sizes = _complete_errors(errors, added)
+    # A relation that is tight where it is known is trusted further.
+    few = predicted[:, :_QUANTILE_ROWS]
+    spread = robust_scale(np.abs(few - quantiles(few, 0.5)[:, None]))
+    drift = np.minimum(
+        _EXTRAPOLATION_PER_ERROR * scale / spread, models.extrapolation_error[:, None]
+    )
+
+    def grow(column: int) -> Forest | None:
+        if not (builder := builders.get(column)):
+            return None
+        rows = np.flatnonzero(~np.isnan(sizes[column]))[:FOREST_ROWS]
+        labels, trusted = sizes[column, rows], data.sample_weight[column, rows] > 0
         limits = np.quantile(labels[trusted] if trusted.any() else labels, _LABEL_CAPS)
         labels = np.minimum(labels, limits.take(trusted)) + MIN_RMSE
         # Large leaves, since this forest sees every row: a wrong cell must not excuse itself.
-        depth = parameters.max_depth - _FEWER_LEVELS
-        shape = ForestParameters(parameters.n_trees, _SCALE_LEAF, depth, parameters.seed - 1)
-        features = model.folds[0].features(inputs.take(rows), predicted[rows])
-        forest = builder.grow(features, labels / labels.mean() - 1, shape)
-        model = replace(model, scale_forest=forest)
-        local = model.local_scale(inputs, predicted)
+        usual = builder.parameters
+        depth = usual.max_depth - _FEWER_LEVELS
+        shape = ForestParameters(usual.n_trees, _SCALE_LEAF, depth, usual.seed - 1)
+        given = features[models.features_used[column], column].take(rows, axis=1)
+        return builder.grow(given, labels / labels.mean() - 1, shape)
+
+    if builders:
+        features = models.features(data.inputs, 0, predicted)
+        models = replace(models, scale_forests=run_all(grow, range(len(models)), n_threads))
+        local = models.local_scale(data.inputs, predicted)
         # Rows with next to no error, such as a long run of zeros, say nothing of the others'.
-        rows = known[local[known] >= _MIN_TELLING * local[known].mean()]
-        relative, _ = _own_errors(errors[rows] / local[rows], added[rows] / local[rows] ** 2)
-        model = replace(model, scale=relative)
-    # A relation that is tight where it is known is trusted further.
-    few = predicted[:_QUANTILE_ROWS]
-    drift = _EXTRAPOLATION_PER_ERROR * scale / robust_scale(np.abs(few - np.median(few)))
-    model = replace(model, extrapolation_error=min(drift, MAX_EXTRAPOLATION_ERROR))
-    return model, np.sqrt((model.scale * local) ** 2 + added)
+        is_known = ~np.isnan(errors)
+        mean = (local * is_known).sum(axis=1) / np.maximum(is_known.sum(axis=1), 1)
+        relative = np.where(local >= _MIN_TELLING * mean[:, None], errors / local, np.nan)
+        scale, _ = _complete_errors(relative, added / local**2)
+    models = replace(models, scale=scale[:, 0], extrapolation_error=drift[:, 0])
+    return models, np.sqrt((scale * local) ** 2 + added)
 
 
-def _own_errors(errors: Floats, added: Floats) -> tuple[float, Floats]:
+def _complete_errors(errors: Floats, added: Floats) -> tuple[Floats, Floats]:
     """Return the scale and the sizes of errors, less the share of each that is `added` variance."""
     scale, sizes = robust_scale(errors), errors
     for _ in range(_ROUNDS if added.any() else 0):
         sizes = errors * scale / np.sqrt(scale**2 + added)
-        scale = max(robust_scale(sizes), scale / 2)
+        scale = np.maximum(robust_scale(sizes), scale / 2)
     return scale, sizes
 
 
-def robust_scale(sizes: Floats) -> float:
-    """Return the root mean square of the errors that are within a few times that same figure."""
-    if not len(sizes):
-        return 1.0
-    few, squares = np.sort(sizes[:_QUANTILE_ROWS]), sizes**2
-    scale = few[int(_START * (len(few) - 1))] / _NORMAL_START
+def robust_scale(sizes: Floats) -> Floats:
+    """Return the root mean square of the errors that are within a few times that same figure.
+
+    It is of shape (n_columns, 1), and 1 for a column that has none.
+    """
+    few, squares = sizes[:, :_QUANTILE_ROWS], np.fmax(sizes**2, 0)
+    if np.isnan(few).sum(axis=1).max() > _QUANTILE_ROWS / 2:
+        few = sizes
+    scale = start = quantiles(few, _START) / _NORMAL_START
     for trim in _TRIMS:
-        kept = sizes <= trim * scale
-        scale = np.sqrt(np.einsum("r,r->", squares, kept) / max(np.count_nonzero(kept), 1))
-    return max(float(scale), MIN_RMSE)
+        kept = sizes <= trim * scale[:, None]
+        scale = np.sqrt(np.einsum("cr,cr->c", squares, kept) / np.maximum(kept.sum(axis=1), 1))
+    return np.where(np.isnan(start), 1, np.maximum(scale, MIN_RMSE))[:, None]

@@ -2,52 +2,50 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
-from polars_outliers._arrays import Floats, Indices, Mask
+from polars_outliers._arrays import Floats, Indices, Mask, slices
 from polars_outliers._forest.columns.domain import Domain
 from polars_outliers._forest.columns.matrix import Matrix
 from polars_outliers._forest.evidence.numbers.extremes import Extremes
 from polars_outliers._forest.evidence.series.errors import SeriesErrors
 from polars_outliers._forest.learners.calibration import Calibration
-from polars_outliers._forest.learners.column_model import Predictors
 from polars_outliers._forest.learners.imputer import GaussianImputer
-from polars_outliers._forest.learners.moments import Moments, moments
+from polars_outliers._forest.learners.moments import moments
+from polars_outliers._forest.learners.predictors import EVERY, UNUSED, Inputs, Predictors
 from polars_outliers._forest.learners.selection import PredictorSet
 from polars_outliers._forest.learners.trees import ForestParameters
 from polars_outliers._forest.parameters import FitParameters
 
 FOREST_ROWS = 12_000  # more add little to trees of bounded depth
+PROBE_ROWS = 128  # in which each predictor is masked, to see what it is worth
+
+_BLOCK_CELLS = 400_000  # of predictors: the columns that are fitted at once stay in cache
 
 
-@dataclass(frozen=True)
-class ColumnData:
-    """The rows that one column is learnt from, in random order: the first few are a sample.
+class Block(NamedTuple):
+    """The rows that some columns are learnt from, in random order: the first few are a sample.
 
-    `numbers` is of shape (n_numbers, n_rows), `codes` of shape (n_categories, n_rows), and the
-    other arrays of shape (n_rows,). `sample_weight` weighs each row in the linear stage, and is 0
-    where the target is missing or wrong. Without `folds` there is one model, which sees every row.
+    `target` and `sample_weight` are of shape (n_columns, n_rows). The weight is for the linear
+    stage, and 0 where the target is missing or wrong. Without `folds` there is one model, which
+    sees every row.
     """
 
     predictors: Predictors
-    numbers: Floats
-    codes: Indices
-    n_levels: list[int]
+    inputs: Inputs
     target: Floats
     sample_weight: Floats
     folds: Indices | None
 
-    def head(self, n_rows: int) -> ColumnData:
-        """Keep the first rows of data that has no folds."""
-        return replace(
-            self,
-            numbers=self.numbers[:, :n_rows],
-            codes=self.codes[:, :n_rows],
-            target=self.target[:n_rows],
-            sample_weight=self.sample_weight[:n_rows],
-        )
+    @property
+    def learns(self) -> Mask:
+        """The rows that each fold's model learns from, of shape (n_folds, n_rows)."""
+        if self.folds is None:
+            return np.ones((1, self.target.shape[1]), bool)
+        return self.folds != np.c_[: self.folds.max() + 1]  # type: ignore[no-any-return]
 
 
 @dataclass(frozen=True)
@@ -58,7 +56,7 @@ class FitPlan:
     admitted: Mask
     n_checked: int
     n_levels: list[int]
-    choices: dict[int, PredictorSet]
+    choices: PredictorSet
     options: FitParameters
     max_depth: int
     calibration: Calibration
@@ -66,52 +64,56 @@ class FitPlan:
     extremes: Extremes
     n_threads: int
 
-    def forest_parameters(self, job: int) -> ForestParameters:
-        """Return the shape of the forests for one of a fit's jobs, with seeds of their own."""
+    def parameters(self, columns: Indices) -> list[ForestParameters]:
+        """Return the shape of each column's forests, with a seed of their own."""
         options = self.options
-        seed = int(np.random.SeedSequence([options.seed, job]).generate_state(1)[0])
-        overrides = options.xgb_params or {}
-        return ForestParameters(
-            options.n_trees, options.min_node_size, self.max_depth, seed, overrides
-        )
+        shape = options.n_trees, options.min_node_size, self.max_depth
+        seeds = (np.random.SeedSequence([options.seed, c]).generate_state(1) for c in columns)
+        return [ForestParameters(*shape, seed.item(), options.xgb_params or {}) for seed in seeds]
+
+    def blocks(self, n_rows: int) -> list[Indices]:
+        """Part the checked columns into those that are fitted at once."""
+        n_slots = len(self.choices.numbers) + len(self.choices.categories) + 1
+        most = max(_BLOCK_CELLS // (n_slots * (n_rows + n_slots * PROBE_ROWS)), 1)
+        return [np.arange(part.start, part.stop) for part in slices(self.n_checked, most)]
 
 
 class TrainingData:
-    """A table less its masked cells, from which each column's data is cut."""
+    """A table less its masked cells, in both units, from which blocks are cut."""
 
-    def __init__(self, matrix: Matrix, masked: Mask, plan: FitPlan, units: set[bool]) -> None:
+    def __init__(self, matrix: Matrix, masked: Mask, plan: FitPlan) -> None:
         self.matrix, self.masked, self.plan = matrix, masked, plan
-        self.numbers: dict[bool, Floats] = {}
-        self.moments: dict[bool, Moments] = {}
-        self.ranges: dict[bool, tuple[Floats, Floats]] = {}
-        for transformed in units:
-            self.numbers[transformed] = np.where(masked, np.nan, matrix.units(transformed))
-            self.ranges[transformed] = plan.domain.fitted_range(transformed=transformed)
-            self.moments[transformed] = moments(
-                self.numbers[transformed].clip(*self.ranges[transformed])
-            )
+        self.numbers = np.where(masked, np.nan, matrix.units)
+        ranges = [plan.domain.fitted_range(transformed=each) for each in (False, True)]
+        self.low, self.high = np.swapaxes(ranges, 0, 1)
+        self.moments = list(map(moments, self.numbers.clip(self.low, self.high)))
 
-    def of_target(
-        self, choice: PredictorSet, target: Floats, sample_weight: Floats, *, transformed: bool
-    ) -> ColumnData:
-        """Return the data for any target, with the chosen predictors."""
-        (low, high), chosen = self.ranges[transformed], choice.numbers
-        imputer = GaussianImputer.of(self.moments[transformed], chosen)
-        predictors = Predictors(
-            chosen, choice.categories, transformed, imputer, low[chosen], high[chosen]
-        )
-        n_levels = [self.plan.n_levels[category] for category in choice.categories]
-        numbers, codes = self.numbers[transformed][chosen], self.matrix.codes[choice.categories]
-        return ColumnData(
-            predictors, numbers, codes, n_levels, target, sample_weight, self.matrix.folds
-        )
+    def block(
+        self, choices: PredictorSet, transformed: Mask, target: Floats, sample_weight: Floats
+    ) -> Block:
+        """Return the data for any targets, in as many of the first rows as they have."""
+        units, rows = transformed.astype(np.intp), slice(target.shape[1])
+        numbers, categories = choices.numbers, choices.categories
+        imputer = GaussianImputer.of([self.moments[each] for each in units], numbers)
+        n_levels = np.array([*self.plan.n_levels, 0])[categories]
+        low, high = (end[units, numbers, 0] * (numbers != UNUSED) for end in (self.low, self.high))
+        predictors = Predictors(numbers, categories, n_levels, transformed, imputer, low, high)
+        gathered = self.numbers[units, numbers, rows], self.matrix.codes[categories, rows]
+        inputs = predictors.inputs(np.c_[: len(units)], *gathered)
+        return Block(predictors, inputs, target, sample_weight, self.matrix.folds)
 
-    def of_column(
-        self, column: int, *, transformed: bool = False, weights: Floats | float = 1.0
-    ) -> ColumnData:
-        """Return the data for a numeric column."""
-        target = self.matrix.observed(column, transformed=transformed)
-        sample_weight = weights * ~(self.matrix.missing[column] | self.masked[column])
-        return self.of_target(
-            self.plan.choices[column], target, sample_weight, transformed=transformed
+    def of_columns(
+        self,
+        columns: Indices,
+        transformed: Mask | bool = False,
+        weights: Floats | float = 1.0,
+        rows: slice = EVERY,
+    ) -> Block:
+        """Return the data for some numeric columns."""
+        transformed, missing = (
+            np.full(len(columns), transformed),
+            self.matrix.missing[columns, rows],
         )
+        target = np.where(missing, np.nan, self.matrix.units[1 * transformed, columns, rows])
+        sample_weight = weights * ~(missing | self.masked[columns, rows])
+        return self.block(self.plan.choices.take(columns), transformed, target, sample_weight)
