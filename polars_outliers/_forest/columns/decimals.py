@@ -39,12 +39,13 @@ def grid_steps(values: Floats) -> Floats:
     return steps
 
 
-def to_grid(values: Floats, step: float, tolerance: Floats | float) -> Floats:
+def to_grid(values: Floats, step: Floats | float, tolerance: Floats | float) -> Floats:
     """Round to a feature's grid, or as little more finely as stays within the tolerance."""
     rounded, is_pending = values.copy(), np.isfinite(values) & (tolerance > 0)
-    for decimals in range(round(-math.log10(step or 1)), 23):
-        short = np.round(values, decimals) + 0.0
-        fits = is_pending & (np.abs(short - values) <= tolerance)
+    fewest = np.rint(-np.log10(step + (step == 0)))
+    for decimals in range(int(fewest.min()), 23):
+        short = values.round(decimals) + 0.0
+        fits = is_pending & (np.abs(short - values) <= tolerance) & (fewest <= decimals)
         rounded[fits] = short[fits]
         if not (is_pending := is_pending & ~fits).any():
             break

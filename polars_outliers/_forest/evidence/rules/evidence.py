@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
@@ -14,22 +15,9 @@ from polars_outliers._forest.columns.matrix import Rows
 from polars_outliers._forest.evidence.proposals import CLEARED, EXCUSED, Proposals
 from polars_outliers._forest.evidence.rules.kinds import Constant, Inequality, float_error
 from polars_outliers._forest.evidence.rules.rulebook import Breaks, Rule
-from polars_outliers._forest.learners.error_model import (
-    ANYTHING,
-    KIND_OF_CAUSE,
-    OTHER_ROW,
-    SHARE_OF_KIND,
-    ErrorModel,
-    Sample,
-)
-from polars_outliers._forest.learners.slips import (
-    FACTORS,
-    NO_SLIP,
-    PLACEHOLDER,
-    SIGN,
-    SWAP,
-    is_factor,
-)
+from polars_outliers._forest.learners import error_model, slips
+from polars_outliers._forest.learners.error_model import ErrorModel, Sample
+from polars_outliers._forest.learners.slips import FACTORS, NO_SLIP, PLACEHOLDER
 
 _EXCEPTIONS = 2e-5  # the share of true rows that break a rule with no known exception
 _CHANGES = 0.01  # the share of later rows in which a constant has truly changed, as prices do
@@ -39,6 +27,7 @@ _SPOILT = 0.02  # the least factor for breaking another rule: an error may have 
 _RARER = 0.03  # a wrong key beside a wrong value, and a true value off its column's grid
 _UNSUSPECTED = 0.2  # a bound's odds of being the wrong one, where no forest suspects it
 _LIKELY = 3  # odds of a cell that is wrong, rule or no rule
+_UNNAMED = [error_model.OTHER_ROW, error_model.ANYTHING]  # the causes that are no slip
 
 
 @dataclass(frozen=True)
@@ -54,26 +43,29 @@ class RuleEvidence:
     @np.errstate(all="ignore")
     def added_to(self, others: Proposals) -> Proposals:
         """Weigh other sources' explanations by the rules, and add the rules' own."""
-        for rule in self.breaks.rulebook.rules:
+        for rule in self.breaks.rulebook.rules if len(others.rows) else ():
             if rule.is_conversion and max(rule.features) < self._n_checked:
                 others = self._with_copies(rule, others)
         if not self.breaks.is_broken.any():
             return others
         has_value = (others.causes == PLACEHOLDER) | ~np.isnan(others.values)
         lines = others.take(has_value & self.breaks.is_broken[others.rows])
-        gains = self._gains(lines, 0, others.explanations.max(initial=0) + 1)
-        log_odds = others.log_odds + gains[others.explanations]
-        tables = [others._replace(log_odds=log_odds)]
-        sure = others.take(others.is_sure & (gains[others.explanations] > 0) & (log_odds > 0))
-        for index, rule in enumerate(self.breaks.rulebook.rules):
-            explain, rows = self._terms, self.breaks.rows[index]
+        gains = self._gains(lines, 0, others.explanations.max(initial=0) + 1)[others.explanations]
+        tables = [others := others._replace(log_odds=others.log_odds + gains)]
+        sure = others.take(others.is_sure & (gains > 0) & (others.log_odds > 0))
+        for index, rule, rows in self._broken_rules():
+            if not isinstance(rule.relation, Inequality):
+                tables += self._terms(index, rule, rows)
             # A bound adds nothing to a value that mends it.
-            if isinstance(rule.relation, Inequality):
-                explain = self._bounds
-                rows = np.setdiff1d(rows, sure.rows[np.isin(sure.columns, rule.features)])
+            elif len(rows := np.setdiff1d(rows, sure.rows[np.isin(sure.columns, rule.features)])):
+                tables += self._bounds(index, rule, rows)
+        lines = Proposals.join(tables)
+        return lines.take((lines.columns < self._n_checked) & (lines.log_odds > -np.inf))
+
+    def _broken_rules(self) -> Iterator[tuple[int, Rule, Indices]]:
+        for index, rows in enumerate(self.breaks.rows):
             if len(rows):
-                tables += (self._spanning(rule, part) for part in explain(index, rule, rows))
-        return Proposals.join(tables)
+                yield index, self.breaks.rulebook.rules[index], rows
 
     @property
     def _n_checked(self) -> int:
@@ -90,153 +82,156 @@ class RuleEvidence:
         copies = copies._replace(columns=columns, causes=copies.causes * is_alike, values=values)
         return Proposals.stack([lines, copies])
 
-    def _spanning(self, rule: Rule, lines: Proposals) -> Proposals:
-        """Let explanations of a broken rule clear its other cells, and drop the unchecked ones."""
-        first = lines.take(np.unique(lines.explanations, return_index=True)[1])
-        rest = np.setdiff1d(rule.features, lines.columns)
-        cleared = Proposals.of(first.rows, 0, first.log_odds, np.minimum(first.causes, CLEARED))
-        cleared = cleared._replace(explanations=first.explanations)
-        parts = [lines, *(cleared._replace(columns=np.full(len(first.rows), f)) for f in rest)]
-        whole = Proposals.stack(parts)
-        return whole.take((whole.columns < self._n_checked) & (whole.log_odds > -np.inf))
-
     def _gains(self, lines: Proposals, margin: Floats | float, n_explanations: int) -> Floats:
         """Return what each explanation adds to its row's log likelihood under its other rules.
 
         A value from rounded cells may be off by `margin`.
         """
-        gains, margin = np.zeros(n_explanations), np.broadcast_to(margin, lines.rows.shape)
+        gains, moved = np.zeros(n_explanations), lines.values + margin
         for index, rule in enumerate(self.breaks.rulebook.rules):
-            is_term = (np.c_[rule.features] == lines.columns) & (lines.rules != index)
+            is_term = np.equal.outer(rule.features, lines.columns) & (lines.rules != index)
             terms, places = np.nonzero(is_term)
             if not len(places):
                 continue
             explanations, first, which = np.unique(lines.explanations[places], True, True)
             before = self.table.cells(rule.features, lines.rows[places[first]])
-            after, moved = before.copy(), before.copy()
-            after[terms, which] = lines.values[places]
-            moved[terms, which] = lines.values[places] + margin[places]
-            slack = np.nan_to_num(np.abs(rule.relation.gap(moved)[0] - rule.relation.gap(after)[0]))
-            is_broken = np.subtract(*np.abs(rule.relation.gap(after))) > slack
+            trials = np.array([before] * 3)
+            trials[1:, terms, which] = lines.values[places], moved[places]
+            gaps, tolerances = np.reshape(rule.relation.gap(np.hstack([*trials])), (2, 3, -1))
+            slack = np.fmax(np.abs(gaps[2] - gaps[1]), 0)
+            is_broken = np.abs(gaps[1]) - tolerances[1] > slack
             spoilt = rule.check(before)[0] * math.log(_SPOILT)
-            gains[explanations] += np.where(is_broken, spoilt, _surprise(rule, before, slack))
+            mended = _surprise(rule, np.abs(gaps[0]), tolerances[0], slack)
+            gains[explanations] += np.where(is_broken, spoilt, mended)
         return gains
 
-    def _terms(self, index: int, rule: Rule, rows: Indices) -> Iterator[Proposals]:
-        """Explain a broken equation or constant by each term: it is wrong, or truly departs."""
-        cells, relation = self.table.cells(rule.features, rows), rule.relation
-        is_kind, is_constant = rule.is_exception(self.table, rows), isinstance(relation, Constant)
-        # Where two cells are each wrong on their own showing, the equation demands nothing.
-        cell_odds = self._cell_odds(rule, rows)
-        are_several = (cell_odds > _LIKELY).sum(axis=0) > 1
-        prior = np.where(are_several, 1, -1) * math.log(_EXCEPTIONS)
-        rates = self.errors.calibration.rates[:, [OTHER_ROW, ANYTHING]].sum(axis=1)
-        for term, feature in enumerate(rule.features[:1] if is_constant else rule.features):
-            value, margin = relation.solve(cells, term)
-            # Each error, over a true departure of the same size. A cell may also be just off.
-            plain, log_odds = np.full(len(rows), rates.mean()), prior
-            by_slip, slips = np.zeros(len(rows)), np.full(len(rows), NO_SLIP)
-            exceptions, is_sure = self._exceptions(feature, rows), np.zeros(len(rows), bool)
-            if feature < self._n_checked:
-                sample = self.sample(np.full(len(rows), feature), rows)
-                size = _GAP_SIZES * np.abs(cells[term] - value) * ~is_kind
-                other, by_slip, slips, tidy = self._causes(sample, value, margin, rule.steps[term])
-                value = value if is_constant else tidy  # another row has its very digits
-                plain, by_slip = rates[feature] + other * size, by_slip * size
-                usual = self.errors.marginals.density(sample.standardized, sample.columns)
-                exceptions *= 1 + size * usual / self.errors.units.spread[feature]
-                is_sure = self.errors.is_far(sample) & (not is_constant)
-                log_odds = prior + self._fit(rule, term, sample, value)
-            lines = Proposals.of(rows, feature, 0.0, slips, value, rules=index)
-            gains = self._gains(lines, margin, len(rows))
-            # A slip's digits, another rule or the range must confirm what one rule says.
-            is_sure |= (gains > -math.log(_EXCEPTIONS)) | (is_factor(slips) & (slips != SIGN))
-            lines, mended = lines._replace(is_sure=is_sure), log_odds + gains
-            mended[np.isnan(cells[term] - value)] = -np.inf
-            yield lines._replace(log_odds=mended + np.log(plain + by_slip))
-            yield Proposals.of(rows, feature, mended + np.log(exceptions), EXCUSED)
-        if isinstance(relation, Constant):
-            # The key may be wrong instead, or the one other row that the value comes from.
-            keys = Proposals.of(rows, rule.features[1], 0.0, rules=index)
-            gains = self._gains(keys, 0, len(rows))
-            suspicions = cell_odds + _RARER
-            odds = plain * (suspicions[1] / suspicions[0] if len(cell_odds) > 1 else _RARER)
-            odds *= np.where(np.isin(cells[0], relation.values), 1, _RARER)  # another key's value
-            yield keys._replace(log_odds=log_odds + gains + np.log(odds))
-            is_lone = relation.support_of(cells) == 1
-            yield Proposals.of(rows, feature, prior + np.log((plain + by_slip) * is_lone), CLEARED)
-
-    def _exceptions(self, feature: int, rows: Indices) -> Floats:
-        """Return the share of true rows in which a feature departs from its rules as in these."""
-        shares = np.full(len(rows), _EXCEPTIONS)
-        for rule in self.breaks.rulebook.rules:
-            if feature in rule.features:
-                gap, tolerance = rule.relation.gap(self.table.cells(rule.features, rows))
-                share = rule.is_exception(self.table, rows) + rule.break_rate * rule.is_usual(gap)
-                share += _CHANGES * (self.is_new and isinstance(rule.relation, Constant))
-                shares += share * (np.abs(gap) > tolerance)
+    @cached_property
+    def _exceptions(self) -> Floats:
+        """For each cell of a broken rule, the share of true rows that break its rules so."""
+        shares = np.zeros((sum(map(len, self.table)), len(self.breaks.is_broken)))
+        for _, rule, rows in self._broken_rules():
+            sides = np.sign(rule.relation.gap(self.table.cells(rule.features, rows))[0])
+            share = rule.is_exception(self.table, rows) + rule.break_rate * np.isin(
+                sides, rule.sides
+            )
+            share += _CHANGES * (self.is_new and isinstance(rule.relation, Constant))
+            shares[np.c_[rule.features], rows] += share
         return shares
 
-    def _causes(
-        self, cells: Sample, demanded: Floats, margin: Floats, step: float
-    ) -> tuple[Floats, Floats, Indices, Floats]:
-        """Return rate times density as any error and as a slip; that slip; and the true value."""
-        column, observed = cells.columns[0], cells.values
-        spread = self.errors.units.spread[column, 0]
+    def _terms(self, index: int, rule: Rule, broken: Indices) -> Iterator[Proposals]:
+        """Explain a broken equation or constant by each term: it is wrong, or truly departs.
+
+        Arrays have a line for each cell of the rule, term by term.
+        """
+        cells, relation = self.table.cells(rule.features, broken), rule.relation
+        terms, places = np.indices(cells.shape).reshape(2, -1)
+        columns, rows = np.take(rule.features, terms), broken[places]
+        values, margins = np.hstack([relation.solve(cells, term) for term in range(len(cells))])
+        # Each error, over a true departure of the same size. A cell may also be just off.
+        size = _GAP_SIZES * np.abs(cells.ravel() - values)
+        size *= ~rule.is_exception(self.table, broken)[places]
+        rates = self.errors.calibration.rates[:, _UNNAMED].sum(axis=1)
+        plain = np.append(rates, rates.mean()).take(columns, mode="clip")
+        by_slip, usual, fit, cell_odds = np.zeros((4, len(rows)))
+        causes, is_far = np.full(len(rows), NO_SLIP), np.zeros(len(rows), bool)
+
+        at = np.flatnonzero(columns < self._n_checked)
+        sample, steps = self.sample(columns[at], rows[at]), rule.steps[terms[at]]
+        wrong, true = self.errors.wrong_densities(sample), self.errors.true_density(sample)
+        spread = self.errors.units.spread[sample.columns, 0]
+        other = wrong[_UNNAMED].sum(axis=0) / spread
+        by_slip[at], causes[at], tidy = self._slips(sample, values[at], margins[at], steps, other)
+        plain[at] += other * size[at]
+        usual[at] = self.errors.marginals.density(sample.standardized, sample.columns) / spread
+        cell_odds[at] = np.fmax(wrong.sum(axis=0) / true, 0)
+        if not isinstance(relation, Constant):  # for which another row has the very digits
+            values[at], is_far[at] = tidy, self.errors.is_far(sample)
+        fit[at] = self._fit(sample, true, values[at], steps, len(cells))
+
+        # Where two cells are each wrong on their own showing, the equation demands nothing.
+        are_several = np.bincount(places, cell_odds > _LIKELY)[places] > 1
+        prior = np.where(are_several, 1, -1) * math.log(_EXCEPTIONS)
+        lines = Proposals.of(rows, columns, 0.0, causes, values, rules=index)
+        gains, as_error = self._gains(lines, margins, len(rows)), plain + by_slip * size
+        mended = np.where(np.isnan(size), -np.inf, prior + fit + gains)
+        # A slip's digits, another rule or the range must confirm what one rule says.
+        is_sure = slips.is_factor(causes) & (causes != slips.SIGN)
+        is_sure |= is_far | (gains > -math.log(_EXCEPTIONS))
+        yield _clearing(rule, lines._replace(log_odds=mended + np.log(as_error), is_sure=is_sure))
+        as_exception = (_EXCEPTIONS + self._exceptions[columns, rows]) * (1 + size * usual)
+        features = np.c_[rule.features]
+        yield Proposals.of(rows, features, mended + np.log(as_exception), EXCUSED)
+        if isinstance(relation, Constant):
+            # The key may be wrong instead, or the one other row that the value comes from.
+            value, key = np.split(np.arange(len(rows)), 2)
+            ratio = (cell_odds[key] + _RARER) / (cell_odds[value] + _RARER)
+            odds = plain[value] * np.where(columns[key] < self._n_checked, ratio, _RARER)
+            odds *= np.where(np.isin(cells[0], relation.values), 1, _RARER)  # another key's value
+            log_odds = prior[value] + fit[value] + gains[key] + np.log(odds)
+            yield _clearing(rule, Proposals.of(broken, columns[key], log_odds, rules=index))
+            odds = as_error[value] * (relation.support_of(cells) == 1)
+            yield Proposals.of(broken, features, prior[value] + np.log(odds), CLEARED)
+
+    def _slips(
+        self, cells: Sample, demanded: Floats, margin: Floats, steps: Floats, other: Floats
+    ) -> tuple[Floats, Indices, Floats]:
+        """Return rate times density as a slip; the slip, if it beats `other`; the true value."""
         # A slip explains the very digits of a value, and so outweighs an error of any size.
-        is_shrunk = np.abs(FACTORS[:, None] - 0.5) < 0.5
-        window = np.abs(FACTORS[:, None]) * margin + step / 2 * is_shrunk + float_error(observed)
-        fits = (np.abs(observed - FACTORS[:, None] * demanded) <= window) & (observed != 0)
-        rates = self.errors.calibration.rates[column, KIND_OF_CAUSE] * SHARE_OF_KIND
-        widths = np.maximum(2 * window, max(step, 1e-6 * spread))
-        by_slip = fits * rates[-len(FACTORS) :, None] / widths
-        other = self.errors.wrong_densities(cells)[[OTHER_ROW, ANYTHING]].sum(axis=0) / spread
-        slips = np.where(by_slip.max(axis=0) > other, by_slip.argmax(axis=0) + 1, NO_SLIP)
-        undone = observed / FACTORS[slips - 1]
-        is_undone = (slips != NO_SLIP) & (np.abs(undone - demanded) <= margin)
-        margin = np.where(is_undone, float_error(observed) / np.abs(FACTORS[slips - 1]), margin)
-        value = to_grid(np.where(is_undone, undone, demanded), step, margin)
-        return other, by_slip.sum(axis=0), slips, value
+        observed, factors, noise = cells.values, FACTORS[:, None], float_error(cells.values)
+        window = np.abs(factors) * margin + steps / 2 * ((factors > 0) & (factors < 1)) + noise
+        fits = (np.abs(observed - factors * demanded) <= window) & (observed != 0)
+        rates = self.errors.calibration.rates[cells.columns][:, error_model.KIND_OF_CAUSE]
+        least = np.maximum(steps, 1e-6 * self.errors.units.spread[cells.columns, 0])
+        rates = (rates * error_model.SHARE_OF_KIND).T[-len(FACTORS) :]
+        densities = fits * rates / np.maximum(2 * window, least)
+        causes = np.where(densities.max(axis=0) > other, densities.argmax(axis=0) + 1, NO_SLIP)
+        undone = observed / FACTORS[causes - 1]
+        is_undone = (causes != NO_SLIP) & (np.abs(undone - demanded) <= margin)
+        margin = np.where(is_undone, noise / np.abs(FACTORS[causes - 1]), margin)
+        return (
+            densities.sum(axis=0),
+            causes,
+            to_grid(np.where(is_undone, undone, demanded), steps, margin),
+        )
 
-    def _fit(self, rule: Rule, term: int, cells: Sample, values: Floats) -> Floats:
+    def _fit(self, cells: Sample, true: Floats, values: Floats, steps: Floats, n: int) -> Floats:
         """Return the log of how much better other values would suit the rest of their rows."""
-        density, step = self.errors.true_density, rule.steps[term]
         values = np.where(np.isfinite(values), values, cells.values)
-        fit = np.log(density(self.errors.with_values(cells, values)) / density(cells))
-        is_off_grid = np.abs(values / step - np.rint(values / step)) > 1e-3  # such as 3.47 items
-        # The cells of a rule repeat each other's evidence: only n - 1 of them are free.
-        return np.nan_to_num(fit) * (1 - 1 / len(rule.features)) + is_off_grid * math.log(_RARER)  # type: ignore[no-any-return]
-
-    def _cell_odds(self, rule: Rule, rows: Indices) -> Floats:
-        """Return the odds that each checked cell is wrong, of shape (n_checked_terms, n_rows)."""
-        columns = np.array([feature for feature in rule.features if feature < self._n_checked])
-        cells = self.sample(np.repeat(columns, len(rows)), np.tile(rows, len(columns)))
-        odds = self.errors.wrong_densities(cells).sum(axis=0) / self.errors.true_density(cells)
-        return np.nan_to_num(odds).reshape(len(columns), -1)  # type: ignore[no-any-return]
+        fit = np.log(self.errors.true_density(self.errors.with_values(cells, values)) / true)
+        is_off_grid = np.abs(values / steps - np.rint(values / steps)) > 1e-3  # such as 3.47 items
+        # The n cells of a rule repeat each other's evidence: only n - 1 of them are free.
+        return np.nan_to_num(fit) * (1 - 1 / n) + is_off_grid * math.log(_RARER)  # type: ignore[no-any-return]
 
     def _bounds(self, index: int, rule: Rule, rows: Indices) -> Iterator[Proposals]:
         """Explain a broken ordering by either cell, and by a swap that mends other rules too."""
         cells, columns = self.table.cells(rule.features, rows), np.c_[rule.features]
-        log_odds = np.log((self._cell_odds(rule, rows) + _UNSUSPECTED) / _EXCEPTIONS)
-        either = np.logaddexp(*log_odds)
-        for term, toward in enumerate((np.minimum, np.maximum)):
-            sample = self.sample(np.full(len(rows), rule.features[term]), rows)
-            predicted = to_grid(self.errors.predicted(sample), rule.steps[term], rule.steps[term])
-            value = toward(predicted, cells[1 - term])
-            lines = Proposals.of(rows, columns[term], log_odds[term], values=value, rules=index)
-            lines = lines._replace(is_sure=self.errors.is_far(sample))
-            yield lines._replace(log_odds=lines.log_odds + self._gains(lines, 0, len(rows)))
-        swaps = Proposals.of(rows, columns, 0.0, SWAP, cells[::-1], columns[::-1], index, True)
-        gains = self._gains(swaps, 0, len(rows))
-        is_telling = (gains > math.log(_ORDERED * 2))[swaps.explanations]
-        yield swaps._replace(log_odds=(either + gains)[swaps.explanations]).take(is_telling)
+        both, steps = np.tile(rows, 2), rule.steps.repeat(len(rows))
+        sample = self.sample(columns.repeat(len(rows)), both)
+        odds = self.errors.wrong_densities(sample).sum(axis=0) / self.errors.true_density(sample)
+        log_odds = np.log((np.nan_to_num(odds) + _UNSUSPECTED) / _EXCEPTIONS)
+        low, high = to_grid(self.errors.predicted(sample), steps, steps).reshape(2, -1)
+        values = np.append(np.minimum(low, cells[1]), np.maximum(high, cells[0]))
+        lines = Proposals.of(both, sample.columns, log_odds, values=values, rules=index)
+        lines = lines._replace(log_odds=log_odds + self._gains(lines, 0, len(both)))
+        yield _clearing(rule, lines._replace(is_sure=self.errors.is_far(sample)))
+        swaps = Proposals.of(rows, columns, 0, slips.SWAP, cells[::-1], columns[::-1], index, True)
+        gains, either = self._gains(swaps, 0, len(rows)), np.logaddexp(*log_odds.reshape(2, -1))
+        as_swap = np.where(gains > math.log(_ORDERED * 2), either + gains, -np.inf)
+        yield swaps._replace(log_odds=as_swap[swaps.explanations])
         exceptions = np.log(rule.is_exception(self.table, rows) / _EXCEPTIONS)
         yield Proposals.of(rows, columns, either + gains.clip(0) + exceptions, EXCUSED)
 
 
-def _surprise(rule: Rule, cells: Floats, slack: Floats) -> Floats:
-    """Return the log odds against each row's gap, to within rounding. They are 0 if it has none."""
-    gap, tolerance = np.abs(rule.relation.gap(cells))
+def _clearing(rule: Rule, lines: Proposals) -> Proposals:
+    """Let explanations that each blame one cell of a rule clear its other cells."""
+    terms, which = np.nonzero(np.not_equal.outer(rule.features, lines.columns))
+    columns = np.take(rule.features, terms)
+    cleared = Proposals.of(lines.rows[which], columns, lines.log_odds[which], CLEARED)
+    return Proposals.stack([lines, cleared._replace(explanations=which)])
+
+
+def _surprise(rule: Rule, gap: Floats, tolerance: Floats, slack: Floats) -> Floats:
+    """Return the log odds against each size of gap, to within rounding, or 0 if it is tolerated."""
     width = 2 * np.maximum(tolerance + slack, min(rule.steps) / 2) + 1e-6 * gap
     is_ordering = isinstance(rule.relation, Inequality)
     odds = _ORDERED if is_ordering else _GAP_SIZES * gap / width / _EXCEPTIONS

@@ -10,19 +10,29 @@ from typing import TypeAlias
 import numpy as np
 
 from polars_outliers._arrays import Floats, Indices, Mask
-from polars_outliers._forest.evidence.rules.rounding import (
-    DOUBLE_NOISE,
-    SINGLE_NOISE,
-    is_single,
-    scaled_text,
-)
 from polars_outliers._storage.records import record
+
+DOUBLE_NOISE = 4e-15  # relative; a few operations in Float64, or 15 digits in a text file
+SINGLE_NOISE = 6e-7  # likewise in Float32, or 7 digits
+
+
+def is_single(values: Floats) -> Mask:
+    """Mark the values that seem to have been rounded to Float32."""
+    is_long: Mask = (values * 4 != np.rint(values * 4)) | (np.abs(values) > 2**24)
+    return is_long & (values.astype(np.float32) == values)  # type: ignore[no-any-return]
 
 
 def float_error(cells: Floats, relative: float = DOUBLE_NOISE) -> Floats:
     """Return each cell's float error. New rows may be Float32 though the fitted ones were not."""
-    noise: Floats = np.abs(cells) * np.maximum(is_single(cells) * (SINGLE_NOISE / 3), relative)
-    return noise
+    return np.abs(cells) * np.maximum(is_single(cells) * (SINGLE_NOISE / 3), relative)
+
+
+def scaled_text(factor: float, text: str) -> str:
+    """Write a positive multiple of something, as a division where that is shorter."""
+    if factor == 1:
+        return text
+    times, over = f"{factor:.15g}", f"{1 / factor:.15g}"
+    return f"{text} / {over}" if len(over) < len(times) else f"{times} * {text}"
 
 
 @record("sum_rule", "features weights offset rounding noise optional")
@@ -41,15 +51,12 @@ class Sum:
     noise: float
     optional: list[int]
 
-    def _filled(self, cells: Floats) -> Floats:
+    def gap(self, cells: Floats) -> tuple[Floats, Floats]:
+        """Return how far each row is from the rule, or NaN, and how far rounding could take it."""
         if self.optional:
             cells = cells.copy()
             cells[self.optional] = np.nan_to_num(cells[self.optional])
-        return cells
-
-    def gap(self, cells: Floats) -> tuple[Floats, Floats]:
-        """Return how far each row is from the rule, or NaN, and how far rounding could take it."""
-        cells, weights = self._filled(cells), self.weights[:, None]
+        weights = self.weights[:, None]
         errors = np.abs(weights) * (self.rounding[:, None] + float_error(cells, self.noise))
         # Unlike `sum`, this adds in one order, however many rows there are.
         return reduce(np.add, weights * cells) + self.offset, reduce(np.add, errors)
@@ -64,10 +71,8 @@ class Sum:
     def describe(self, names: Sequence[str]) -> str:
         """Write the rule as a formula."""
         total, *parts = (names[feature] for feature in self.features)
-        terms = [
-            (weight < 0, scaled_text(abs(weight), name))
-            for weight, name in zip(self.weights[1:].tolist(), parts, strict=True)
-        ]
+        pairs = zip(self.weights[1:].tolist(), parts, strict=True)
+        terms = [(weight < 0, scaled_text(abs(weight), name)) for weight, name in pairs]
         if len(terms) > 1 and (self.weights == -1).all():
             return f"{' + '.join(names[f] for f in sorted(self.features))} = {self.offset:.15g}"
         if self.offset:
@@ -162,14 +167,13 @@ class Constant:
     support: Indices
 
     def _find(self, keys: Floats) -> tuple[Indices, Mask]:
-        places = np.searchsorted(self.keys, keys).clip(max=len(self.keys) - 1)
+        places = self.keys[:-1].searchsorted(keys)
         return places, self.keys[places] == keys
 
     def support_of(self, cells: Floats) -> Indices:
         """Return how many fitted rows hold the value of each row's key."""
         places, is_known = self._find(cells[1])
-        counts: Indices = self.support[places] * is_known
-        return counts
+        return np.where(is_known, self.support[places], 0)
 
     def gap(self, cells: Floats) -> tuple[Floats, Floats]:
         """Return how far each row is from the rule, or NaN, and how far rounding could take it."""
@@ -189,7 +193,7 @@ class Constant:
 
 
 Equation: TypeAlias = Sum | Product
-Relation: TypeAlias = Sum | Product | Inequality | Constant
+Relation: TypeAlias = Equation | Inequality | Constant
 
 
 def is_kept(relation: Relation, cells: Floats) -> Mask:

@@ -53,10 +53,6 @@ class Rule:
         """Whether each of two features is a function of the other."""
         return isinstance(self.relation, Sum) and len(self.features) == 2
 
-    def is_usual(self, gaps: Floats) -> Mask:
-        """Mark the breaks of a sign that true rows are known to have."""
-        return np.isin(np.sign(gaps), self.sides)
-
     def check(self, cells: Floats) -> tuple[Mask, Mask]:
         """Mark the rows that keep the rule, and those that break it. A null does neither."""
         gap, tolerance = self.relation.gap(cells)
@@ -87,17 +83,23 @@ class Rulebook:
         is_broken = np.zeros(table.numbers.shape[1], bool)
         terms, unknowns = np.zeros((2, *table.numbers.shape), bool)
         for rule, broken in zip(self.rules, rows, strict=True):
-            cells = np.c_[[feature for feature in rule.features if feature < len(terms)]], broken
-            is_broken[broken] = terms[cells] = True
-            unknowns[cells] |= isinstance(rule.relation, Equation)
+            if len(broken):
+                cells = [[feature] for feature in rule.features if feature < len(terms)], broken
+                is_broken[broken] = terms[cells] = True
+                unknowns[cells] |= isinstance(rule.relation, Equation)
         return Breaks(self, rows, is_broken, terms, unknowns)
+
+    def _rules_of(self, columns: Indices) -> list[Rule]:
+        distinct = set(columns.tolist())
+        return [rule for rule in self.rules if not distinct.isdisjoint(rule.features)]
 
     def conformed(
         self, table: Rows, columns: Indices, rows: Indices, values: Floats, may_move: Mask
     ) -> Floats:
         """Return new values for some cells, in which estimates keep to bounds and follow copies."""
-        rules = [r for r in self.rules if r.is_conversion or isinstance(r.relation, Inequality)]
-        if not (rules and len(rows)):
+        rules = self._rules_of(columns[may_move])
+        rules = [r for r in rules if r.is_conversion or isinstance(r.relation, Inequality)]
+        if not rules:
             return values
         before, after, at = _changed(table, columns, rows, values)
         for rule in rules:
@@ -116,9 +118,9 @@ class Rulebook:
     def spoilt(self, table: Rows, columns: Indices, rows: Indices, values: Floats) -> Mask:
         """Mark the cells of each rule that their row keeps, and would break with these values."""
         marked = np.zeros(len(rows), bool)
-        if self.rules:
+        if rules := self._rules_of(columns):
             before, after, at = _changed(table, columns, rows, values)
-            for rule in self.rules:
+            for rule in rules:
                 kept, broken = (rule.check(t.cells(rule.features)) for t in (before, after))
                 marked |= (kept[0] & broken[1])[at] & np.isin(columns, rule.features)
         return marked
@@ -126,7 +128,7 @@ class Rulebook:
     def confirmed(self, table: Rows, columns: Indices, rows: Indices) -> Mask:
         """Mark the cells of an equation that their row keeps. A converted copy proves nothing."""
         marked = np.zeros(len(rows), bool)
-        for rule in self.rules:
+        for rule in self._rules_of(columns):
             if isinstance(rule.relation, Equation) and not rule.is_conversion:
                 cells = table.cells(rule.features, rows)
                 marked |= np.isin(columns, rule.features) & rule.check(cells)[0] & cells.any(axis=0)

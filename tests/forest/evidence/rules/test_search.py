@@ -143,3 +143,10 @@ def test_no_rule_is_invented(columns):
 @pytest.mark.parametrize("n_rows", [10, 25, 60])
 def test_more_columns_than_rows_invent_nothing(n_rows):
     assert texts(with_noise({}, 80).head(n_rows)) == []
+
+
+def test_wrong_cells_do_not_excuse_the_near_misses_of_a_close_fit():
+    usd = money(np.random.default_rng(0), 3000)
+    miss = np.resize([0.014, *[0] * 99, -0.014, *[0] * 99], len(usd))
+    frame = pl.DataFrame({"usd": usd, "eur": (0.9237 * usd + miss).round(2)})
+    assert "eur = 0.9237 * usd" not in texts(frame) + texts(frame.outliers.generate(0.04, seed=0))

@@ -2,30 +2,34 @@
 
 from __future__ import annotations
 
+import math
 from dataclasses import replace
 
 import numpy as np
 
 from polars_outliers._arrays import Floats, Indices, quantiles
 from polars_outliers._forest.evidence.rules.discovery.guesses import Guess
-from polars_outliers._forest.evidence.rules.discovery.table import MIN_ROWS, Table, count
-from polars_outliers._forest.evidence.rules.kinds import Equation, Product, Sum, is_kept
-from polars_outliers._forest.evidence.rules.rounding import (
+from polars_outliers._forest.evidence.rules.discovery.table import MAX_ROWS, MIN_ROWS, Table, count
+from polars_outliers._forest.evidence.rules.kinds import (
     DOUBLE_NOISE,
     SINGLE_NOISE,
+    Equation,
+    Product,
+    Sum,
+    is_kept,
     is_single,
-    plainest,
     scaled_text,
-    shortest,
 )
-
-MAX_ROWS = 2_000  # for constants; breaks are counted in all rows
 
 _MAX_POWER, _POWER_SLACK = 3, 0.15
 _STANDARD_ERRORS = 4  # within which a weight may be made plain
 _MAX_DOUBT = 0.2  # of a weight; one that is less sure than this belongs to no exact rule
 _SHORT_TEXT = 14  # characters; weights that are written in fewer all read well
 _WIDENINGS = (30, 1)  # of the margin, since a plain weight need not be the best
+_LENGTHS = (2.54, 25.4, 0.0254, 0.3048, 1.609344)  # inches, feet and miles
+_WEIGHTS = (0.45359237, 28.349523125)  # pounds and ounces
+_OTHERS = (1.8, 1.852, 3.6, 3.785411784, 4.184)  # Fahrenheit, knots, km/h, gallons and calories
+_UNITS = [factor**power for factor in (*_LENGTHS, *_WEIGHTS, *_OTHERS) for power in (1, -1)]
 
 
 def fit_sum(table: Table, guess: Guess, weights: Floats) -> Sum | None:
@@ -71,10 +75,8 @@ def _plain_weights(weights: Floats, shares: Floats) -> Floats:
     for rank, total in enumerate(_totals_first(weights)):
         ratios = -weights / weights[total]
         margins = np.abs(ratios) * (shares + shares[total])
-        plain = [
-            plainest(*pair, is_conversion=len(weights) == 2)
-            for pair in zip(ratios.tolist(), margins.tolist(), strict=True)
-        ]
+        pairs = zip(ratios.tolist(), margins.tolist(), strict=True)
+        plain = [_plainest(*pair, is_conversion=len(weights) == 2) for pair in pairs]
         length = sum({abs(weight): length for length, weight in plain}.values())
         options.append((length, rank, [weight for _, weight in plain]))
         if not length:
@@ -132,10 +134,39 @@ def fit_product(table: Table, features: Indices, weights: Floats) -> Product | N
     # Of the rows that agree with most others, the one that rounding affects least gives the factor.
     errors[~(np.abs(ratios - middle) <= 2 * errors)] = np.inf
     best = errors.argmin()
-    return replace(rule, factor=plainest(float(ratios[best]), errors[best])[1])
+    return replace(rule, factor=_plainest(float(ratios[best]), errors[best])[1])
 
 
 def longest_constant(rule: Equation) -> float:
-    """Return the length of the least plain weight or factor, as `plainest` counts it."""
+    """Return the length of the least plain weight or factor, as `_plainest` counts it."""
     factors = rule.weights.tolist() if isinstance(rule, Sum) else [rule.factor]
-    return max(plainest(factor, 1e-13 * abs(factor), is_conversion=True)[0] for factor in factors)
+    return max(_plainest(factor, 1e-13 * abs(factor), is_conversion=True)[0] for factor in factors)
+
+
+def shortest(value: float, margin: float) -> tuple[int, float]:
+    """Return the fewest significant digits that come within `margin`, and the number they make."""
+    if abs(value) <= margin:
+        return 0, 0.0
+    for digits in range(1, 17):
+        if abs((rounded := float(f"{value:.{digits - 1}e}")) - value) <= margin:
+            return digits, rounded
+    return 17, value
+
+
+def _plainest(factor: float, margin: float, *, is_conversion: bool = False) -> tuple[float, float]:
+    """Return the plainest factor within `margin` of this one, after its length in digits.
+
+    A power of ten has length 0, and in a conversion the ratio of two common units has 1. One over
+    a short decimal is plain too, and half a digit longer.
+    """
+    size, sign = abs(factor), math.copysign(1, factor)
+    digits, rounded = shortest(size, min(margin, size / 2))
+    if f"{rounded:.15e}".startswith("1.000000000000000"):
+        return 0, sign * rounded
+    options = [(digits + 0.0, rounded)]
+    if digits > 1:
+        options += [(1, unit) for unit in _UNITS if is_conversion and abs(unit - size) <= margin]
+        inverse_digits, inverse = shortest(1 / size, min(margin / size, 0.5) / size)
+        options += [(inverse_digits + 0.5, 1 / inverse)] * (inverse_digits <= 4)
+    length, plain = min(options)
+    return length, sign * plain

@@ -7,18 +7,19 @@ import numpy as np
 from polars_outliers._arrays import Floats, Indices, Mask
 from polars_outliers._forest.evidence.rules.discovery.table import (
     MIN_ROWS,
-    SMALL,
     Table,
     count,
     max_breaks,
 )
 from polars_outliers._forest.evidence.rules.kinds import Constant
+from polars_outliers._types import FLOAT_INTEGERS
 
 _MAX_KEYS = 40
 _MAX_PAIRS = 128
 _MIN_KEYS = 10  # with several rows each
 _MIN_ROWS_PER_COUNT = 3  # fewer, and rows share a count by chance
 _MIN_AGREEMENT = 0.7  # within a key, as a part of what chance leaves
+_MAX_CHANCE = 0.7  # of agreeing anyway
 _MAX_CHANGING_KEYS = 0.02
 
 
@@ -29,44 +30,33 @@ def find_constants(
 
     A key is one of `labels`, the features that are not checked, or failing that one of `counts`.
     """
-    options: dict[int, list[tuple[bool, int, int]]] = {}
-    n_tried = 0
+    options: list[tuple[bool, int, int, Indices]] = []
     for key in [*labels.tolist(), *counts.tolist()][: 4 * _MAX_KEYS]:
-        keys = table.values[key]
-        order = np.argsort(keys, kind="stable")
-        is_same = keys[order[1:]] == keys[order[:-1]]
-        n_keys = count(is_same[1:] & ~is_same[:-1]) + is_same[0]
-        is_rounded = np.abs(keys).max(where=keys == keys, initial=0) > 2**53
-        if n_keys < _MIN_KEYS or count(is_same) < MIN_ROWS or is_rounded:
+        keys = table.values[key, order := np.argsort(table.values[key], kind="stable")]
+        pairs = np.flatnonzero(keys[1:] == keys[:-1])
+        is_rounded = np.fmax.reduce(np.abs(keys)) > FLOAT_INTEGERS
+        if len(pairs) < MIN_ROWS or count(np.diff(keys[pairs])) + 1 < _MIN_KEYS or is_rounded:
             continue
-        pairs = np.flatnonzero(is_same)
-        pairs = pairs[:: -(-len(pairs) // _MAX_PAIRS)]
-        agrees = _agree(table.values, features, order[pairs], order[pairs + 1])
-        for feature in features[agrees].tolist():
-            if feature != key:
-                options.setdefault(feature, []).append((key not in labels, -count(is_same), key))
-        if (n_tried := n_tried + 1) == _MAX_KEYS:
+        some = pairs[:: -(-len(pairs) // _MAX_PAIRS)]
+        agrees = _agree(table.values, features, order[some], order[some + 1]) & (features != key)
+        options.append((key not in labels, -len(pairs), key, features[agrees]))
+        if len(options) == _MAX_KEYS:
             break
     rules: dict[int, Constant] = {}
-    for feature, choices in sorted(options.items(), key=lambda item: min(item[1])):
-        for is_count, _, key in sorted(choices):
-            # A count that is itself decided by a key only stands in for that key.
-            if key not in rules and (rule := _constant(table, feature, key, is_count)):
+    for is_count, _, key, agreeing in sorted(options):
+        # A count that is itself decided by a key only stands in for that key.
+        for feature in () if key in rules else agreeing.tolist():
+            if feature not in rules and (rule := _constant(table, feature, key, is_count)):
                 rules[feature] = rule
-                break
     return [rules[feature] for feature in sorted(rules)]
 
 
 def _agree(values: Floats, features: Indices, first: Indices, second: Indices) -> Mask:
     """Mark the features that agree in pairs of rows far more often than in other pairs."""
     left, right = values[features[:, None], first], values[features[:, None], second]
-
-    def agreement(right: Floats) -> Floats:
-        return (left == right).sum(axis=1) / ((left == left) & (right == right)).sum(axis=1)  # type: ignore[no-any-return]
-
-    chance = agreement(np.roll(right, len(first) // 2, axis=1))
-    agrees: Mask = (agreement(right) - chance > _MIN_AGREEMENT * (1 - chance)) & (chance < 0.7)
-    return agrees
+    gaps = left - np.array([right, np.roll(right, len(first) // 2, axis=1)])
+    paired, by_chance = (gaps == 0).sum(axis=2) / np.isfinite(gaps).sum(axis=2)
+    return (paired - by_chance > _MIN_AGREEMENT * (1 - by_chance)) & (by_chance < _MAX_CHANCE)  # type: ignore[no-any-return]
 
 
 def _constant(table: Table, feature: int, key: int, is_count: bool) -> Constant | None:
@@ -86,16 +76,12 @@ def _constant(table: Table, feature: int, key: int, is_count: bool) -> Constant 
     changes = (n_values > 1) & (support[second] > np.maximum(1, 0.15 * sizes))
     n_keys, n_rows = count(sizes > 1), int(sizes[sizes > 1].sum())
     is_pair = (sizes == 2) & (n_values == 2)
-    usual, others = np.repeat(values[first], n_values), np.ones(len(values), bool)
-    others[first] = False
-    is_small = np.abs(values - usual) < SMALL * table.spreads[feature]
     # Two rows that disagree show no wrong cell, only that the rule may be false.
-    n_breaks = support[others].sum() + 2 * count(is_pair)
+    n_breaks = sizes.sum() - support[first].sum() + 2 * count(is_pair)
     if (
         count(support[first] > 1) < _MIN_KEYS
         or count(changes) > _MAX_CHANGING_KEYS * n_keys + 0.1 * count(n_values > 1)
         or n_breaks > max_breaks(1 + is_count * (n_rows > 10 * n_keys), n_rows)
-        or support[others & is_small].sum() > 0.02 * n_rows
         or (is_count and sizes.sum() < _MIN_ROWS_PER_COUNT * len(sizes))
     ):
         return None

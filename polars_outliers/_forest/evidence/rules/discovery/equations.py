@@ -7,48 +7,50 @@ from dataclasses import replace
 import numpy as np
 
 from polars_outliers._arrays import Floats, Indices
-from polars_outliers._forest.evidence.rules.discovery.coefficients import (
-    MAX_ROWS,
-    fit_product,
-    fit_sum,
-    longest_constant,
-    solved_for_total,
-)
+from polars_outliers._forest.evidence.rules.discovery import coefficients
 from polars_outliers._forest.evidence.rules.discovery.guesses import Guess
-from polars_outliers._forest.evidence.rules.discovery.pruning import MIN_VALUES
 from polars_outliers._forest.evidence.rules.discovery.table import (
+    MAX_ROWS,
     MIN_ROWS,
     SMALL,
     Table,
-    are_errors,
     count,
+    max_breaks,
 )
-from polars_outliers._forest.evidence.rules.discovery.tolerances import (
-    tightened,
-    widened_for_constants,
+from polars_outliers._forest.evidence.rules.kinds import (
+    DOUBLE_NOISE,
+    Equation,
+    Product,
+    Sum,
+    is_kept,
 )
-from polars_outliers._forest.evidence.rules.kinds import Equation, Product, Sum, is_kept
 
 _MAX_BREAKS_READ = 512
 # A spread over the tolerance. The freer its constants, the more an equation must explain.
 _MIN_SHARPNESS = {"plain": 4, "short": 15, "long": 300}
+_MIN_VALUES = 6  # distinct results; answers on a shorter scale can agree without having to
+_MAX_SPILL, _MAX_NEAR = 0.002, 0.15  # just past the tolerance: of the rows, and of the breaks
+_MAX_NEAR_MISSES = 0.04  # of the rows; had whole numbers been rounded, far more would miss
+_MAX_NEAR_MISSES_OF_PARTS = 0.008  # parts that are often 1 off their total only tend to agree
+# Some wrong cells land within the wider tolerance: so many for each that lands outside it.
+_NEAR_PER_FAR, _NEAR_PER_FAR_AND_SHARE = 0.02, 10
 
 
 def establish(table: Table, guess: Guess, weights: Floats, parts: Indices) -> Equation | None:
     """Return the equation behind a pruned guess, or None. It may take in more of `parts`."""
     rule: Equation | None
     if guess.is_product:
-        rule = fit_product(table, guess.features, weights)
+        rule = coefficients.fit_product(table, guess.features, weights)
     else:
-        rule = fit_sum(table, guess, weights)
+        rule = coefficients.fit_sum(table, guess, weights)
     if rule is None:
         return None
     while (longer := _extended(table, rule, parts)) is not None:
         rule = longer
     if isinstance(rule, Sum):
         rule = _with_optional_terms(table, rule)
-    rule = tightened(table, rule)
-    return widened_for_constants(table, rule) if _holds(table, rule) else None
+    rule = _tightened(table, rule)
+    return _widened_for_constants(table, rule) if _holds(table, rule) else None
 
 
 def _extended(table: Table, rule: Equation, parts: Indices) -> Equation | None:
@@ -81,10 +83,10 @@ def _extended(table: Table, rule: Equation, parts: Indices) -> Equation | None:
     part, neutral, sign = best
     features = np.array([*rule.features, part])
     if isinstance(rule, Sum) and not neutral:
-        weights = np.append(rule.weights, sign)
-        return solved_for_total(table, features, weights, rule.offset, 1e-15 * abs(rule.offset))
+        weights, leeway = np.append(rule.weights, sign), 1e-15 * abs(rule.offset)
+        return coefficients.solved_for_total(table, features, weights, rule.offset, leeway)
     powers = np.append(rule.powers if isinstance(rule, Product) else [-1, 1], sign)
-    return fit_product(table, np.sort(features), powers[np.argsort(features)])
+    return coefficients.fit_product(table, np.sort(features), powers[np.argsort(features)])
 
 
 def _with_optional_terms(table: Table, rule: Sum) -> Sum:
@@ -105,6 +107,40 @@ def _with_optional_terms(table: Table, rule: Sum) -> Sum:
     return replace(rule, optional=optional)
 
 
+def _tightened(table: Table, rule: Equation) -> Equation:
+    """Allow only for the rounding that took place: a count is exact, and so is a sum of cents."""
+    cells = table.values[rule.features]
+    is_plain = isinstance(rule, Sum) and (np.abs(rule.weights) == 1).all()
+    share = _MAX_NEAR_MISSES_OF_PARTS if is_plain else _MAX_NEAR_MISSES
+    has_decimals, is_result = table.steps[rule.features] < 1, np.arange(len(cells)) == 0
+    for is_rounded in [has_decimals] if is_plain else [has_decimals | is_result, has_decimals]:
+        rule = _if_it_fits(rule, cells, rule.rounding * is_rounded, share)
+    rule = _if_it_fits(rule, cells, 0 * rule.rounding, 0)
+    precise = replace(rule, noise=DOUBLE_NOISE)
+    return precise if count(is_kept(precise, cells)) >= count(is_kept(rule, cells)) else rule
+
+
+def _if_it_fits(rule: Equation, cells: Floats, rounding: Floats, share: float) -> Equation:
+    """Take a finer rounding, if that loses at most this share of the rows."""
+    if (rounding == rule.rounding).all():
+        return rule
+    gap, tolerance = rule.gap(cells)
+    kept, tight = np.abs(gap) <= tolerance, replace(rule, rounding=rounding)
+    by_errors = (_NEAR_PER_FAR + _NEAR_PER_FAR_AND_SHARE * share) * count(np.abs(gap) > tolerance)
+    n_lost = count(kept & ~is_kept(tight, cells))
+    return tight if n_lost <= share * count(kept) + by_errors else rule
+
+
+def _widened_for_constants(table: Table, rule: Equation) -> Equation:
+    """Widen the tolerance of values larger than the fitted ones, if a constant is only measured."""
+    if coefficients.longest_constant(rule) < 3:
+        return rule
+    cells = table.values[rule.features, :MAX_ROWS]
+    cells = cells[:, is_kept(rule, cells)]
+    share = np.quantile(rule.gap(cells)[1] / (np.abs(cells[0]) + 1e-300), 0.02)
+    return replace(rule, noise=max(rule.noise, coefficients.shortest(share / 2, share / 8)[1]))
+
+
 def _holds(table: Table, rule: Equation) -> bool:
     """Tell an equation with some wrong cells from a close fit, or from a frequent coincidence."""
     cells = table.values[rule.features]
@@ -114,12 +150,13 @@ def _holds(table: Table, rule: Equation) -> bool:
     broken, n_terms = np.abs(gap) > tolerance, len(cells)
     if len(gap) - count(broken) < MIN_ROWS + n_terms:
         return False
-    # A loose fit spills just over its tolerance, whereas wrong cells land anywhere.
-    if count(broken & (np.abs(gap) <= 2 * tolerance)) > 0.002 * len(gap) + 0.15 * count(broken):
+    # A loose fit thins out past its tolerance, whereas wrong cells are no fewer further out.
+    n_near, n_further = (count(np.ceil(np.log2(np.abs(gap) / tolerance)) == k) for k in (1, 2))
+    if n_near > _MAX_SPILL * len(gap) + min(_MAX_NEAR * count(broken), n_further or 1):
         return False
-    if broken.any() and len(np.unique(cells[0, ~broken][:MAX_ROWS])) < MIN_VALUES:
+    if broken.any() and len(np.unique(cells[0, ~broken][:MAX_ROWS])) < _MIN_VALUES:
         return False
-    longest = longest_constant(rule)
+    longest = coefficients.longest_constant(rule)
     freedom = "plain" if longest <= 1 else "short" if longest <= 3 or n_terms == 2 else "long"
     kept = cells[:, ~broken][:, :MAX_ROWS]
     is_small, sharpness = np.ones(count(broken), bool), []
@@ -127,5 +164,10 @@ def _holds(table: Table, rule: Equation) -> bool:
         sharpness.append(spread / np.sort(rule.solve(kept, term)[1])[kept.shape[1] // 2])
         demanded = rule.solve(cells[:, broken], term)[0]
         is_small &= np.abs(demanded - cells[term, broken]) < SMALL * spread
-    is_sharp = sorted(np.nan_to_num(sharpness))[-2] >= _MIN_SHARPNESS[freedom]
-    return is_sharp and are_errors(gap[broken], count(is_small), n_terms, len(gap))
+    # Breaks that are many and small, or many and all one way, are true to life, as discounts are.
+    return bool(
+        sorted(np.nan_to_num(sharpness))[-2] >= _MIN_SHARPNESS[freedom]
+        and count(broken) <= max_breaks(n_terms, len(gap))
+        and abs(np.sign(gap[broken]).sum()) <= max_breaks(max(n_terms - 2, 1), len(gap))
+        and count(is_small) <= max_breaks(0.8, len(gap))
+    )

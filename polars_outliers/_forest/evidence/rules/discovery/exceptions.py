@@ -9,7 +9,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from polars_outliers._arrays import Floats, Indices, Mask
+from polars_outliers._arrays import Floats, Mask
 from polars_outliers._forest.evidence.rules.discovery.table import Table, count
 from polars_outliers._forest.evidence.rules.kinds import Inequality, Relation, is_identity
 from polars_outliers._forest.evidence.rules.rulebook import is_within
@@ -22,7 +22,7 @@ _MIN_EVIDENCE = 8  # a log likelihood ratio
 
 
 def find_exceptions(
-    table: Table, broken: Mask, terms: list[int], labels: Indices, sequences: Indices
+    table: Table, broken: Mask, terms: list[int], labels: list[int], sequences: list[int]
 ) -> list[list[float]]:
     """Return each feature, with the lowest and highest value, that the breaks of a rule gather in.
 
@@ -34,8 +34,8 @@ def find_exceptions(
     while len(found) < _MAX_EXCEPTIONS and count(broken := broken & is_left) >= _MIN_ROWS:
         rate, options = count(broken) / count(is_left), []
         for feature, low, high, n_tried in (
-            *_commonest_values(table, broken, [*terms, *labels[:_MAX_LABELS].tolist()]),
-            *_densest_intervals(table, broken, is_left, sequences[:_MAX_SEQUENCES].tolist()),
+            *_commonest_values(table, broken, [*terms, *labels[:_MAX_LABELS]]),
+            *_densest_intervals(table, broken, is_left, sequences[:_MAX_SEQUENCES]),
         ):
             is_inside = is_within(table.values[feature], low, high) & is_left
             n_rows, n_broken = count(is_inside), count(is_inside & broken)
@@ -51,7 +51,7 @@ def find_exceptions(
         if not options:
             break
         _, feature, low, high = min(options)
-        found.append([feature, low, high])
+        found.append([int(feature), low, high])
         is_left &= ~is_within(table.values[feature], low, high)
     return found
 

@@ -11,12 +11,17 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import chain
+from typing import NamedTuple
 
 import numpy as np
 
 from polars_outliers._arrays import Floats, Indices, Mask, quantiles, slices
-from polars_outliers._forest.evidence.rules.discovery.table import Table, centres_and_spreads
-from polars_outliers._forest.evidence.rules.rounding import SINGLE_NOISE
+from polars_outliers._forest.evidence.rules.discovery.table import (
+    MIN_ROWS,
+    Table,
+    centres_and_spreads,
+)
+from polars_outliers._forest.evidence.rules.kinds import SINGLE_NOISE
 
 _MAX_PREDICTORS = 20
 _MAX_ROUNDS, _FREE_ROUNDS = 20, 4
@@ -27,10 +32,13 @@ _FAR = 6  # spreads; such a cell would steer the regression, so it counts as mis
 _BATCH = 64
 _N_PAIRS = 20
 _MAX_COPIES = 3  # proposed for one target
+_MIN_ACTIVE = 8  # rows
+_POWER_SLACK = 0.15  # a product of one feature to about the first power is a conversion
+
+_Fit = tuple[Indices, Mask]  # terms of a design, and the rows that they fit
 
 
-@dataclass(frozen=True)
-class Guess:
+class Guess(NamedTuple):
     """Features, or their logarithms, of which the rest predict the first in some probe rows."""
 
     features: Indices
@@ -119,9 +127,7 @@ def _choose(
     return np.hstack([best, np.full_like(each, 2 * n_features)])
 
 
-def _short_sums(
-    design: _Design, targets: Indices, chosen: Indices
-) -> Iterator[tuple[Indices, Mask]]:
+def _short_sums(design: _Design, targets: Indices, chosen: Indices) -> Iterator[_Fit]:
     """Try each target as a multiple of one predictor, or the sum of two, plus a constant.
 
     Look-alike features can hide these from `_regress`, as can a longer equation that is tighter.
@@ -131,35 +137,32 @@ def _short_sums(
     enough = _FITTED_SHARE * changes.shape[2]
     # Where a term hardly changes, the rest fit without it.
     changes[np.abs(changes) <= 3 * slack] = np.nan
-    ratios = (target / changes).reshape(-1, changes.shape[2])
-    slopes = quantiles(ratios, 0.5).reshape(*chosen.shape, 1)
+    slopes = quantiles(target / changes, 0.5)[..., None]
     margin = 1.5 * (target_slack + np.abs(slopes) * slack)
-    n_fits = ((np.abs(target - slopes * changes) <= margin) & (np.abs(target) > 3 * margin)).sum(
-        axis=2
-    )
-    n_fits[(n_fits >= enough).cumsum(axis=1) > _MAX_COPIES] = 0
-    for i, j in np.argwhere(n_fits >= enough).tolist():
+    fits = (np.abs(target - slopes * changes) <= margin) & (np.abs(target) > 3 * margin)
+    is_copy = fits.sum(axis=2) >= enough
+    for i, j in np.argwhere(is_copy & (is_copy.cumsum(axis=1) <= _MAX_COPIES)):
         yield _with_rows(design, np.array([targets[i], chosen[i, j]]), slopes[i, j, 0])
     first, second = np.triu_indices(chosen.shape[1], 1)
     changes[np.abs(changes) <= 3 * target_slack] = np.nan
     rest, slack = target - changes, slack + target_slack / 2
     misses = np.abs(rest[:, first] - changes[:, second])
     n_fits = (misses <= slack[:, first] + slack[:, second]).sum(axis=2)
-    for i in np.flatnonzero(n_fits.max(axis=1, initial=0) >= enough).tolist():
+    for i in np.flatnonzero(n_fits.max(axis=1, initial=0) >= enough):
         best = n_fits[i].argmax()
         yield _with_rows(design, np.append(targets[i], chosen[i, [first[best], second[best]]]), 1)
 
 
-def _with_rows(design: _Design, terms: Indices, slope: float) -> tuple[Indices, Mask]:
-    """Return the terms, and the rows where the first is `slope` times the rest plus a constant."""
-    target = design.raw[terms[:1]]
+def _with_rows(design: _Design, terms: Indices, slope: float) -> _Fit:
+    """Find the rows where the first term is `slope` times the rest plus a constant."""
+    target = design.raw[terms[0]]
     gaps = target - slope * design.raw[terms[1:]].sum(axis=0)
     gaps = np.abs(gaps - quantiles(gaps, 0.5))
-    return terms, (gaps <= 5 * quantiles(gaps, _FITTED_SHARE) + 1e-9 * np.abs(target))[0]
+    return terms, gaps <= 5 * quantiles(gaps, _FITTED_SHARE) + 1e-9 * np.abs(target)
 
 
-def _regress(design: _Design, targets: Indices, chosen: Indices) -> Iterator[tuple[Indices, Mask]]:
-    """Yield the terms and the fitting rows of each regression that ends within rounding."""
+def _regress(design: _Design, targets: Indices, chosen: Indices) -> Iterator[_Fit]:
+    """Yield each regression that ends within rounding."""
     n_predictors = chosen.shape[1] - 1
     is_wide = n_predictors < len(design.telling) // 2 - 1
     diagonal = np.arange(n_predictors + 1)
@@ -192,9 +195,8 @@ def _regress(design: _Design, targets: Indices, chosen: Indices) -> Iterator[tup
                     yield np.append(targets[i], terms), rows
             if not goes_on.any():
                 return
-            targets, chosen, weights, penalties, variance, residuals = (
-                part[goes_on] for part in (targets, chosen, weights, penalties, variance, residuals)
-            )
+            state = targets, chosen, weights, penalties, variance, residuals
+            targets, chosen, weights, penalties, variance, residuals = (s[goes_on] for s in state)
         if is_wide and step % 2:
             # A small part shows only in what the large ones leave unexplained.
             chosen, penalties = _exchange(design, targets, chosen, penalties, residuals * weights)
@@ -210,3 +212,42 @@ def _exchange(
     new = _choose(design, targets, scaled, np.take_along_axis(chosen, strongest, 1), n_predictors)
     is_same = new[:, :, None] == chosen[:, None, :]
     return new, np.where(is_same.any(axis=2), (is_same * penalties[:, None, :]).sum(axis=2), 1.0)
+
+
+def prune(table: Table, guess: Guess) -> tuple[Guess, Floats] | None:
+    """Drop the terms that a guess fits as well without. Return it in order, with its weights."""
+    cells = table.probes[guess.features][:, guess.rows]
+    cells = np.log(np.abs(cells)) if guess.is_product else cells
+    cells = cells[:, np.isfinite(cells).all(axis=0)]
+    # A term that seldom leaves its usual value would fit wrong cells. `establish` seeks those.
+    active = cells != quantiles(cells, 0.5)[:, None]
+    cells = cells[:, ~active[active.sum(axis=1) < _MIN_ACTIVE].any(axis=0)]
+    if cells.shape[1] < MIN_ROWS // 2 + len(cells):
+        return None
+    cells = cells - cells[:, :1]  # which leaves a constant term exactly 0
+    cells -= cells.mean(axis=1, keepdims=True)
+    sizes = np.linalg.norm(cells, axis=1)
+    cells /= sizes[:, None]
+    kept = np.flatnonzero((sizes > 0) & np.isfinite(sizes))
+    if len(kept) < 2 or kept[0]:
+        return None
+    gram, kept, limit = cells @ cells.T + 1e-14 * np.eye(len(cells)), kept[1:], None
+    while True:  # backward elimination
+        slopes = np.linalg.solve(block := gram[kept[:, None], kept], gram[kept, 0])
+        error = ((cells[0] - slopes @ cells[kept]) ** 2).sum()
+        limit = limit or 3 * error + 1e-13
+        increases = slopes**2 / np.abs(np.linalg.inv(block).diagonal())
+        if len(kept) == 1 or error + increases.min() > limit:
+            break
+        kept = np.delete(kept, increases.argmin())
+    kept = np.append(0, kept)
+    features, weights = guess.features[kept], np.append(-1, slopes) / sizes[kept]
+    if guess.is_product and len(kept) == 2 and abs(weights[1] * sizes[0] - 1) < _POWER_SLACK:
+        return prune(table, Guess(features, False, guess.rows))
+    if not guess.is_product:  # a quick test, which spares `establish` much of its work
+        rounding = np.linalg.norm(weights * table.steps[features]) / 2
+        largest = np.fmax.reduce(np.abs(table.probes[features][:, guess.rows]), axis=1)
+        if np.sqrt(error / cells.shape[1]) > rounding + SINGLE_NOISE * np.abs(weights) @ largest:
+            return None
+    order = np.argsort(features)
+    return guess._replace(features=features[order]), weights[order]

@@ -13,15 +13,15 @@ from polars_outliers._forest.evidence.rules.discovery.table import Table, count,
 from polars_outliers._forest.evidence.rules.kinds import Inequality
 
 _REACH = 30  # columns to either side
-_N_PROBES = 96
+_N_PROBES, _BLOCK_PAIRS = 96, 4096
 _MAX_PAIRS_PER_FEATURE = 4
 _MIN_ROWS = 30
 _WRONG_TERMS = 1.5  # of the two, since a wrong cell may leave the order as it is
 _NEAR = 0.5  # spreads
 _MAX_SPILL, _MAX_NAMED_SPILL = 0.004, 0.025  # of the rows, just past the bound
 _OFTEN_EQUAL = 0.1  # of the rows
-# The share of shuffled rows that must break an ordering: with telling names, with gaps that pile
-# up at the bound, and in many rows with neither.
+# The share of shuffled rows that must break an ordering: with telling names, with gaps that crowd
+# at the bound, and in many rows with neither.
 _IF_NAMED, _IF_AT_BOUND, _IF_MANY_ROWS, _MANY_ROWS = 0.04, 0.18, 0.3, 500
 _PROOF_PER_BREAK = 7  # more shuffled rows
 _AT_BOUND, _MIN_AT_BOUND, _MIN_SHARE_AT_BOUND = 0.15, 12, 0.02  # the first is of a usual gap
@@ -42,20 +42,17 @@ def _candidates(table: Table, features: Indices) -> list[list[int]]:
     """Return the pairs that look ordered in a few rows, those least likely by chance first."""
     probes = table.probes[features, :_N_PROBES]
     others, most = np.roll(probes, 1, axis=1), max_breaks(_WRONG_TERMS, probes.shape[1])
-    offsets = np.arange(-(reach := min(_REACH, len(features))), reach + 1)
-    found = [np.empty((0, 3), np.intp)]
-    for block in slices(len(features), 64):
-        highs = np.arange(len(features))[block, None] + offsets
-        is_real = (highs >= 0) & (highs < len(features)) & (offsets != 0)
-        highs = highs.clip(0, len(features) - 1)
-        breaks = (probes[block, None] > probes[highs]).sum(axis=2)
-        low, offset = np.nonzero(is_real & (breaks <= most))
-        breaks, high, low = breaks[low, offset], highs[low, offset], low + block.start
-        margin = (probes[low] > others[high]).sum(axis=1) - 2 * breaks
-        found.append(np.column_stack([margin, features[low], features[high]])[margin > 1])
-    pairs = np.concatenate(found)
-    best = np.argsort(-pairs[:, 0], kind="stable")[: _MAX_PAIRS_PER_FEATURE * len(features)]
-    return pairs[best, 1:].tolist()  # type: ignore[no-any-return]
+    places = np.arange(len(features))[:, None] + np.r_[-_REACH:0, 1 : _REACH + 1]
+    is_inside = (places >= 0) & (places < len(features))
+    lows, highs = np.nonzero(is_inside)[0], places[is_inside]
+    margins = np.zeros(len(lows))
+    for block in slices(len(lows), _BLOCK_PAIRS):
+        low, high = probes[lows[block]], highs[block]
+        breaks, shuffled = ((low > some[high]).sum(axis=1) for some in (probes, others))
+        margins[block] = (shuffled - 2 * breaks) * (breaks <= most)
+    n_best = min(count(margins > 1), _MAX_PAIRS_PER_FEATURE * len(features))
+    best = np.argsort(-margins, kind="stable")[:n_best]
+    return np.c_[features[lows[best]], features[highs[best]]].tolist()  # type: ignore[no-any-return]
 
 
 def _are_bounds(low: str, high: str) -> bool:

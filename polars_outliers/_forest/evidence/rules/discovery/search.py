@@ -12,9 +12,8 @@ from polars_outliers._forest.evidence.rules.discovery.coefficients import longes
 from polars_outliers._forest.evidence.rules.discovery.constants import find_constants
 from polars_outliers._forest.evidence.rules.discovery.equations import establish
 from polars_outliers._forest.evidence.rules.discovery.exceptions import find_exceptions, usual_sides
-from polars_outliers._forest.evidence.rules.discovery.guesses import Guess, guess_equations
+from polars_outliers._forest.evidence.rules.discovery.guesses import Guess, guess_equations, prune
 from polars_outliers._forest.evidence.rules.discovery.orderings import find_orderings
-from polars_outliers._forest.evidence.rules.discovery.pruning import prune
 from polars_outliers._forest.evidence.rules.discovery.table import MIN_ROWS, Table, count
 from polars_outliers._forest.evidence.rules.kinds import (
     Constant,
@@ -28,6 +27,7 @@ from polars_outliers._forest.evidence.rules.rulebook import Rule, Rulebook
 
 _BLOCK = 2_048  # features that can share an equation; more would take time in their square
 _MAX_EXCEPTION_SHARE = 0.1  # of the rows
+_Basis = dict[int, dict[int, float]]  # sparse vectors, by their last feature
 
 
 @np.errstate(all="ignore")
@@ -62,16 +62,13 @@ def find_rules(
         gap, tolerance = relation.gap(table.values[relation.features])
         broken = np.abs(gap) > tolerance
         terms = [] if isinstance(relation, Constant) else relation.features
-        other_labels, other_sequences = (
-            np.array([feature for feature in some if feature not in relation.features], np.intp)
-            for some in (labels.tolist(), sequences)
-        )
+        others = ([f for f in some if f not in relation.features] for some in (labels, sequences))
         rule = Rule(
             relation.describe(names),
             [names[feature] for feature in relation.features],
             table.steps[relation.features],
             relation,
-            find_exceptions(table, broken, terms, other_labels, other_sequences),
+            find_exceptions(table, broken, terms, *others),
             usual_sides(table, relation, gap[broken]),
             count(broken) / len(gap),
         )
@@ -109,16 +106,18 @@ def _equations(table: Table, features: Indices) -> list[Equation]:
         seen.add(name)
         if (pruned := prune(table, guess)) and not guesses.get(name := _signature(pruned[0])):
             guesses[name] = establish(table, *pruned, features)
-    sums, products, rules = _Span(), _Span(), {}
+    sums: _Basis = {}
+    products: _Basis = {}
+    rules = {}
     for rule in sorted(filter(None, guesses.values()), key=_preference):
         if (name := tuple(sorted(rule.features))) in rules:
             continue
         if isinstance(rule, Product):
-            is_new = products.add(rule.features, rule.powers)
+            is_new = _extend(products, rule.features, rule.powers)
         else:
-            is_new = sums.add(rule.features, rule.weights)
+            is_new = _extend(sums, rule.features, rule.weights)
             if len(rule.features) == 2 and not rule.offset:
-                products.add(rule.features, np.array([-1.0, 1.0]))
+                _extend(products, rule.features, np.array([-1.0, 1.0]))
         if is_new:
             rules[name] = rule
     return [rules[name] for name in sorted(rules)]
@@ -135,22 +134,15 @@ def _preference(rule: Equation) -> tuple[object, ...]:
     return not is_exact, len(features), longest_constant(rule), features, isinstance(rule, Product)
 
 
-class _Span:
-    """The linear combinations of some sparse vectors, by Gaussian elimination."""
-
-    def __init__(self) -> None:
-        self._by_pivot: dict[int, dict[int, float]] = {}
-
-    def add(self, features: list[int], weights: Floats) -> bool:
-        """Add a vector, and tell whether it was new."""
-        vector = dict(zip(features, weights.tolist(), strict=True))
-        while vector:
-            if (known := self._by_pivot.get(pivot := max(vector))) is None:
-                self._by_pivot[pivot] = vector
-                return True
-            factor = vector[pivot] / known[pivot]
-            for feature, weight in known.items():
-                rest = vector.pop(feature, 0.0) - factor * weight
-                if abs(rest) > 0.01 * abs(factor * weight):
-                    vector[feature] = rest
-        return False
+def _extend(basis: _Basis, features: list[int], weights: Floats) -> bool:
+    """Add a vector if Gaussian elimination shows it to be new, and tell whether it was."""
+    vector = dict(zip(features, weights.tolist(), strict=True))
+    while vector and (pivot := max(vector)) in basis:
+        factor = vector[pivot] / basis[pivot][pivot]
+        for feature, weight in basis[pivot].items():
+            rest = vector.pop(feature, 0.0) - factor * weight
+            if abs(rest) > 0.01 * abs(factor * weight):
+                vector[feature] = rest
+    if vector:
+        basis[pivot] = vector
+    return bool(vector)
