@@ -18,14 +18,22 @@ from polars_outliers._arrays import Floats, Indices, Mask, slices
 from polars_outliers._forest.columns.calendar import CalendarFeature
 from polars_outliers._forest.columns.encoding import CategoryFeature, Encoding, NumberFeature
 from polars_outliers._forest.columns.matrix import NO_FOLD, UNSEEN
-from polars_outliers._forest.evidence.assessment import CANDIDATE, RATE, Batch, surprises
 from polars_outliers._forest.evidence.dates.days import days_of
 from polars_outliers._forest.evidence.dates.invalid import ends_of
 from polars_outliers._forest.evidence.dates.model import DateModel
 from polars_outliers._forest.evidence.labels.groups import KeyGroups
 from polars_outliers._forest.evidence.labels.model import LabelModel
 from polars_outliers._forest.evidence.proposals import CERTAIN, CLEARED, EXCUSED, Proposals
-from polars_outliers._forest.evidence.source import Evidence, Numbers, Table, Training
+from polars_outliers._forest.evidence.source import (
+    CANDIDATE,
+    RATE,
+    Batch,
+    Evidence,
+    Numbers,
+    Table,
+    Training,
+    surprises,
+)
 from polars_outliers._forest.learners.error_model import ODD
 from polars_outliers._forest.learners.slips import NO_SLIP
 from polars_outliers._frames import series_of, with_series
@@ -73,14 +81,14 @@ class Consistency:
         places = [table.frame.get_column_index(name) for name in names]
 
         def fit_one(name: str) -> LabelModel | DateModel | None:
-            own = names.index(name)
-            near = [f for f in usable if 0 < abs(places[f] - places[own]) <= _REACH]
-            if features[own].kind not in DATES:
+            target = names.index(name)
+            near = [f for f in usable if 0 < abs(places[f] - places[target]) <= _REACH]
+            if features[target].kind not in DATES:
                 chosen = {key: groups for key, groups in keys.items() if key.feature in near}
-                return LabelModel.fit(own, batch, chosen, steady, seed)
+                return LabelModel.fit(target, batch, chosen, steady, seed)
             inputs = {f: is_label[f] for f in near if not isinstance(features[f], CalendarFeature)}
             dates = [f for f in inputs if features[f].kind in DATES]
-            return DateModel.fit(own, batch, dates, inputs, ends_of(training.bounds.get(name)))
+            return DateModel.fit(target, batch, dates, inputs, ends_of(training.bounds.get(name)))
 
         models = run_all(fit_one, [*table.columns], table.n_threads)
         source = cls(features, [model for model in models if model])
@@ -110,7 +118,7 @@ class Consistency:
         batch = batch._replace(features=np.where(is_muted, -np.inf, features))
         odds = self._again(batch, odds, (odds > CANDIDATE) & is_muted.any(axis=0))
         scores[:, part] = surprises(odds)
-        owners = np.repeat(np.arange(len(found)), [len(own.rows) for own in found])
+        owners = np.repeat(np.arange(len(found)), [len(some.rows) for some in found])
         if not len(owners):
             return Proposals.join([])
         places, causes, is_sure = map(np.concatenate, [*zip(*found, strict=True)][1:])
@@ -118,33 +126,35 @@ class Consistency:
         rows, odds, was = rows[places], odds[:, places], of_numbers[:, places]
         trial, names = table.frame[rows], [self.features[m.feature].name for m in self.models]
         for index in np.unique(owners):
-            own = np.flatnonzero(owners == index), found[index].values
-            trial = with_series(trial, {names[index]: series_of(trial, names[index]).scatter(*own)})
+            series, lines = series_of(trial, names[index]), np.flatnonzero(owners == index)
+            trial = with_series(trial, {names[index]: series.scatter(lines, found[index].values)})
         features = np.where(is_muted[:, places], -np.inf, _encode(self.features, trial))
         batch = batch.take(places)._replace(features=features)
         clears = (odds > CANDIDATE) & (odds < CERTAIN) & (np.c_[: len(found)] != owners)
         clears &= self._again(batch, odds, clears) < CANDIDATE
         # Dates go as integers, since Python's lack nanoseconds.
-        values = np.array([v for own in found for v in own.values.to_physical()], object)
+        values = np.array([v for some in found for v in some.values.to_physical()], object)
         is_known, now = np.array([value is not None for value in values]), was.copy()
         if (due := (was > _SUSPECT).any(axis=0) & is_known).any():
             now[:, due] = _odds(*numbers.retry(rows[due], trial.filter(due)))[0]
-        frees = (was > _SUSPECT) & (now < np.minimum(was + _SUSPECT, _SUSPECT))
+        explains = (was > _SUSPECT) & (now < np.minimum(was + _SUSPECT, _SUSPECT))
         harm = np.maximum(np.logaddexp(0, now) - np.logaddexp(0, was), 0)
 
         # Half, or two cells that clear each other would always tie.
         log_odds = odds[owners, np.arange(len(owners))] + sum(clears * np.logaddexp(0, odds)) / 2
-        log_odds += sum(np.where(frees, np.maximum(plain[:, places] - now, 0), -harm))
+        log_odds += sum(np.where(explains, np.maximum(plain[:, places] - now, 0), -harm))
         # Against one number and nothing else, either is as likely to be another row's.
-        log_odds += frees.any(axis=0) * (now.max(0, where=frees, initial=_LEAST) - np.log(RATE))
+        log_odds += explains.any(axis=0) * (
+            now.max(0, where=explains, initial=_LEAST) - np.log(RATE)
+        )
         scores[owners, rows] = surprises(log_odds)
-        # A wrong number is no witness.
+        # A wrong number confirms nothing.
         is_sure &= (now <= _SUSPECT).all(axis=0) | (log_odds > CERTAIN / 2)
         values[~is_known] = np.nan
         columns = np.array([table.columns[name] for name in names])
         wrong = Proposals.of(rows, columns[owners], log_odds, causes, values, is_sure=is_sure)
-        spanned, which = np.nonzero(np.vstack([frees, clears]))
-        columns = np.append(np.arange(len(frees)), columns)[spanned]
+        spanned, which = np.nonzero(np.vstack([explains, clears]))
+        columns = np.append(np.arange(len(explains)), columns)[spanned]
         cleared = Proposals.of(rows[which], columns, log_odds[which], CLEARED)
         return Proposals.stack([wrong, cleared._replace(explanations=which)])
 

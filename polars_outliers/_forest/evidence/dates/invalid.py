@@ -9,10 +9,9 @@ import numpy as np
 import polars as pl
 
 from polars_outliers._arrays import Floats, Indices, Mask, quantiles
-from polars_outliers._forest.evidence.assessment import surprises
 from polars_outliers._forest.evidence.dates import days as dates
 from polars_outliers._forest.evidence.proposals import CERTAIN, Proposals
-from polars_outliers._forest.evidence.source import Evidence, Table, Training
+from polars_outliers._forest.evidence.source import Evidence, Table, Training, surprises
 from polars_outliers._forest.learners.slips import NO_SLIP, PLACEHOLDER
 from polars_outliers._frames import series_of
 from polars_outliers._storage.records import record
@@ -23,7 +22,7 @@ _EPOCHS = np.sort(np.array(f"{_NEW_YEARS} {_OTHER_ZEROS}".split(), "M8[D]").asty
 _N_STRAYS = 2  # other wrong dates, which may lie near a placeholder
 _GAP_STEPS = 20  # a wide gap is this many usual steps between dates, and at least a year
 _TAIL = 0.01  # the share of dates that may come before a placeholder
-_PILE = 10  # times the rows of any other day
+_COMMON = 10  # times the rows of any other day
 _SURE, _DOUBTFUL = 9.0, 0.0  # log odds
 
 
@@ -44,7 +43,7 @@ def _epochs(days: Floats) -> Indices:
 
 
 def _log_odds(days: Floats) -> Floats:
-    """Take an epoch for a placeholder if it lies before a wide gap, and suspect a pile of them."""
+    """Take an epoch for a placeholder if it lies before a wide gap, and suspect a common one."""
     epochs = _epochs(days)
     plain = np.floor(days[(epochs < 0) & ~np.isnan(days)])
     distinct, counts = np.unique(plain, return_counts=True)
@@ -55,8 +54,8 @@ def _log_odds(days: Floats) -> Floats:
         is_apart = gaps > max(dates.YEAR_DAYS, _GAP_STEPS * np.median(np.diff(distinct)))
         is_apart &= quantiles(plain, _TAIL) > _EPOCHS
     sizes = np.bincount(epochs + 1, minlength=len(_EPOCHS) + 1)[1:]
-    is_pile = (sizes > _PILE * counts.max(initial=0)) & (len(distinct) > _PILE)
-    return np.append(np.select([is_apart, is_pile], [_SURE, _DOUBTFUL], -np.inf), -np.inf)
+    is_common = (sizes > _COMMON * counts.max(initial=0)) & (len(distinct) > _COMMON)
+    return np.append(np.select([is_apart, is_common], [_SURE, _DOUBTFUL], -np.inf), -np.inf)
 
 
 @record("invalid_dates", "names log_odds bounds")
@@ -86,7 +85,6 @@ class InvalidDates:
             odds = np.where(is_outside(days, ends), CERTAIN, of_epochs[epochs])
             rows, scores[name] = np.flatnonzero(odds > -np.inf), surprises(odds)
             causes, column = np.where(epochs[rows] < 0, NO_SLIP, PLACEHOLDER), table.columns[name]
-            lines.append(
-                Proposals.of(rows, column, odds[rows], causes, None, is_sure=odds[rows] >= _SURE)
-            )
+            is_sure = odds[rows] >= _SURE
+            lines.append(Proposals.of(rows, column, odds[rows], causes, None, is_sure=is_sure))
         return Evidence(scores, Proposals.join(lines), {})

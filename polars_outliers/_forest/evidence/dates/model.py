@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from polars_outliers._arrays import Floats, Indices, Mask
-from polars_outliers._forest.evidence.assessment import CANDIDATE, RATE, Batch, Candidates, pooled
+from polars_outliers._forest.evidence.dates.baselines import Baseline, find_baselines
 from polars_outliers._forest.evidence.dates.days import (
     CAUSES,
     YEAR_DAYS,
@@ -17,8 +17,8 @@ from polars_outliers._forest.evidence.dates.days import (
     shifts_of,
 )
 from polars_outliers._forest.evidence.dates.invalid import is_outside
-from polars_outliers._forest.evidence.dates.references import Reference, find_references
 from polars_outliers._forest.evidence.proposals import CERTAIN
+from polars_outliers._forest.evidence.source import CANDIDATE, RATE, Batch, Candidates, pooled
 from polars_outliers._forest.learners.slips import NO_SLIP, YEAR
 from polars_outliers._forest.parameters import MIN_ROWS
 from polars_outliers._frames import series_of
@@ -29,10 +29,10 @@ _RATES = RATE * np.array([0.25, *[0.5 / len(CAUSES[1:])] * len(CAUSES[1:]), 0.25
 _CENTURY = 100 * YEAR_DAYS
 _ANY_DATE = 0.3 * _CENTURY  # the width of wrong dates that are not another row's
 _TAIL = 0.05  # the share of a column, at each end, that may lie beyond a gap
-_ELSEWHEN = 0.1  # the share of new dates that are from another time than the reference data
+_OTHER_PERIOD = 0.1  # the share of new dates that are from another time than the reference data
 _MAX_BREAKS = 0.02  # the share of rows that may break an order
 _BROKEN = 300  # how much less likely a date is for breaking one
-_CHANCE = 0.1  # at most this likely to fit by chance, a slip is a witness of itself
+_CHANCE = 0.1  # at most this likely to fit by chance, a slip confirms itself
 _CLEAR = 0.9  # the share of a cell's odds from which a slip has no rival
 
 
@@ -48,8 +48,8 @@ class DateModel:
     feature: int
     low: float
     high: float
-    column: Reference
-    references: list[Reference]
+    column: Baseline
+    baselines: list[Baseline]
     orders: Indices
     bounds: Floats
 
@@ -57,7 +57,7 @@ class DateModel:
     def fit(
         cls, feature: int, batch: Batch, dates: list[int], is_label: dict[int, bool], bounds: Floats
     ) -> DateModel | None:
-        """Learn from all dates but those of the wrong century, which would vouch for each other."""
+        """Learn from all dates but those of the wrong century, which would confirm each other."""
         features = batch.features[:, ~np.isnan(batch.features[feature])]
         distinct, which, counts = np.unique(features[feature], False, True, True)
         if len(which) < MIN_ROWS or len(distinct) < 2:
@@ -72,19 +72,24 @@ class DateModel:
         days, unit = features[feature], min(max(np.diff(distinct).min(), 1 / 86_400), 1.0)
         orders = []
         for other in dates:
-            own, theirs = features[[feature, other]][:, ~np.isnan(features[other])]
-            for sign in (1, -1) if len(own) >= 1 / _MAX_BREAKS else ():
-                if np.mean(sign * (own - theirs) <= -unit) <= _MAX_BREAKS < np.mean(own != theirs):
-                    by_chance = np.mean(sign * (own - np.roll(theirs, len(own) // 2)) < 0)
+            ours, theirs = features[[feature, other]][:, ~np.isnan(features[other])]
+            for sign in (1, -1) if len(ours) >= 1 / _MAX_BREAKS else ():
+                if (
+                    np.mean(sign * (ours - theirs) <= -unit)
+                    <= _MAX_BREAKS
+                    < np.mean(ours != theirs)
+                ):
+                    by_chance = np.mean(sign * (ours - np.roll(theirs, len(ours) // 2)) < 0)
                     orders.append([other, sign, by_chance > _TAIL])
-        references = find_references(features, days, unit, dates, is_label)
-        column, table = Reference.of(feature, None, unit, 0, 0 * days, days), np.array(orders, int)
-        return cls(feature, low, high, column, references, table.reshape(-1, 3), bounds)
+        baselines = find_baselines(features, days, unit, dates, is_label)
+        column = Baseline(feature, None, unit, 0).measured(0 * days, days)
+        table = np.array(orders, int).reshape(-1, 3)
+        return cls(feature, low, high, column, baselines, table, bounds)
 
     @property
     def drivers(self) -> list[int]:
         ordered = self.orders[self.orders[:, 2] > 0, 0].tolist()
-        return [*dict.fromkeys([r.feature for r in self.references] + ordered)][:2]
+        return [*dict.fromkeys([r.feature for r in self.baselines] + ordered)][:2]
 
     def assess(self, batch: Batch, column: Any) -> tuple[Floats, Candidates]:
         """Weigh each date against the slips that could have made it, and against any error."""
@@ -95,15 +100,15 @@ class DateModel:
         outside = np.maximum(self.low - tried, tried - self.high).clip(0)
         alone, span = self.column.densities(np.zeros(1), tried), self.high - self.low + YEAR_DAYS
         if batch.is_new:
-            alone += _ELSEWHEN * span / (span + outside) ** 2
+            alone += _OTHER_PERIOD * span / (span + outside) ** 2
             alone[(tried > self.high) & (outside < _CENTURY / 2)] = 1 / span  # time goes on
         opinions, weights = [alone], [np.full(len(days), 1e-9)]
-        for reference in self.references:
-            densities = reference.densities(features[reference.feature], tried)
+        for baseline in self.baselines:
+            densities = baseline.densities(features[baseline.feature], tried)
             # Of two dates that lie too far apart, the one that is odd in its column is to blame.
-            opinions.append(densities * (1 if reference.medians else np.minimum(alone * span, 1)))
-            is_past = batch.is_new & (outside[-1] > 0) & bool(reference.medians)
-            weights.append(reference.gain**2 * ~(np.isnan(densities[-1]) | is_past))
+            opinions.append(densities * (1 if baseline.medians else np.minimum(alone * span, 1)))
+            is_past = batch.is_new & (outside[-1] > 0) & bool(baseline.medians)
+            weights.append(baseline.gain**2 * ~(np.isnan(densities[-1]) | is_past))
         true = np.exp(pooled(np.log(opinions), np.array(weights)))
         is_broken = self._breaks(features, tried, self.orders[self.orders[:, 2] > 0])
         true = np.nan_to_num(true) / np.where(is_broken, _BROKEN, 1)
@@ -121,7 +126,7 @@ class DateModel:
         is_ordered = ~self._breaks(features, tried, self.orders)
         # Yearly events lie a slip apart, so the row must narrow a date down more than its column.
         is_pinned = (true[cells] * _CHANCE > alone[cells]) | (outside[-1, rows] > 0)
-        if any(reference.is_term for reference in self.references):  # a term may be a year longer
+        if any(baseline.is_term for baseline in self.baselines):  # a term may be a year longer
             is_pinned &= CAUSES[best] != YEAR
         is_sure = is_narrow & ((is_pinned & (sum(weights[1:], 0 * days)[rows] > 0)) | is_far)
         is_sure |= is_far & is_ordered[cells] & ~is_ordered[-1, rows]

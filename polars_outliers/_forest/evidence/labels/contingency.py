@@ -44,16 +44,16 @@ class Contingency:
     ) -> Contingency:
         """Choose the prior under which the other rows of its groups best foretell each label."""
         pairs, counts = np.unique((found * len(sizes) + labels)[found >= 0], return_counts=True)
-        witness, shares = cls(groups, pairs, counts, len(sizes)), shares_of(sizes - 1, sizes)
+        table, shares = cls(groups, pairs, counts, len(sizes)), shares_of(sizes - 1, sizes)
         if held_out is None:  # the rows of a pair are alike, so one speaks for all
             group, labels = np.divmod(pairs, len(sizes))
-            n_for, n_rows = counts - 1, witness.totals[group] - 1
+            n_for, n_rows = counts - 1, table.totals[group] - 1
         else:
-            _, n_for, n_rows, _ = witness.opinion(held_out, labels, shares[labels], 1, 1)
+            _, n_for, n_rows, _ = table.opinion(held_out, labels, shares[labels], 1, 1)
             counts = np.ones_like(labels)
         ratios = (n_for / shares[labels] + _PRIORS) / (n_rows + _PRIORS)
         gains = ((counts * np.log(ratios)).sum(axis=1) / -(sizes * np.log(shares)).sum()).round(9)
-        return replace(witness, prior=_PRIORS[gains.argmax(), 0], gain=gains.max())
+        return replace(table, prior=_PRIORS[gains.argmax(), 0], gain=gains.max())
 
     @cached_property
     def totals(self) -> Floats:
@@ -71,15 +71,15 @@ class Contingency:
         """Return the commonest label of one of each row's groups."""
         return self._modes[np.minimum(groups.max(axis=0), len(self.totals) - 1)]  # type: ignore[no-any-return]
 
-    def opinion(self, groups: Indices, labels: Indices, shares: Any, own: Any, less: Any) -> Floats:
+    def opinion(self, groups: Indices, labels: Indices, shares: Any, out: Any, less: Any) -> Floats:
         """Return how much likelier labels are than their `shares`, two counts, and a weight.
 
-        The counts are means by group: of rows with the label, `less` some; of all but the `own`.
+        The counts are means by group: of rows with the label, `less` some; of all but those `out`.
         """
         wanted, n_groups = groups * self.n_levels + labels, np.maximum((groups >= 0).sum(axis=0), 1)
         places = self.pairs[:-1].searchsorted(wanted)
         n_for = np.maximum((self.pairs[places] == wanted) * self.counts[places] - less, 0)
-        n_rows = np.maximum(self.totals[np.minimum(groups, len(self.totals) - 1)] - own, 0)
+        n_rows = np.maximum(self.totals[np.minimum(groups, len(self.totals) - 1)] - out, 0)
         n_for, n_rows = n_for.sum(axis=0) / n_groups, n_rows.sum(axis=0) / n_groups
         ratios = (n_for / shares + self.prior) / (n_rows + self.prior)
         weights = self.gain**2 * n_rows / (n_rows + self.prior)

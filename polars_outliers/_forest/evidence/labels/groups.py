@@ -38,9 +38,7 @@ class KeyGroups:
         repeated = np.unique(values[1:][values[1:] == values[:-1]])
         # Each run of values is cut at its widest gap, so that few bins straddle two clusters.
         gaps, size = np.diff(values), math.isqrt(len(values)) + 1
-        cuts = np.array(
-            [at + gaps[at : at + size].argmax() for at in range(0, len(gaps), size)], int
-        )
+        cuts = [at + gaps[at : at + size].argmax() for at in range(0, len(gaps), size)]
         edges = np.unique(np.r_[values[:1], values[cuts] + gaps[cuts] / 2, values[-1:]])
         bins = [cls(feature, edges[:-1], edges[1:])] * (is_measure and len(edges) > _MIN_BINS)
         return [cls(feature, repeated, repeated)] * (len(repeated) > 1) + bins

@@ -74,8 +74,8 @@ class Landmarks:
         if len(self.codes):
             n_unlike = len(self.codes) * cdist(rows.codes.T, self.codes.T, "hamming")
             squares += _OTHER_LEVEL**2 * n_unlike
-        own = np.arange(len(squares)), squares.argmin(axis=1)
-        squares[own] = np.where(squares[own] == 0, np.inf, squares[own])  # not its own neighbour
+        itself = np.arange(len(squares)), squares.argmin(axis=1)
+        squares[itself] = np.where(squares[itself] == 0, np.inf, squares[itself])
         nearest = squares.T[np.resize(np.arange(len(squares.T)), (_N_SAMPLES, _SAMPLE_ROWS))].min(1)
         return np.sqrt(nearest).cumsum(axis=0)[-1] / _N_SAMPLES  # type: ignore[no-any-return]
 

@@ -3,18 +3,13 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 import polars as pl
 
 from polars_outliers._arrays import Floats, Indices, Mask
 from polars_outliers._forest.columns.placeholders import TEXT_CODE
-from polars_outliers._forest.evidence.spellings.forms import (
-    ESTABLISHED,
-    MAX_LEVELS,
-    counts_of,
-)
+from polars_outliers._forest.evidence.spellings.forms import ESTABLISHED, MAX_LEVELS, counts_of
 from polars_outliers._storage.records import record
 from polars_outliers._types import to_floats
 
@@ -29,7 +24,7 @@ _N_CODES = MAX_LEVELS + 1
 
 
 def _plain(series: pl.Series) -> pl.Series:
-    """Drop the faults that often run through a row, lest they vouch for each other."""
+    """Drop the faults that often run through a row, lest they confirm each other."""
     texts = series.cast(pl.String).str.strip_chars().str.to_lowercase()
     return texts.set(texts.str.contains(f"^({TEXT_CODE.pattern})$"), None)
 
@@ -76,13 +71,13 @@ class Association:
 
 def associated(levels: Indices, columns: dict[str, Coded]) -> list[Association]:
     """Return the few columns that `levels` foretell best, each row left out of its own counts."""
-    found: list[tuple[Any, ...]] = []
+    found = {}
     for name, (classes, codes) in columns.items():
         keys = (levels * _N_CODES + codes)[(levels >= 0) & (codes >= 0)]
         pairs, counts = np.unique(keys, return_counts=True)
-        of_level, of_value = (np.bincount(own, counts)[own] for own in divmod(pairs, _N_CODES))
+        of_level, of_value = (np.bincount(side, counts)[side] for side in divmod(pairs, _N_CODES))
         lifts = (counts - 1) * len(keys) / np.maximum(of_value - 1, 1) + _WEIGHTS
         gains = (np.log(lifts / (of_level - 1 + _WEIGHTS)) * counts).sum(axis=1)
         if gains.max() > _MIN_GAIN * len(levels):
-            found.append((-gains.max(), name, classes, pairs, counts, _WEIGHTS[gains.argmax(), 0]))
-    return [Association(*fields) for _, *fields in sorted(found)[:_N_ASSOCIATIONS]]
+            found[-gains.max(), name] = classes, pairs, counts, _WEIGHTS[gains.argmax(), 0]
+    return [Association(key[1], *found[key]) for key in sorted(found)[:_N_ASSOCIATIONS]]

@@ -33,12 +33,13 @@ _LETTERS, _DIGITS, _SIGNS = map(re.compile, [r"[^\W\d_]+", r"\d+", r"\W+"])
 def counts_of(texts: pl.Series, most: int | None = MAX_LEVELS) -> dict[str, int]:
     """Count the texts that are short enough to be labels, commonest first."""
     counts = texts.filter(texts.str.len_chars() <= MAX_LENGTH).value_counts(name="n")
-    return dict(sorted(counts.rows(), key=lambda pair: (-pair[1], pair[0]))[:most])
+    return dict(counts.sort("n", texts.name, descending=[True, False]).slice(0, most).iter_rows())
 
 
 def folded(text: str) -> str:
     """Return what is left of a label without its case and spacing."""
-    return " ".join(unicodedata.normalize("NFC", _INVISIBLE.sub("", text)).lower().split())
+    text = text if text.isascii() else unicodedata.normalize("NFC", _INVISIBLE.sub("", text))
+    return " ".join(text.lower().split())
 
 
 def _shape(text: str) -> str:
@@ -74,8 +75,9 @@ class Forms:
             return PLACEHOLDER, None, _PLAIN * is_code
         if found := self._decoded(text, count) or self._padded(text) or self._variant(text, count):
             return found
-        odds = _POSSIBLE * (count < min(ESTABLISHED, _RARE * self.n_cells))
-        return (PLACEHOLDER, None, odds) if MAYBE_ANSWER.fullmatch(bare) else None
+        if MAYBE_ANSWER.fullmatch(bare):
+            return PLACEHOLDER, None, _POSSIBLE * (count < min(ESTABLISHED, _RARE * self.n_cells))
+        return None
 
     def _fits(self, code: str) -> bool:
         """Tell whether a code looks like the labels: NA among countries' codes, or - beside +."""
@@ -86,8 +88,10 @@ class Forms:
 
     def _decoded(self, text: str, count: int) -> Reading | None:
         """Undo UTF-8 that was read as a Western code page, or letters lost to question marks."""
+        if text.isascii() and "?" not in text:
+            return None
         value = text
-        for codec in () if text.isascii() else ("cp1252", "latin-1") * 2:  # it may happen twice
+        for codec in ("cp1252", "latin-1") * 2:  # it may happen twice
             with suppress(UnicodeError):
                 value = value.encode(codec).decode()
         if value != text:
@@ -104,12 +108,12 @@ class Forms:
         return LEADING_ZEROS, value, _PLAIN if value[:2] in self.starts else _LIKELY
 
     def _variant(self, text: str, count: int) -> Reading | None:
-        usual, bare = self.usual.get(folded(text), text), text.strip()
+        usual = self.usual.get(folded(text), text)
         if usual == text or self.counts[usual] < 2 * count:
             return None
         if text.split() == usual.split():  # no row speaks against that, but padding is never added
             return VARIANT, usual, _PLAIN**2 * (text != usual.strip())
-        is_rare = self.counts[usual] >= DOMINANT * count
+        bare, is_rare = text.strip(), self.counts[usual] >= DOMINANT * count
         may_mean = len(bare) <= _SHORT and (self.case_matters or not is_rare)
         is_cased = _CAMEL.fullmatch(usual) and (len(bare) <= _SHORT or _CAMEL.fullmatch(bare))
         return VARIANT, usual, 0 if may_mean or is_cased else _PLAIN
@@ -119,8 +123,8 @@ class Forms:
 
         Names have any pattern, so digits must be part of it. Other odd ones make it less telling.
         """
-        shape = _shape(text)
-        is_rare = max(self.shapes[shape], count) <= _RARE * self.n_cells
+        is_rare = max(self.shapes[shape := _shape(text)], count) <= _RARE * self.n_cells
+        if not (is_rare and (self.has_digits or "9" in shape)):
+            return 0
         n_odd = max(self.n_odd_shapes + (shape not in self.shapes), 1)
-        odds = min((_POSSIBLE + _ODD_FORMATS * len(self.counts)) / n_odd**2, _LIKELY)
-        return odds * (is_rare and (self.has_digits or "9" in shape))
+        return min((_POSSIBLE + _ODD_FORMATS * len(self.counts)) / n_odd**2, _LIKELY)

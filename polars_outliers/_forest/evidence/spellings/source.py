@@ -9,9 +9,8 @@ import numpy as np
 import polars as pl
 
 from polars_outliers._arrays import Indices
-from polars_outliers._forest.evidence.assessment import surprises
 from polars_outliers._forest.evidence.proposals import Proposals
-from polars_outliers._forest.evidence.source import Evidence, Table, Training
+from polars_outliers._forest.evidence.source import Evidence, Table, Training, surprises
 from polars_outliers._forest.evidence.spellings.associations import classified
 from polars_outliers._forest.evidence.spellings.vocabulary import Readings, Vocabulary
 from polars_outliers._forest.learners.slips import FORMAT, NO_SLIP
@@ -50,7 +49,7 @@ class Spellings:
 
     def examine(self, table: Table) -> Evidence:
         """Read each text that the reference data did not establish."""
-        found = ((own.name, own.read(table.frame)) for own in self.vocabularies)
+        found = ((known.name, known.read(table.frame)) for known in self.vocabularies)
         return _evidence(table, {name: both for name, both in found if both})
 
 

@@ -14,14 +14,21 @@ import numpy as np
 import polars as pl
 from rapidfuzz import distance, process
 
-from polars_outliers._arrays import Array
-from polars_outliers._forest.evidence.spellings.forms import DOMINANT, ESTABLISHED, folded
+from polars_outliers._arrays import Array, Indices, slices
+from polars_outliers._forest.evidence.spellings.forms import (
+    DOMINANT,
+    ESTABLISHED,
+    MAX_LEVELS,
+    folded,
+)
 
 # A text's place, a target, their edits, the chance of that, and whether it may be a true word.
 Pair = tuple[int, str, int, float, bool]
 
 _WINDOW = 24  # levels, in each of the two orders
 _MAX_EDITS, _MAX_EDITED = 25, 0.6  # in characters, and as a share of them
+_MAX_EDITED_AMONG_MANY = 0.35  # where levels are too many to keep, some lie further by chance
+_CHUNK_TEXTS = 2**16
 # The chance that a true level lies within a share x of another's letters is about 12 x^3.5.
 _SCALE, _POWER = 12, 3.5
 _WORDLIKE, _TRANSPOSED = 3, 0.3  # factors on it: true words seldom differ in the order of letters
@@ -45,6 +52,7 @@ class Lexicon:
         for key, count in self.counts.items():
             for word in set(_WORD.findall(key)):
                 self.uses[word] += count**0.5
+        self._max_edited = _MAX_EDITED if len(counts) < MAX_LEVELS else _MAX_EDITED_AMONG_MANY
         self.targets = np.array([k for k, n in self.counts.items() if n >= ESTABLISHED], object)
         self.sizes = np.array([self.counts[key] for key in self.targets], np.int64)
         chances, is_typo = np.full(len(self.sizes), np.inf), np.zeros(len(self.sizes), bool)
@@ -57,11 +65,11 @@ class Lexicon:
     def candidates(self, texts: list[str], counts: list[int]) -> Iterator[Pair]:
         """Yield what texts may be typos of. A repeated one needs a far commoner target."""
         keys = np.array([folded(text) for text in texts], object)
-        sizes = np.maximum(counts, [self.counts[key] for key in keys])
+        sizes = np.maximum(counts, [self.counts.get(key, 0) for key in keys])
         least = sizes * np.minimum(ESTABLISHED * sizes, DOMINANT)
         for at, target, edits, prior, is_wordlike in self._near(keys, least):
             words = _differences(keys[at], target)
-            ours, theirs = (min(self.uses.get(word, 0) for word in own) for own in words)
+            ours, theirs = (min(self.uses.get(word, 0) for word in side) for side in words)
             is_known = DOMINANT * (ours - self.counts[keys[at]] ** 0.5) >= theirs
             n_near = self._chances.searchsorted(prior, "right") + _PRIOR_LEVELS * prior
             chance = n_near / (len(self.sizes) + _PRIOR_LEVELS) * _KNOWN_WORD**is_known
@@ -69,22 +77,32 @@ class Lexicon:
 
     def _near(self, keys: Array, least: Array) -> Iterator[Pair]:
         """Pair each key with its nearest targets, of those that have at `least` so many cells."""
-        parts, width = [np.empty((0, 3), np.int32)], min(_WINDOW, len(self.targets))
-        asked = keys[places := np.flatnonzero(least <= self.sizes.max(initial=-1))]
-        reach = np.minimum([len(key) * _MAX_EDITED for key in asked], _MAX_EDITS)
-        for step in (1, -1)[: 1 + (width < len(self.targets))] if len(asked) else ():
-            targets, texts = (pl.Series([k[::step] for k in own]) for own in (self.targets, asked))
+        asked = np.flatnonzero(least <= self.sizes.max(initial=-1))
+        reach = np.minimum([len(key) * self._max_edited for key in keys], _MAX_EDITS)
+        parts = [np.empty((0, 3), np.intp)]
+        for some, near in self._windows(keys[asked]) if len(asked) else ():
+            at = asked[some]
+            edits = process.cdist(keys[at], self.targets[near], scorer=distance.OSA.distance)
+            edits[(edits == 0) | (least[at, None] > self.sizes[near])] = _MAX_EDITS + 1
+            reach[at] = np.minimum(reach[at], edits.min(axis=1))
+            i, j = np.nonzero(edits == reach[at, None])
+            parts.append(np.column_stack([at[i], near[j], edits[i, j]]))
+        pairs = np.unique(np.vstack(parts), axis=0)
+        for at, near, edits in pairs[pairs[:, 2] == reach[pairs[:, 0]]].tolist():
+            if found := _likeness(keys[at], self.targets[near], edits):
+                yield at, self.targets[near], edits, *found
+
+    def _windows(self, keys: Array) -> Iterator[tuple[Indices, Indices]]:
+        """Yield the places of keys that have the same neighbouring targets, and those targets."""
+        last = max(len(self.targets) - _WINDOW, 0)
+        for step in (1, -1) if last else (1,):
+            targets, texts = (pl.Series([k[::step] for k in some]) for some in (self.targets, keys))
             order, middles = targets.arg_sort().to_numpy(), targets.sort().search_sorted(texts)
-            starts = (middles.to_numpy().astype(np.intp) - width // 2).clip(0, len(order) - width)
-            for near in (order[starts + offset] for offset in range(width)):
-                edits = process.cpdist(asked, self.targets[near], scorer=distance.OSA.distance)
-                is_near = (edits > 0) & (edits <= reach) & (least[places] <= self.sizes[near])
-                reach[is_near] = edits[is_near]
-                parts.append(np.c_[np.arange(len(asked)), near, edits][is_near].astype(np.int32))
-        pairs = np.vstack([part[part[:, 2] == reach[part[:, 0]]] for part in parts])
-        for at, near, edits in np.unique(pairs, axis=0).tolist():
-            if found := _likeness(asked[at], self.targets[near], edits):
-                yield places[at], self.targets[near], edits, *found
+            starts = (middles.cast(pl.Int64) - _WINDOW // 2).clip(0, last).to_numpy()
+            places = starts.argsort()
+            for group in np.split(places, np.flatnonzero(np.diff(starts[places])) + 1):
+                for part in slices(len(group), _CHUNK_TEXTS):
+                    yield group[part], order[starts[group[0]] :][:_WINDOW]
 
 
 def _differences(key: str, target: str) -> tuple[Counter[str], Counter[str]]:
@@ -103,7 +121,7 @@ def _likeness(key: str, target: str, edits: int) -> tuple[float, bool] | None:
     if edits == 1 and sorted(added) == sorted(lost):
         return _TRANSPOSED * chance, may_be_true
     # True words differ in their ending, in a letter for one of its kind, or in a whole syllable.
-    head, tail = (own.similarity(added, lost) for own in (distance.Prefix, distance.Postfix))
+    head, tail = (end.similarity(added, lost) for end in (distance.Prefix, distance.Postfix))
     span = max(len(added), len(lost)) - head - tail
     kinds = [c.isalpha() + (c in _VOWELS) for c in added[head : head + 1] + lost[head : head + 1]]
     is_like = len(added) == len(lost) < _LONG and len(set(kinds)) == 1

@@ -100,8 +100,8 @@ class Vocabulary:
         """Return each reading's rows, and their factor. Unless new, its rows count together."""
         texts, starts, sizes = np.unique(lines.texts, return_index=True, return_counts=True)
         codes = series_of(frame, self.name).cast(pl.Enum([*texts]), strict=False).to_physical()
-        rows, own = np.flatnonzero(codes.is_not_null()), codes.drop_nulls().to_numpy()
-        rows, which = np.repeat(rows, sizes[own]), ranges(starts[own], sizes[own])
+        rows, held = np.flatnonzero(codes.is_not_null()), codes.drop_nulls().to_numpy()
+        rows, which = np.repeat(rows, sizes[held]), ranges(starts[held], sizes[held])
         is_code = lines.causes == PLACEHOLDER
         meant = np.where(is_code, lines.texts, lines.values)
         levels = np.array([self._readers[2].get(text, len(self.levels)) for text in meant], int)
@@ -124,9 +124,9 @@ class Vocabulary:
     def learn(self, frame: pl.DataFrame) -> tuple[Vocabulary, tuple[Indices, Readings]]:
         """Measure the rates on a frame, and read its rows. No text counts towards its own rates."""
         counts = counts_of(series_of(frame, self.name), None)
-        own = replace(self, counts=np.array([counts[level] for level in self.levels], np.int64))
-        lines = own._readings(counts)
-        rows, which, by_row = own._weighed(frame, lines, is_new=False)
+        recounted = replace(self, counts=np.array([counts[k] for k in self.levels], np.int64))
+        lines = recounted._readings(counts)
+        rows, which, by_row = recounted._weighed(frame, lines, is_new=False)
         factors = by_row[np.unique(which, return_index=True)[1]]
         texts, odds = np.unique(lines.texts, return_inverse=True)[1], lines.odds * factors
         is_rare = np.array([counts[text] < ESTABLISHED for text in lines.texts], bool)
