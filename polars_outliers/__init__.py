@@ -3,7 +3,7 @@
 from polars_outliers import _namespaces as _namespaces
 from polars_outliers._forest.api import fit_outforest, outforest
 from polars_outliers._forest.check.verdict import BatchError, Verdict
-from polars_outliers._forest.files.clean import CleanFilesError
+from polars_outliers._forest.files import CleanFilesError
 from polars_outliers._forest.model import OutForestModel, OutForestResult
 from polars_outliers._generate import generate_outliers
 from polars_outliers._load import load

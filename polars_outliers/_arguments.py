@@ -3,11 +3,20 @@
 from __future__ import annotations
 
 import math
+import os
+import re
 import sys
 import warnings
 from collections.abc import Iterable, Sequence
 from numbers import Integral, Real
+from pathlib import Path
 from typing import Any, cast
+
+import polars as pl
+
+PathLike = str | os.PathLike[str]
+
+_URL = re.compile(r"[A-Za-z][A-Za-z0-9+.-]+:/")  # `Path` turns the two slashes into one
 
 
 def refusal(name: str, allowed: str, given: object) -> str:
@@ -51,6 +60,20 @@ def check_choice(name: str, given: object, choices: Sequence[str | bool | None])
     """Refuse anything but one of `choices`."""
     if not any(isinstance(given, type(choice)) and given == choice for choice in choices):
         raise ValueError(refusal(name, "one of " + ", ".join(map(repr, choices)), given))
+
+
+def thread_count(n_threads: int | None) -> int:
+    """Check `n_threads`, or follow Polars."""
+    return pl.thread_pool_size() if n_threads is None else check_integer("n_threads", n_threads, 1)
+
+
+def as_path(name: str, given: object, advice: str = "copy the file with its own client") -> Path:
+    """Return a path argument, with `~` expanded. A URL is refused with the `advice`."""
+    if not isinstance(given, str | os.PathLike):
+        raise TypeError(refusal(name, "a path", given))
+    if url := _URL.match(os.fspath(given)):  # the rest is not shown, as it may hold a password
+        raise ValueError(f"`{name}` must be a local path, got a URL ({url[0]}/...); {advice}")
+    return Path(given).expanduser()
 
 
 def one_or_several(given: Any) -> list[Any]:

@@ -8,7 +8,7 @@ from typing import TypeAlias, TypeVar
 import polars as pl
 import polars.selectors as cs
 
-from polars_outliers._arguments import check_integer, one_or_several, refusal
+from polars_outliers._arguments import one_or_several, refusal
 
 Frame: TypeAlias = pl.DataFrame | pl.LazyFrame
 FrameT = TypeVar("FrameT", pl.DataFrame, pl.LazyFrame)
@@ -119,8 +119,3 @@ def map_frame(
         predicate_pushdown=False,
         projection_pushdown=False,
     )
-
-
-def thread_count(n_threads: int | None) -> int:
-    """Check `n_threads`, or follow Polars."""
-    return pl.thread_pool_size() if n_threads is None else check_integer("n_threads", n_threads, 1)

@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+from polars_outliers._arguments import PathLike
 from polars_outliers._forest.model import OutForestModel
 from polars_outliers._lof.model import Lof1dModel
-from polars_outliers._storage.container import PathLike, read
+from polars_outliers._storage.container import read
 
 
 def load(path: PathLike) -> OutForestModel | Lof1dModel:
@@ -15,7 +16,5 @@ def load(path: PathLike) -> OutForestModel | Lof1dModel:
     ValueError
         If the file is truncated, altered, oversized, from a newer release or not a model.
     """
-    model = read(path)
-    if not isinstance(model, OutForestModel | Lof1dModel):
-        raise ValueError(f"{str(path)!r} was altered: it does not describe a model")
+    model: OutForestModel | Lof1dModel = read(path, (OutForestModel, Lof1dModel))
     return model

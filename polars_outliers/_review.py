@@ -9,12 +9,11 @@ from typing import Any
 import numpy as np
 import polars as pl
 
-from polars_outliers._arguments import warn
+from polars_outliers._arguments import PathLike, as_path, warn
 from polars_outliers._edits import are_near, as_floats, as_texts
 from polars_outliers._frames import FrameT, listed, numbered, schema_of
 from polars_outliers._keys import label
 from polars_outliers._repairs import apply_repairs
-from polars_outliers._storage.container import PathLike, as_path
 
 DECISIONS = ("keep", "replace", "null")
 # The second is hidden. It has each line as it was written, with all its digits and its slip.

@@ -7,27 +7,16 @@ from typing import Any
 
 import polars as pl
 
+from polars_outliers._arguments import thread_count
+from polars_outliers._forest import parameters
 from polars_outliers._forest.columns.roles import Request
 from polars_outliers._forest.evidence.series.ordering import Ordering
 from polars_outliers._forest.fitting import FitJob
 from polars_outliers._forest.model import OutForestModel, OutForestResult
 from polars_outliers._forest.output.findings import index_names
 from polars_outliers._forest.output.lazy import LazyFindings
-from polars_outliers._forest.parameters import (
-    MAX_TRAIN_ROWS,
-    MIN_NODE_SIZE,
-    MIN_PROBABILITY,
-    N_FOLDS,
-    N_TREES,
-    THRESHOLD,
-    Bounds,
-    FitParameters,
-    FlagParameters,
-    Impute,
-    Method,
-    ReplaceArgument,
-)
-from polars_outliers._frames import Columns, Frame, FrameT, require_columns, schema_of, thread_count
+from polars_outliers._forest.parameters import Bounds, Impute, Method, ReplaceArgument
+from polars_outliers._frames import Columns, Frame, FrameT, require_columns, schema_of
 
 
 def outforest(
@@ -41,17 +30,17 @@ def outforest(
     by: Columns | None = None,
     bounds: Bounds | None = None,
     method: Method = "robust",
-    threshold: float = THRESHOLD,
+    threshold: float = parameters.THRESHOLD,
     max_n_outliers: int | None = None,
     max_prop_outliers: float | None = None,
     replace: ReplaceArgument = None,
-    min_probability: float = MIN_PROBABILITY,
+    min_probability: float = parameters.MIN_PROBABILITY,
     pmm_k: int = 3,
     impute: Impute | None = None,
-    n_folds: int = N_FOLDS,
-    n_trees: int = N_TREES,
-    min_node_size: int = MIN_NODE_SIZE,
-    max_train_rows: int | None = MAX_TRAIN_ROWS,
+    n_folds: int = parameters.N_FOLDS,
+    n_trees: int = parameters.N_TREES,
+    min_node_size: int = parameters.MIN_NODE_SIZE,
+    max_train_rows: int | None = parameters.MAX_TRAIN_ROWS,
     xgb_params: Mapping[str, Any] | None = None,
     seed: int = 0,
     n_threads: int | None = None,
@@ -143,25 +132,24 @@ def outforest(
     schema = schema_of(frame)
     keys = index_names(index, schema)
     request = Request.of(schema, columns, predictors, skip, keys, method, bounds)
-    fit = FitParameters(
+    fit = parameters.FitParameters(
         method, impute, n_folds, n_trees, min_node_size, max_train_rows, xgb_params, seed
     )
-    flags = FlagParameters(
+    flags = parameters.FlagParameters(
         threshold, max_n_outliers, max_prop_outliers, pmm_k, seed, min_probability, keys
     ).with_modes(replace, method)
     ordering = Ordering.of(schema, order_by, by)
     job = FitJob(request, ordering, fit, flags, thread_count(n_threads), progress)
     require_columns(schema, flags.modes, "`replace`")
     if isinstance(frame, pl.DataFrame):
-        outcome = job.run(frame)
-        return OutForestResult(outcome.findings, schema, outcome)
+        return OutForestResult(schema, job.run(frame))
     if not (names := job.request.candidates):
         raise ValueError(
             "nothing to check: every column is a key, or of a type that is not checked"
         )
     numbers = [name for name in names if schema[name].is_numeric()]
-    deferred = LazyFindings(frame, lambda f: job.run(f).findings, names, numbers, keys, False)
-    return OutForestResult(deferred, schema, lambda: job.run(frame.collect()))
+    plans = LazyFindings(frame, lambda f: job.run(f).findings, names, numbers, keys, False)
+    return OutForestResult(schema, lambda: job.run(frame.collect()), plans)
 
 
 def fit_outforest(
@@ -175,12 +163,12 @@ def fit_outforest(
     by: Columns | None = None,
     bounds: Bounds | None = None,
     method: Method = "robust",
-    threshold: float = THRESHOLD,
+    threshold: float = parameters.THRESHOLD,
     impute: Impute | None = None,
-    n_folds: int = N_FOLDS,
-    n_trees: int = N_TREES,
-    min_node_size: int = MIN_NODE_SIZE,
-    max_train_rows: int | None = MAX_TRAIN_ROWS,
+    n_folds: int = parameters.N_FOLDS,
+    n_trees: int = parameters.N_TREES,
+    min_node_size: int = parameters.MIN_NODE_SIZE,
+    max_train_rows: int | None = parameters.MAX_TRAIN_ROWS,
     xgb_params: Mapping[str, Any] | None = None,
     seed: int = 0,
     n_threads: int | None = None,
@@ -196,10 +184,11 @@ def fit_outforest(
     schema = schema_of(frame)
     keys = index_names(index, schema)
     request = Request.of(schema, columns, predictors, skip, keys, method, bounds)
-    fit = FitParameters(
+    fit = parameters.FitParameters(
         method, impute, n_folds, n_trees, min_node_size, max_train_rows, xgb_params, seed
     )
-    ordering, flags = Ordering.of(schema, order_by, by), FlagParameters(threshold, index=keys)
+    ordering = Ordering.of(schema, order_by, by)
+    flags = parameters.FlagParameters(threshold, index=keys)
     job = FitJob(request, ordering, fit, flags, thread_count(n_threads), progress)
     outcome = job.run_on_sample(frame)
     return OutForestModel(outcome.detector, outcome.measure_reference())

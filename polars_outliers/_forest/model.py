@@ -13,34 +13,26 @@ from itertools import product
 
 import polars as pl
 
-from polars_outliers._arguments import check_choice, one_or_several
+from polars_outliers._arguments import PathLike, check_choice, one_or_several, thread_count
 from polars_outliers._forest.check.layout import Period
 from polars_outliers._forest.check.limits import LimitsArgument, parse_limits
 from polars_outliers._forest.check.reference import Reference
 from polars_outliers._forest.check.run import check_batch, expected_kinds
 from polars_outliers._forest.check.verdict import Verdict
 from polars_outliers._forest.detector import Detector
-from polars_outliers._forest.files.clean import clean_files
-from polars_outliers._forest.files.orphans import Orphans
+from polars_outliers._forest.files import Orphans
 from polars_outliers._forest.fitting import Outcome
 from polars_outliers._forest.output.findings import Findings, index_names
 from polars_outliers._forest.output.lazy import LazyFindings
 from polars_outliers._forest.parameters import MIN_PROBABILITY, FlagParameters, ReplaceArgument
 from polars_outliers._forest.result import Result
-from polars_outliers._frames import (
-    Columns,
-    Frame,
-    FrameT,
-    listed,
-    require_columns,
-    schema_of,
-    thread_count,
-)
+from polars_outliers._frames import Columns, Frame, FrameT, listed, require_columns, schema_of
 from polars_outliers._storage import container
-from polars_outliers._storage.container import PathLike
 from polars_outliers._storage.records import record
 from polars_outliers._threads import shared_threads
 from polars_outliers._types import TEXT
+
+_OF_VARYING_COLUMNS = ("constant", "zeros", "unit", "shuffled")
 
 
 @record("outforest_model", "detector reference")
@@ -104,9 +96,37 @@ class OutForestModel:
         options = FlagParameters(
             threshold, max_n_outliers, max_prop_outliers, pmm_k, seed, min_probability
         ).with_modes(replace, self.method)
-        result = _predict(self, new, index, options, thread_count(n_threads))
+        result = self._predict(options, index, n_threads, new)
         result._model = self
         return result
+
+    def _predict(
+        self,
+        options: FlagParameters,
+        index: Columns | None,
+        n_threads: int | None,
+        new: FrameT,
+        partition_keys: Collection[str] = (),
+    ) -> OutForestResult[FrameT]:
+        detector, schema, n_threads = self._detector, schema_of(new, "new"), thread_count(n_threads)
+        keys = index_names((detector.index or None) if index is None else index, schema)
+        require_columns(schema, options.modes, "`replace`")
+        options = dataclasses.replace(options, index=keys, partition_keys=partition_keys)
+
+        def find(frame: pl.DataFrame) -> Findings:
+            with shared_threads(n_threads) as share:
+                return detector.find(frame, options, share)
+
+        def run(frame: pl.DataFrame) -> Outcome:
+            return Outcome(detector, find(frame), lambda: self._reference)
+
+        if isinstance(new, pl.DataFrame):
+            return OutForestResult(schema, run(new))
+        detector.require_columns(new)
+        is_capped = (options.max_n_outliers, options.max_prop_outliers) != (None, None)
+        streams = detector.rows_are_independent and not is_capped
+        plans = LazyFindings(new, find, detector.columns, detector.encoding.checked, keys, streams)
+        return OutForestResult(schema, lambda: run(new.collect()), plans, detector)
 
     def check(
         self,
@@ -137,9 +157,16 @@ class OutForestModel:
         -------
         A verdict, with `ok`, `report` and `raise_if_failed()`.
         """
-        return check_batch(
-            self._detector, self._reference, batch, limits, period, thread_count(n_threads)
-        )
+        n_threads = thread_count(n_threads)
+        return check_batch(self._detector, self._reference, batch, limits, period, n_threads)
+
+    def _check_file(
+        self, limits: LimitsArgument, n_threads: int | None, file: Frame, keys: Collection[str]
+    ) -> Verdict:
+        """Check what may be a part of a period, and has one value of each partition key."""
+        known = [key for key in keys if self._reference and key in self._reference.names]
+        waived = ["row_count", "missing_series", *product(known, _OF_VARYING_COLUMNS)]
+        return self.check(file, limits={**dict.fromkeys(waived), **limits}, n_threads=n_threads)
 
     def clean_files(
         self,
@@ -194,6 +221,9 @@ class OutForestModel:
             If any file failed or was rejected, after the others are done. Its `report` is the
             frame above.
         """
+        from polars_outliers._forest.files.clean import clean_files
+        from polars_outliers._forest.files.worker import Cleaner
+
         threshold = self.threshold if threshold is None else threshold
         options = FlagParameters(
             threshold, max_n_outliers, max_prop_outliers, pmm_k, seed, min_probability
@@ -206,17 +236,12 @@ class OutForestModel:
         limits = dict(limits or {})  # a worker may have to unpickle it
         index = None if index is None else one_or_several(index)  # each file reads it again
         keys = index and [k.meta.serialize() if isinstance(k, pl.Expr) else k for k in index]
-        return clean_files(
-            paths,
-            output_dir,
-            find=partial(_outliers, self, index, options, n_threads),
-            check=partial(_verdict, self, limits, n_threads) if check else None,
-            settings=repr((self._fingerprint, options, check, limits, keys)),
-            orphans=orphans,
-            text_columns=[name for name, kind in self._detector.needs.items() if kind == TEXT],
-            executor=executor,
-            progress=progress,
-        )
+        find = partial(self._predict, options, index, n_threads)
+        judge = partial(self._check_file, limits, n_threads) if check else None
+        settings = repr((self._fingerprint, options, check, limits, keys))
+        texts = [name for name, kind in self._detector.needs.items() if kind == TEXT]
+        cleaner_for = partial(Cleaner, find, judge, settings, texts)
+        return clean_files(cleaner_for, paths, output_dir, orphans, executor, progress)
 
     def save(self, path: PathLike) -> None:
         """Write the model to one file, which `polars_outliers.load` reads."""
@@ -224,8 +249,7 @@ class OutForestModel:
 
     def _stored(self) -> OutForestModel:
         scorer = self._detector.scorer.without_spare_folds()
-        detector = dataclasses.replace(self._detector, scorer=scorer)
-        return OutForestModel(detector, self._reference)
+        return OutForestModel(dataclasses.replace(self._detector, scorer=scorer), self._reference)
 
     @cached_property
     def _fingerprint(self) -> str:
@@ -253,59 +277,3 @@ class OutForestResult(Result[FrameT]):
             outcome = self._run()
             self._model = OutForestModel(outcome.detector, outcome.measure_reference())
         return self._model
-
-
-def _predict(
-    model: OutForestModel,
-    new: FrameT,
-    index: Columns | None,
-    options: FlagParameters,
-    n_threads: int,
-) -> OutForestResult[FrameT]:
-    detector, schema = model._detector, schema_of(new, "new")
-    keys = index_names((detector.index or None) if index is None else index, schema)
-    require_columns(schema, options.modes, "`replace`")
-    options = dataclasses.replace(options, index=keys)
-
-    def find(frame: pl.DataFrame) -> Findings:
-        with shared_threads(n_threads) as own:
-            return detector.find(frame, options, own)
-
-    def run(frame: pl.DataFrame) -> Outcome:
-        return Outcome(detector, find(frame), lambda: model._reference)
-
-    if isinstance(new, pl.DataFrame):
-        outcome = run(new)
-        return OutForestResult(outcome.findings, schema, outcome)
-    detector.require_columns(new)
-    streams = detector.rows_are_independent and not options.capped
-    deferred = LazyFindings(new, find, detector.columns, detector.encoding.checked, keys, streams)
-    return OutForestResult(deferred, schema, lambda: run(new.collect()), detector)
-
-
-def _outliers(
-    model: OutForestModel,
-    index: Columns | None,
-    options: FlagParameters,
-    n_threads: int | None,
-    new: FrameT,
-    partition_keys: Collection[str],
-) -> FrameT:
-    """Run in a worker, so the default number of threads is the worker's own."""
-    options = dataclasses.replace(options, partition_keys=partition_keys)
-    return _predict(model, new, index, options, thread_count(n_threads)).outliers
-
-
-def _verdict(
-    model: OutForestModel,
-    limits: LimitsArgument,
-    n_threads: int | None,
-    file: Frame,
-    partition_keys: Collection[str],
-) -> Verdict:
-    """Check one file, which may be a part of a period, and has one value of a partition key."""
-    known = model._reference.names if model._reference else ()
-    keys = [key for key in partition_keys if key in known]
-    waived = dict.fromkeys(product(keys, ("constant", "zeros", "unit", "shuffled")))
-    of_a_part = {"row_count": None, "missing_series": None}
-    return model.check(file, limits={**waived, **of_a_part, **limits}, n_threads=n_threads)

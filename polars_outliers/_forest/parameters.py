@@ -32,12 +32,7 @@ MAX_TRAIN_ROWS = 50_000
 _MAX_SEED = 2**64 - 1
 
 
-def _set_integer(options: object, name: str, low: int, high: float = float("inf")) -> None:
-    """Check a field, and make a NumPy integer a plain one."""
-    object.__setattr__(options, name, check_integer(name, getattr(options, name), low, high))
-
-
-@dataclass(frozen=True)
+@dataclass
 class FitParameters:
     """How the forests are grown."""
 
@@ -53,16 +48,17 @@ class FitParameters:
     def __post_init__(self) -> None:
         check_choice("method", self.method, get_args(Method))
         check_choice("impute", self.impute, (*get_args(Impute), None))
-        _set_integer(self, "n_folds", 2, 100)
-        _set_integer(self, "n_trees", 1, 10_000)
-        _set_integer(self, "min_node_size", 1, 2**31)
-        _set_integer(self, "seed", 0, _MAX_SEED)
+        self.n_folds = check_integer("n_folds", self.n_folds, 2, 100)
+        self.n_trees = check_integer("n_trees", self.n_trees, 1, 10_000)
+        self.min_node_size = check_integer("min_node_size", self.min_node_size, 1, 2**31)
+        self.seed = check_integer("seed", self.seed, 0, _MAX_SEED)
         if self.max_train_rows is not None:
-            _set_integer(self, "max_train_rows", self.min_rows)
-        if self.xgb_params is not None:
-            if not isinstance(self.xgb_params, Mapping):
-                raise TypeError(refusal("xgb_params", "a dict or None", self.xgb_params))
-            object.__setattr__(self, "xgb_params", dict(self.xgb_params))
+            self.max_train_rows = check_integer(
+                "max_train_rows", self.max_train_rows, self.min_rows
+            )
+        if not isinstance(self.xgb_params, Mapping | None):
+            raise TypeError(refusal("xgb_params", "a dict or None", self.xgb_params))
+        self.xgb_params = dict(self.xgb_params or {})
 
     @property
     def imputation(self) -> Impute:
@@ -74,7 +70,7 @@ class FitParameters:
         return max(MIN_ROWS, self.n_folds)
 
 
-@dataclass(frozen=True)
+@dataclass
 class FlagParameters:
     """Which cells are flagged, and what replaces them."""
 
@@ -90,22 +86,18 @@ class FlagParameters:
     modes: Mapping[str, Replace] = field(default_factory=dict)  # in place of `replace`, by column
 
     def __post_init__(self) -> None:
-        object.__setattr__(self, "threshold", check_positive("threshold", self.threshold))
+        self.threshold = check_positive("threshold", self.threshold)
         if self.max_n_outliers is not None:
-            _set_integer(self, "max_n_outliers", 0)
+            self.max_n_outliers = check_integer("max_n_outliers", self.max_n_outliers, 0)
         if self.max_prop_outliers is not None:
             check_share("max_prop_outliers", self.max_prop_outliers)
-        _set_integer(self, "pmm_k", 1)
+        self.pmm_k = check_integer("pmm_k", self.pmm_k, 1)
         check_share("min_probability", self.min_probability)
-        _set_integer(self, "seed", 0, _MAX_SEED)
+        self.seed = check_integer("seed", self.seed, 0, _MAX_SEED)
 
     def mode_of(self, name: str) -> Replace:
         """Return how a column is cleaned."""
         return self.modes.get(name, self.replace)
-
-    @property
-    def capped(self) -> bool:
-        return self.max_n_outliers is not None or self.max_prop_outliers is not None
 
     def with_modes(self, given: ReplaceArgument, method: str) -> FlagParameters:
         """Return the parameters under the argument `replace`, or the method's own choice."""
@@ -115,9 +107,7 @@ class FlagParameters:
         for name, choice in (named if mode is None else {"replace": mode}).items():
             check_choice(name, choice, MODES)
             if choice in EXPLAINED and method == "classic":
-                allowed = (
-                    f"another mode, since the classic method has no probabilities for {choice!r}"
-                )
-                raise ValueError(refusal(name, allowed, choice))
+                why = f"the classic method has no probabilities for {choice!r}"
+                raise ValueError(refusal(name, f"another mode, since {why}", choice))
         default: Replace = "pmm" if method == "classic" else "auto"
         return replace(self, replace=mode or default, modes=modes)

@@ -8,17 +8,15 @@ from typing import TYPE_CHECKING, Generic, Literal, cast, get_args
 
 import polars as pl
 
-from polars_outliers._arguments import check_choice, check_integer
+from polars_outliers._arguments import PathLike, check_choice, check_integer
 from polars_outliers._forest.detector import Detector
 from polars_outliers._forest.fitting import Outcome
 from polars_outliers._forest.output import display
 from polars_outliers._forest.output.explanation import explain
-from polars_outliers._forest.output.findings import Findings
 from polars_outliers._forest.output.lazy import LazyFindings
 from polars_outliers._forest.output.review import Explanation, write_review
 from polars_outliers._forest.output.summary import summarise
 from polars_outliers._frames import Columns, FrameT
-from polars_outliers._storage.container import PathLike
 
 if TYPE_CHECKING:
     import altair as alt
@@ -27,17 +25,20 @@ Plot = Literal["counts", "scores", "fit", "cells"]
 
 
 class Result(Generic[FrameT]):
-    """All of `OutForestResult` but its `model`, whose class needs this one."""
+    """All of `OutForestResult` but its `model`, whose class needs this one.
+
+    A lazy result has `plans`, and a function for its `outcome`.
+    """
 
     def __init__(
         self,
-        frames: Findings | LazyFindings,
         schema: pl.Schema,
         outcome: Outcome | Callable[[], Outcome],
+        plans: LazyFindings | None = None,
         detector: Detector | None = None,
     ) -> None:
-        self._frames, self._schema = frames, schema
-        self._outcome, self._detector = outcome, detector
+        self._schema, self._outcome, self._detector = schema, outcome, detector
+        self._frames = plans or self._run().findings
 
     def _run(self) -> Outcome:
         if callable(self._outcome):

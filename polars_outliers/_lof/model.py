@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 
 import polars as pl
 
-from polars_outliers._arguments import refusal
+from polars_outliers._arguments import PathLike, refusal
 from polars_outliers._arrays import Array
 from polars_outliers._frames import (
     Columns,
@@ -26,7 +26,7 @@ from polars_outliers._lof.frame import score_name
 from polars_outliers._lof.groups import NoveltyLayout, Points, effective_k, group_sizes
 from polars_outliers._lof.keys import GroupIndex, Key, distinct
 from polars_outliers._lof.values import Axis, check_type, place, score_finite
-from polars_outliers._storage.container import PathLike, write
+from polars_outliers._storage.container import write
 from polars_outliers._storage.records import record
 from polars_outliers._types import NUMBERS, kind_of, require_kinds
 

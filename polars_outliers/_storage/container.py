@@ -8,12 +8,11 @@ from __future__ import annotations
 import hashlib
 import json
 import os
-import re
 import struct
-from pathlib import Path
+from contextlib import suppress
 from typing import Any
 
-from polars_outliers._arguments import refusal
+from polars_outliers._arguments import PathLike, as_path
 from polars_outliers._atomic import replacing
 from polars_outliers._storage.migrations import migrate
 from polars_outliers._storage.records import build, decode, encode
@@ -24,9 +23,6 @@ MAX_BYTES = 2**35  # enough for the widest table, however many rows it has
 _MAGIC = b"PLOUTLRS"
 _HEADER = struct.Struct("<8sIQQ")  # magic, version, bytes of manifest, bytes of payload
 _DIGEST_BYTES = hashlib.sha256().digest_size
-_URL = re.compile(r"[A-Za-z][A-Za-z0-9+.-]+:/")  # `Path` turns the two slashes into one
-
-PathLike = str | os.PathLike[str]
 
 
 def to_bytes(model: object) -> bytes:
@@ -36,9 +32,13 @@ def to_bytes(model: object) -> bytes:
     start = _HEADER.pack(_MAGIC, FORMAT_VERSION, len(manifest), len(payload)) + manifest
     if (size := len(start) + len(payload) + _DIGEST_BYTES) > MAX_BYTES:
         raise ValueError(f"the model takes {size:,} bytes; a file may hold {MAX_BYTES:,}")
+    return b"".join([start, payload, _checksum(start, payload)])
+
+
+def _checksum(start: bytes, payload: bytearray | memoryview) -> bytes:
     checksum = hashlib.sha256(start)
     checksum.update(payload)
-    return b"".join([start, payload, checksum.digest()])
+    return checksum.digest()
 
 
 def _check_header(start: bytes, size: int, name: str) -> tuple[int, int]:
@@ -62,41 +62,24 @@ def _check_header(start: bytes, size: int, name: str) -> tuple[int, int]:
     return version, manifest_bytes
 
 
-def from_bytes(content: bytes, name: str = "the model") -> Any:
-    """Undo `to_bytes`."""
-    version, manifest_bytes = _check_header(content[: _HEADER.size], len(content), name)
-    manifest_end = _HEADER.size + manifest_bytes
-    body = memoryview(content)[:-_DIGEST_BYTES]
-    if hashlib.sha256(body).digest() != content[-_DIGEST_BYTES:]:
-        raise ValueError(f"{name} was altered or damaged: its checksum does not match")
-    try:
-        stored = decode(json.loads(content[_HEADER.size : manifest_end]), body[manifest_end:])
-        return build(migrate(stored, version))
-    except (ValueError, TypeError, LookupError, AttributeError, RecursionError):
-        raise ValueError(f"{name} was altered: it does not describe a model") from None
-
-
-def as_path(
-    parameter: str, given: object, advice: str = "copy the file with its own client"
-) -> Path:
-    """Return a path argument, with `~` expanded. A URL is refused with the `advice`."""
-    if not isinstance(given, str | os.PathLike):
-        raise TypeError(refusal(parameter, "a path", given))
-    if url := _URL.match(os.fspath(given)):  # the rest is not shown, as it may hold a password
-        raise ValueError(f"`{parameter}` must be a local path, got a URL ({url[0]}/...); {advice}")
-    return Path(given).expanduser()
-
-
 def write(model: object, path: PathLike) -> None:
     """Save a model, replacing any file at `path` in one step and keeping its permissions."""
     with replacing(as_path("path", path)) as file:
         file.write(to_bytes(model))
 
 
-def read(path: PathLike) -> Any:
-    """Load what `write` saved, reading no more than the header of a file that cannot be it."""
-    source = as_path("path", path)
+def read(path: PathLike, classes: tuple[type, ...]) -> Any:
+    """Load a model of one of these classes. Of a file that cannot be one, read only the header."""
+    name = repr(str(source := as_path("path", path)))
     with source.open("rb") as file:
-        _check_header(file.read(_HEADER.size), os.fstat(file.fileno()).st_size, repr(str(source)))
-        file.seek(0)
-        return from_bytes(file.read(), repr(str(source)))
+        header = file.read(_HEADER.size)
+        version, manifest_bytes = _check_header(header, os.fstat(file.fileno()).st_size, name)
+        manifest, rest = file.read(manifest_bytes), memoryview(file.read())
+    payload = rest[:-_DIGEST_BYTES]
+    if _checksum(header + manifest, payload) != rest[-_DIGEST_BYTES:]:
+        raise ValueError(f"{name} was altered or damaged: its checksum does not match")
+    with suppress(ValueError, TypeError, LookupError, AttributeError, RecursionError):
+        model = build(migrate(decode(json.loads(manifest), payload), version))
+        if isinstance(model, classes):
+            return model
+    raise ValueError(f"{name} was altered: it does not describe a model")

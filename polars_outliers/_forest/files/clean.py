@@ -2,56 +2,31 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Collection, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from concurrent.futures import Executor
 from contextlib import closing
+from pathlib import Path
 from typing import get_args
 
 import polars as pl
 
-from polars_outliers._arguments import check_choice, refusal
-from polars_outliers._forest.check.verdict import Verdict
+from polars_outliers._arguments import PathLike, as_path, check_choice, refusal
+from polars_outliers._forest.files import CleanFilesError, Orphans, outputs
 from polars_outliers._forest.files.dispatch import dispatch
-from polars_outliers._forest.files.orphans import Orphans, delete, find_orphans
-from polars_outliers._forest.files.outputs import (
-    FOLDERS,
-    STAGING,
-    earlier_outputs,
-    place,
-    working_in,
-)
-from polars_outliers._forest.files.sources import USE_A_SINK, Partitions, Source, find_sources
+from polars_outliers._forest.files.orphans import delete, find_orphans
+from polars_outliers._forest.files.sources import USE_A_SINK, Source, find_sources
 from polars_outliers._forest.files.worker import Cleaner, FileReport
-from polars_outliers._frames import Frame, listed
+from polars_outliers._frames import listed
 from polars_outliers._progress import check_progress, progress_bar
-from polars_outliers._storage.container import PathLike, as_path
 
-_REPORT_SCHEMA = {
-    "path": pl.String,
-    "name": pl.String,
-    "rows": pl.Int64,
-    "outliers": pl.Int64,
-    "status": pl.String,
-    "reason": pl.String,
-    "reused": pl.Boolean,
-}
+_REPORT = {"path": str, "name": str, "rows": int, "outliers": int, "status": str, "reason": str}
 _FAILURES_SHOWN = 10
 
 
-class CleanFilesError(RuntimeError):
-    """Some files of `clean_files` failed or were rejected. `report` has a row for every file."""
-
-    report: pl.DataFrame
-
-
 def clean_files(
+    cleaner_for: Callable[[Sequence[Source], Path], Cleaner],
     paths: PathLike | Iterable[PathLike],
     output_dir: PathLike,
-    *,
-    find: Callable[[Frame, Collection[str]], Frame],
-    check: Callable[[Frame, Collection[str]], Verdict] | None,
-    settings: str,
-    text_columns: Collection[str],
     orphans: Orphans | None,
     executor: Executor | None,
     progress: bool | None,
@@ -59,13 +34,13 @@ def clean_files(
     """Do the work of `OutForestModel.clean_files`."""
     check_progress(progress)
     check_choice("orphans", orphans, (None, *get_args(Orphans)))
-    if executor is not None and not isinstance(executor, Executor):
+    if not isinstance(executor, Executor | None):
         allowed = "a concurrent.futures.Executor, such as Dask's `client.get_executor()`"
         raise TypeError(refusal("executor", allowed, executor))
     folder = as_path("output_dir", output_dir, USE_A_SINK).resolve()
-    reserved = [(folder / name).resolve() for name in (*FOLDERS, STAGING)]
+    reserved = [(folder / name).resolve() for name in (*outputs.FOLDERS, outputs.STAGING)]
     sources, patterns = find_sources(paths, folder, reserved)
-    earlier = earlier_outputs(folder)
+    earlier, reports = outputs.earlier_outputs(folder), {}
     gone = {} if orphans == "keep" else find_orphans(earlier, sources, patterns, folder)
     if gone and orphans is None:
         raise ValueError(
@@ -73,27 +48,23 @@ def clean_files(
             '`orphans="keep"` if the folder is emptied after each load, or `orphans="delete"` if '
             "its files were renamed or rewritten, or their rows would count twice"
         )
-    clean = Cleaner(find, check, settings, sources, Partitions(sources, text_columns), folder)
-    reports: dict[int, FileReport] = {}
-    with working_in(folder) as staging, progress_bar("clean_files", progress) as advance:
-        delete(
-            {s.name: gone[s.name] for s in sources if s.name in gone and s.real.exists()}, folder
-        )
-        sources = place(sources, earlier, folder)
-        with closing(dispatch(clean, sources, executor, staging)) as results:
-            for index, result in results:
-                reports[index] = (
-                    FileReport.failure(result) if isinstance(result, Exception) else result
-                )
+    in_the_way = {s.name: gone[s.name] for s in sources if s.name in gone and s.real.exists()}
+    with outputs.working_in(folder) as staging, progress_bar("clean_files", progress) as advance:
+        delete(in_the_way, folder)
+        sources = outputs.place(sources, earlier, folder)
+        with closing(dispatch(cleaner_for(sources, folder), sources, executor, staging)) as results:
+            for at, result in results:
+                reports[at] = result if isinstance(result, FileReport) else FileReport.of(result)
                 advance(1 / len(sources))
-    report = _report([(source, reports[index]) for index, source in enumerate(sources)])
+    report = _report([(source, reports[at]) for at, source in enumerate(sources)])
     delete(gone, folder)  # not sooner: until all files are done, they may be their rows' only copy
     return report
 
 
 def _report(results: list[tuple[Source, FileReport]]) -> pl.DataFrame:
+    """Return the report, or raise it if a file has failed."""
     rows = [(str(s.path), s.name.as_posix(), *report) for s, report in results]
-    frame = pl.DataFrame(rows, _REPORT_SCHEMA, orient="row")
+    frame = pl.DataFrame(rows, {**_REPORT, "reused": bool}, orient="row")
     failures = [
         f"\n{source.path}: {report.status}" + f": {report.reason}" * (report.status == "rejected")
         for source, report in results

@@ -4,34 +4,27 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import Literal
 
-from polars_outliers._forest.files.outputs import FOLDERS, MARK_KEY, digest, mark_for, notes_in
-from polars_outliers._forest.files.sources import Pattern, Source
-
-Orphans = Literal["keep", "delete"]
+from polars_outliers._forest.files.outputs import FOLDERS, MARK_KEY, notes_in
+from polars_outliers._forest.files.sources import Pattern, Source, digest
 
 ORIGIN_KEY = "polars_outliers.folders"
 
 
 def origin_of(source: Source) -> str:
     """List stand-ins for the folders above an input, nearest first: as named, then as they are."""
-    mark = mark_for(source)
-    paths = source.path, source.real
-    return "\n".join(" ".join(digest(folder / mark) for folder in p.parents) for p in paths)
+    above = source.path.parents, source.real.parents
+    return "\n".join(" ".join(digest(f / source.mark) for f in folders) for folders in above)
 
 
 def find_orphans(
-    earlier: Mapping[str, list[Path]],
-    sources: Sequence[Source],
-    patterns: Sequence[Pattern],
-    output_dir: Path,
+    earlier: Mapping[str, list[Path]], sources: list[Source], patterns: list[Pattern], folder: Path
 ) -> dict[Path, str]:
-    """Return the name and the mark of each orphan among the `earlier` outputs."""
+    """Return the name and the mark of each orphan among the `earlier` outputs in a folder."""
     orphans = {}
-    for mark in earlier.keys() - map(mark_for, sources) if patterns else ():
+    for mark in earlier.keys() - {source.mark for source in sources} if patterns else ():
         for name in earlier[mark]:
-            origin = notes_in(output_dir / FOLDERS[0] / name).get(ORIGIN_KEY, "")
+            origin = notes_in(folder / FOLDERS[0] / name).get(ORIGIN_KEY, "")
             inputs = [
                 pattern.root.joinpath(*below)
                 for pattern in patterns

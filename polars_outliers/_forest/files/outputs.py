@@ -5,7 +5,6 @@ Each output carries a mark of its input, so the folder is its own record.
 
 from __future__ import annotations
 
-import hashlib
 import os
 import stat
 import sys
@@ -17,6 +16,8 @@ from pathlib import Path
 from typing import BinaryIO
 
 import polars as pl
+import pyarrow as pa
+import pyarrow.parquet as pq
 
 from polars_outliers._atomic import DRAFT_SUFFIX, Access
 from polars_outliers._forest.files.sources import Source, relative_paths
@@ -25,18 +26,6 @@ from polars_outliers._forest.files.sources import Source, relative_paths
 FOLDERS = ("outliers", "cleaned")
 STAGING = ".incomplete"
 MARK_KEY = "polars_outliers.source"
-
-_LOCK = f"{STAGING}.lock"
-
-
-def digest(path: Path) -> str:
-    """Return a short stand-in for a path, which does not give the path away."""
-    return hashlib.sha256(os.fsencode(path)).hexdigest()[:16]
-
-
-def mark_for(source: Source) -> str:
-    """Return what tells an input's outputs from all other files."""
-    return digest(source.real)
 
 
 def notes_in(output: Path) -> dict[str, str]:
@@ -51,9 +40,6 @@ def notes_in(output: Path) -> dict[str, str]:
 @lru_cache(maxsize=2**16)
 def _read_notes(output: Path, *_version: int) -> dict[str, str]:
     """Read them once, so that a loop of calls does not open every earlier output each time."""
-    import pyarrow as pa
-    import pyarrow.parquet as pq
-
     with output.open("rb") as file:
         try:
             pairs = (pq.read_metadata(file).metadata or {}).items()
@@ -64,22 +50,16 @@ def _read_notes(output: Path, *_version: int) -> dict[str, str]:
     return {key: value for key, value in metadata.items() if key.startswith("polars_outliers.")}
 
 
-def require_own(output: Path, source: Source) -> bool:
+def has_output(output: Path, source: Source) -> bool:
     """Tell whether there is an output to replace, and raise if the file there is another's."""
     if not os.path.lexists(output):
         return False
-    mark = notes_in(output).get(MARK_KEY)
-    if mark is None:
-        raise FileExistsError(
-            f"{str(output)!r} was not written by clean_files; move it, or choose another "
-            "`output_dir`"
-        )
-    if mark != mark_for(source):
-        raise FileExistsError(
-            f"{str(output)!r} came from another file of that name; pass both in one call, "
-            "remove it, or choose another `output_dir`"
-        )
-    return True
+    if (mark := notes_in(output).get(MARK_KEY)) == source.mark:
+        return True
+    problem = "was not written by clean_files; move it"
+    if mark:
+        problem = "came from another file of that name; pass both in one call, remove it"
+    raise FileExistsError(f"{str(output)!r} {problem}, or choose another `output_dir`")
 
 
 def earlier_outputs(output_dir: Path) -> dict[str, list[Path]]:
@@ -100,11 +80,11 @@ def place(
     An earlier output moves to the input's own name if it lacks folders that the files need, to
     be told apart or to keep their partitions.
     """
-    in_place = {source.name for source in sources if source.name in earlier[mark_for(source)]}
+    in_place = {source.name for source in sources if source.name in earlier[source.mark]}
     needed = relative_paths([source.path for source in sources], output_dir)
     placed, taken = [], set(in_place)
     for source, shortest in zip(sources, needed, strict=True):
-        spare = [name for name in earlier[mark_for(source)] if name not in taken]
+        spare = [name for name in earlier[source.mark] if name not in taken]
         if spare and source.name not in in_place:
             taken.add(old := spare[0])
             if len(old.parts) >= len(shortest.parts) or not _move(old, source, output_dir):
@@ -117,9 +97,9 @@ def _move(old: Path, source: Source, output_dir: Path) -> bool:
     moves = [(output_dir / kind / old, output_dir / kind / source.name) for kind in FOLDERS]
     try:
         for _, target in moves:
-            require_own(target, source)
+            has_output(target, source)
         for origin, target in moves:
-            if notes_in(origin).get(MARK_KEY) == mark_for(source):
+            if notes_in(origin).get(MARK_KEY) == source.mark:
                 target.parent.mkdir(parents=True, exist_ok=True)
                 origin.replace(target)
     except FileExistsError:
@@ -152,7 +132,7 @@ def working_in(output_dir: Path) -> Iterator[Path]:
     """
     for kind in FOLDERS:
         (output_dir / kind).mkdir(parents=True, exist_ok=True)
-    path, staging = output_dir / _LOCK, output_dir / STAGING
+    path, staging = output_dir / f"{STAGING}.lock", output_dir / STAGING
     with _enter(path) as lock:
         staging.mkdir(exist_ok=True)
         try:

@@ -8,6 +8,7 @@ from __future__ import annotations
 import json
 from collections.abc import Collection, Iterator, Mapping
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
 from typing import Any, BinaryIO
 
@@ -17,7 +18,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from polars_outliers._forest.files.footer import copy_annotations, foreign_columns
-from polars_outliers._frames import map_frame, series_of, unused_name, with_series
+from polars_outliers._frames import column, unused_name
 
 Repairs = Mapping[str, pl.DataFrame]  # by column: `row`, ascending, and `value`, in its type
 
@@ -32,28 +33,24 @@ _MAX_BATCH_ROWS = 2**18
 _READ_BUFFER_BYTES = 2**18
 
 
-def rewrite(source: Path, target: BinaryIO, repairs: Repairs, extra: Mapping[str, str]) -> None:
+def rewrite(source: Path, target: BinaryIO, repairs: Repairs, extra: dict[str, str]) -> None:
     """Copy `source` batch by batch with these repairs, and add `extra` to its metadata."""
     try:
-        _rewrite_with_pyarrow(source, target, repairs, extra)
+        _with_pyarrow(source, target, repairs, extra)
     except (pa.ArrowNotImplementedError, pa.ArrowInvalid) as error:
         if not any(words in str(error) for words in _ONLY_POLARS_READS):
             raise
         target.truncate(target.seek(0))
-        _rewrite_with_polars(source, target, repairs, extra)
+        _with_polars(source, target, repairs, extra)
 
 
-def _rewrite_with_pyarrow(
-    source: Path, target: BinaryIO, repairs: Repairs, extra: Mapping[str, str]
-) -> None:
+def _with_pyarrow(source: Path, target: BinaryIO, repairs: Repairs, extra: dict[str, str]) -> None:
     with pa.OSFile(str(source)) as handle:
         file = _open(handle)
-        schema, metadata = file.schema_arrow, dict(file.metadata.metadata or {})
-        for name, cells in repairs.items():
-            if cells["value"].has_nulls():
-                schema = schema.set(
-                    schema.names.index(name), schema.field(name).with_nullable(True)
-                )
+        nulled = {name for name, cells in repairs.items() if cells["value"].has_nulls()}
+        fields = (f.with_nullable(f.nullable or f.name in nulled) for f in file.schema_arrow)
+        schema = pa.schema(fields, file.schema_arrow.metadata)
+        metadata = dict(file.metadata.metadata or {})
         # The stored Arrow schema passes through as it is, unless a column had to admit nulls.
         outdated = schema != file.schema_arrow and bool(metadata.pop(_ARROW_SCHEMA.encode(), None))
         with pq.ParquetWriter(target, schema, store_schema=outdated, **_storage(file)) as writer:
@@ -69,19 +66,15 @@ def _rewrite_with_pyarrow(
     copy_annotations(source, target)
 
 
-def _within(cells: pl.DataFrame, start: int, length: int) -> slice:
-    """Find the repairs that fall in some rows."""
-    return slice(*np.searchsorted(cells["row"].to_numpy(), [start, start + length]).tolist())
-
-
-def _repaired(column: pa.Array, cells: pl.DataFrame, start: int) -> pa.Array:
+def _repaired(part: pa.Array, cells: pl.DataFrame, start: int) -> pa.Array:
     """Apply the repairs that fall in a part of a column, which begins at row `start`."""
-    own, picks = _within(cells, start, len(column)), np.arange(len(column))
-    picks[cells["row"][own].to_numpy() - start] = len(column) + np.arange(own.start, own.stop)
+    rows, picks = cells["row"].to_numpy() - start, np.arange(len(part))
+    within = np.arange(*rows.searchsorted([0, len(part)]))
+    picks[rows[within]] = len(part) + within
     # PyArrow cannot pick from a view. All repairs are appended, so each part gains the same labels.
-    kind = pa.large_string() if pa.types.is_string_view(column.type) else column.type
-    both = pa.concat_arrays([column.cast(kind), cells["value"].to_arrow().cast(kind)])
-    return both.take(picks).cast(column.type)
+    kind = pa.large_string() if pa.types.is_string_view(part.type) else part.type
+    both = pa.concat_arrays([part.cast(kind), cells["value"].to_arrow().cast(kind)])
+    return both.take(picks).cast(part.type)
 
 
 def unreadable_columns(source: Path) -> set[str]:
@@ -115,16 +108,11 @@ def has_rows(source: Path) -> bool:
     return False
 
 
-def _categoricals(metadata: Any) -> list[str]:
+def _categoricals(metadata: Any) -> set[str]:
     """Name the columns that pandas is told to read as categories."""
     columns = json.loads((metadata.metadata or {}).get(b"pandas", "{}")).get("columns", [])
-    return [
-        str(c.get("field_name", c["name"])) for c in columns if c["pandas_type"] == "categorical"
-    ]
-
-
-def _leaves(file: pq.ParquetFile) -> list[Any]:
-    return [file.schema.column(i) for i in range(file.metadata.num_columns)]
+    labelled = (c for c in columns if c["pandas_type"] == "categorical")
+    return {str(c.get("field_name", c["name"])) for c in labelled}
 
 
 def _batches(file: pq.ParquetFile, columns: list[str] | None = None) -> Iterator[pa.RecordBatch]:
@@ -137,8 +125,7 @@ def _batches(file: pq.ParquetFile, columns: list[str] | None = None) -> Iterator
 
 def _storage(file: pq.ParquetFile) -> dict[str, Any]:
     """Return the writer's options that store values as this file does."""
-    leaves = _leaves(file)
-    types = {(leaf.logical_type.type, leaf.physical_type) for leaf in leaves}
+    types = {(leaf.logical_type.type, leaf.physical_type) for leaf in file.schema}
     options: dict[str, Any] = {
         # The option takes all timestamps or none.
         "use_deprecated_int96_timestamps": any(physical == "INT96" for _, physical in types)
@@ -147,51 +134,39 @@ def _storage(file: pq.ParquetFile) -> dict[str, Any]:
         "write_page_checksum": True,
         "data_page_version": "1.0",  # which every reader knows
     }
-    if file.num_row_groups and leaves:
-        chunks = [file.metadata.row_group(0).column(i) for i in range(len(leaves))]
-        codec = max(chunks, key=lambda chunk: chunk.total_compressed_size).compression
-        options["compression"] = _CODECS.get(codec, codec)
-        options["column_encoding"] = {
-            chunk.path_in_schema: encoding
-            for chunk in chunks
-            for encoding in _PACKINGS.intersection(chunk.encodings)
-        }
+    if not (file.num_row_groups and types):
+        return options
+    chunks = list(map(file.metadata.row_group(0).column, range(len(file.schema))))
+    codec = max(chunks, key=lambda chunk: chunk.total_compressed_size).compression
+    packings, coded, categoricals = {}, [], _categoricals(file.metadata)
+    for chunk in chunks:
+        path, encodings = chunk.path_in_schema, chunk.encodings
         # A dictionary of numbers that all differ costs time and saves nothing. And PyArrow builds
         # a new one for each row group, where fastparquet takes the last for all of a category.
-        plain = {*options["column_encoding"]}
-        plain |= {c.path_in_schema for c in chunks if c.physical_type != "BYTE_ARRAY"}.intersection(
-            _categoricals(file.metadata)
-        )
-        options["use_dictionary"] = [
-            chunk.path_in_schema
-            for chunk in chunks
-            if chunk.path_in_schema not in plain
-            and (chunk.physical_type == "BYTE_ARRAY" or "DICTIONARY" in "".join(chunk.encodings))
-        ]
-    return options
+        had_dictionary = "DICTIONARY" in "".join(encodings) and path not in categoricals
+        if packing := _PACKINGS.intersection(encodings):
+            packings[path] = min(packing)
+        elif had_dictionary or chunk.physical_type == "BYTE_ARRAY":
+            coded.append(path)
+    codec = _CODECS.get(codec, codec)
+    return options | {"compression": codec, "column_encoding": packings, "use_dictionary": coded}
 
 
 def _open(handle: pa.NativeFile) -> pq.ParquetFile:
     """Open a file in the unit that fits its INT96 times: none has both their range and digits."""
     metadata = pq.read_metadata(handle)
-    labelled = {metadata.schema.column(i).path for i in range(metadata.num_columns)}
-    labelled &= {*_categoricals(metadata)}
-
-    def in_unit(unit: str) -> pq.ParquetFile:
-        return pq.ParquetFile(
-            handle,
-            metadata=metadata,
-            read_dictionary=labelled,
-            page_checksum_verification=True,
-            coerce_int96_timestamp_unit=unit,
-            pre_buffer=False,
-            buffer_size=_READ_BUFFER_BYTES,
-        )
-
-    coarse = in_unit("us")
-    if not (names := [leaf.path for leaf in _leaves(coarse) if leaf.physical_type == "INT96"]):
+    read = partial(
+        pq.ParquetFile,
+        handle,
+        metadata=metadata,
+        read_dictionary=_categoricals(metadata) & {leaf.path for leaf in metadata.schema},
+        page_checksum_verification=True,
+        pre_buffer=False,
+        buffer_size=_READ_BUFFER_BYTES,
+    )
+    coarse, fine = (read(coerce_int96_timestamp_unit=unit) for unit in ("us", "ns"))
+    if not (names := [leaf.path for leaf in metadata.schema if leaf.physical_type == "INT96"]):
         return coarse
-    fine = in_unit("ns")
     has_far_dates = has_nanoseconds = False
     for micro, nano in zip(_batches(coarse, names), _batches(fine, names), strict=True):
         has_nanoseconds |= micro.cast(nano.schema, safe=False) != nano  # both wrap around alike
@@ -207,21 +182,13 @@ def _open(handle: pa.NativeFile) -> pq.ParquetFile:
     return coarse if has_far_dates else fine
 
 
-def _rewrite_with_polars(
-    source: Path, target: BinaryIO, repairs: Repairs, extra: Mapping[str, str]
-) -> None:
+def _with_polars(source: Path, target: BinaryIO, repairs: Repairs, extra: dict[str, str]) -> None:
     data = pl.scan_parquet(source, glob=False, hive_partitioning=False)
-    schema = data.collect_schema()
-    row = unused_name("row", schema)
-
-    def repair(batch: pl.DataFrame) -> pl.DataFrame:
-        start, changed = int(batch.drop_in_place(row).head(1).sum()), {}
-        for name, cells in repairs.items():
-            own = cells[_within(cells, start, batch.height)]
-            changed[name] = series_of(batch, name).scatter(own["row"] - start, own["value"])
-        return with_series(batch, changed)
-
+    row = unused_name("row", data.collect_schema())
+    repaired = data.with_row_index(row).with_columns(
+        pl.col(row).replace_strict(*cells, default=column(name)).alias(name)
+        for name, cells in repairs.items()
+    )
     with source.open("rb") as file:
         metadata = {k: v for k, v in pl.read_parquet_metadata(file).items() if k != _ARROW_SCHEMA}
-    repaired = map_frame(data.with_row_index(row), repair, schema, rows_are_independent=True)
-    repaired.sink_parquet(target, metadata={**metadata, **extra}, engine="streaming")
+    repaired.drop(row).sink_parquet(target, metadata={**metadata, **extra}, engine="streaming")

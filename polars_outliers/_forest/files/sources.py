@@ -3,21 +3,21 @@
 from __future__ import annotations
 
 import glob
+import hashlib
 import os
 import re
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from fnmatch import fnmatchcase
-from functools import cached_property
+from functools import partial
 from itertools import takewhile
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 from urllib.parse import unquote
 
 import polars as pl
 
-from polars_outliers._arguments import one_or_several, warn
+from polars_outliers._arguments import PathLike, as_path, one_or_several, warn
 from polars_outliers._frames import listed
-from polars_outliers._storage.container import PathLike, as_path
 
 USE_A_SINK = (
     "for other formats and for cloud storage, scan the data and sink the result: "
@@ -34,12 +34,18 @@ _HIVE_FOLDER = re.compile(r"([^=]+)=([^=]*)")
 _HIVE_NULLS = ("__HIVE_DEFAULT_PARTITION__", "")
 
 
+def digest(path: Path) -> str:
+    """Return a short stand-in for a path, which does not give the path away."""
+    return hashlib.sha256(os.fsencode(path)).hexdigest()[:16]
+
+
 class Source(NamedTuple):
     """An input. `name` is its path below what the user named; `real` has no links."""
 
     path: Path
     real: Path
     name: Path
+    mark: str  # which tells its outputs from all other files
     is_named: bool  # by its own path, and not found in a folder or by a pattern
 
 
@@ -48,6 +54,15 @@ class Pattern(NamedTuple):
 
     root: Path
     parts: tuple[str, ...]
+
+    @classmethod
+    def of(cls, path: Path) -> Pattern | None:
+        """Read a folder or a glob pattern. Any other path means one file."""
+        if path.is_dir():
+            return cls(_absolute(path), ("**",))
+        plain = list(takewhile(lambda part: not _WILDCARD.search(part), path.parts))
+        rest = path.parts[len(plain) :]
+        return cls(_absolute(Path(*plain)), rest) if rest and not path.exists() else None
 
     def covers(self, below: Sequence[str]) -> bool:
         """Tell whether a file with this path below the root would match."""
@@ -63,26 +78,21 @@ def find_sources(
     paths: PathLike | Iterable[PathLike], output_dir: Path, reserved: Collection[Path]
 ) -> tuple[list[Source], list[Pattern]]:
     """Expand folders and patterns, leaving out what lies in the `reserved` folders."""
-    roots: list[Path] = []
-    found: dict[Path, Path] = {}
-    seen: set[Path] = set()
-    named: set[Path] = set()
-    patterns: list[Pattern] = []
-    for given in one_or_several(paths):
-        path = as_path("paths", given, USE_A_SINK)
-        if pattern := _pattern_of(path):
-            patterns.append(pattern)
-        else:
-            named.add(_absolute(path))
-        root, inputs = _expand(path, pattern, reserved)
+    given = [as_path("paths", path, USE_A_SINK) for path in one_or_several(paths)]
+    patterns = {path: Pattern.of(path) for path in given}
+    named = {_absolute(path.parent) / path.name for path in given if not patterns[path]}
+    roots, found, seen = [], dict[Path, Path](), set[Path]()
+    for path, pattern in patterns.items():
         # A file named twice counts once. Two links in one folder count twice, as in Polars.
-        if fresh := {path: target for path, target in inputs.items() if target not in seen}:
-            roots.append(_absolute(root / "_").parent)
-            found |= fresh
-            seen.update(fresh.values())
-    names = relative_paths(list(found), output_dir, roots)
-    pairs = zip(found.items(), names, strict=True)
-    return [Source(path, real, name, path in named) for (path, real), name in pairs], patterns
+        fresh = {f: real for f, real in _inputs(path, pattern, reserved) if real not in seen}
+        roots += [pattern.root] if pattern and fresh else []
+        found |= fresh
+        seen.update(fresh.values())
+    pairs = zip(found.items(), relative_paths(list(found), output_dir, roots), strict=True)
+    sources = [
+        Source(file, real, name, digest(real), file in named) for (file, real), name in pairs
+    ]
+    return sources, list(filter(None, patterns.values()))
 
 
 def relative_paths(
@@ -96,50 +106,34 @@ def relative_paths(
     root = Path(*(names[0] for names in takewhile(lambda names: len(set(names)) == 1, levels)))
     while _HIVE_FOLDER.fullmatch(root.name) and not output_dir.is_relative_to(root):
         root = root.parent
-    # Files on several Windows drives share no folder.
-    return [
-        file.relative_to(root)
-        if root.parts
-        else Path(re.sub(r"\W", "", file.drive), *file.parts[1:])
-        for file in files
-    ]
+    if not root.parts:  # files on several Windows drives share no folder
+        return [Path(re.sub(r"\W", "", file.drive), *file.parts[1:]) for file in files]
+    return [file.relative_to(root) for file in files]
 
 
-def _absolute(file: Path) -> Path:
-    return file.parent.resolve() / file.name if ".." in file.parts else file.absolute()
+def _absolute(folder: Path) -> Path:
+    return folder.resolve() if ".." in folder.parts else folder.absolute()
 
 
-def _pattern_of(path: Path) -> Pattern | None:
-    first = next((i for i, part in enumerate(path.parts) if _WILDCARD.search(part)), None)
-    if path.is_dir():
-        return Pattern(_absolute(path / "_").parent, ("**",))
-    if first is None or path.exists():
-        return None
-    return Pattern(_absolute(Path(*path.parts[:first], "_")).parent, path.parts[first:])
-
-
-def _expand(
+def _inputs(
     path: Path, pattern: Pattern | None, reserved: Collection[Path]
-) -> tuple[Path, dict[Path, Path]]:
-    """Return the folder that was named, and the files meant, each with its real path."""
-    root, files = (pattern.root, list(_matches(*pattern))) if pattern else (path.parent, [path])
-    real = {file: file.resolve() for file in sorted(files, key=str)}
-    inputs = [file for file in real if not any(map(real[file].is_relative_to, reserved))]
+) -> list[tuple[Path, Path]]:
+    """Return the files that one path means, each with its real path."""
+    files = sorted(_matches(*pattern), key=str) if pattern else [path]
+    real = {file: file.resolve() for file in [path, *files]}
+    inputs = [file for file in files if not any(map(real[file].is_relative_to, reserved))]
     if files and not inputs:
-        raise ValueError(
-            f"`output_dir` would overwrite the input {str(files[0])!r}; choose another"
-        )
+        problem = f"`output_dir` would overwrite the input {str(files[0])!r}; choose another"
+        raise ValueError(problem)
     if pattern:
         _refuse_tables({folder for file in inputs for folder in (file.parent, real[file].parent)})
-    if path.is_dir():
-        inputs = _parquet_among(inputs)
-    if not inputs:  # the path stays, to be reported as a file that failed
-        return path.parent, {_absolute(path): path.resolve()}
-    return root, {_absolute(file): real[file] for file in inputs}
+    inputs = _parquet_among(inputs) if path.is_dir() else inputs
+    # A path that means no file stays, to be reported as one that failed.
+    return [(_absolute(file.parent) / file.name, real[file]) for file in inputs or [path]]
 
 
 def _refuse_tables(folders: Iterable[Path]) -> None:
-    for folder in sorted({above for own in folders for above in (own, *own.parents)}):
+    for folder in sorted({above for below in folders for above in (below, *below.parents)}):
         for sign, (kind, reader) in _TABLES.items():
             if glob.glob(sign, root_dir=folder):  # noqa: PTH207, as it needs no right to list
                 raise ValueError(
@@ -197,35 +191,20 @@ def partition_texts(path: Path) -> dict[str, str | None]:
     return {unquote(key): None if text in _HIVE_NULLS else unquote(text) for key, text in pairs}
 
 
-class Partitions:
-    """The hive columns of a call, each with a type inferred from all of its values.
+def partition_values(
+    sources: Iterable[Source], text_columns: Collection[str]
+) -> dict[str, dict[str | None, pl.Expr]]:
+    """Return each hive column's values by their text, in a type that is inferred from all of them.
 
     The model's text columns stay text, even if tonight's values all look like numbers.
     """
-
-    def __init__(self, sources: Iterable[Source], text_columns: Collection[str]) -> None:
-        self._text_columns = text_columns
-        self._texts: dict[str, set[str | None]] = {}
-        for source in sources:
-            for key, text in partition_texts(source.path).items():
-                self._texts.setdefault(key, set()).add(text)
-
-    @cached_property
-    def _literals(self) -> dict[tuple[str, str | None], pl.Expr]:
-        """Parsed in the worker, as the caller may be a forked process, where Polars would hang."""
-        literals = {}
-        for key, texts in self._texts.items():
-            infer = key not in self._text_columns
-            lines = pl.DataFrame({"key": key, "text": list(texts)}).write_csv().encode()
-            values = pl.read_csv(
-                lines, infer_schema=infer, infer_schema_length=None, try_parse_dates=infer
-            )["text"]
-            for text, value in zip(texts, values, strict=True):
-                literals[key, text] = pl.lit(value, values.dtype).alias(key)
-        return literals
-
-    def of(self, source: Source) -> dict[str, pl.Expr]:
-        """Return a file's hive columns."""
-        return {
-            key: self._literals[key, text] for key, text in partition_texts(source.path).items()
-        }
+    columns: dict[str, dict[str | None, Any]] = {}
+    for key, text in (pair for source in sources for pair in partition_texts(source.path).items()):
+        columns.setdefault(key, {})[text] = None
+    for key, texts in columns.items():
+        lines = pl.DataFrame({"key": key, "text": list(texts)}).write_csv().encode()
+        read = partial(pl.read_csv, lines, infer_schema_length=None)
+        values = read(infer_schema=False) if key in text_columns else read(try_parse_dates=True)
+        literals = (pl.lit(value, values["text"].dtype).alias(key) for value in values["text"])
+        columns[key] = dict(zip(texts, literals, strict=True))
+    return columns

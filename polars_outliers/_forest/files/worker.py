@@ -7,32 +7,18 @@ import os
 from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
-from functools import partial
+from functools import cached_property, partial
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import polars as pl
 
 from polars_outliers._atomic import draft_in, publish, settle
 from polars_outliers._forest.check.verdict import BatchError, Verdict
 from polars_outliers._forest.columns.decimals import as_typed
+from polars_outliers._forest.files import outputs, rewrite, sources
 from polars_outliers._forest.files.orphans import ORIGIN_KEY, origin_of
-from polars_outliers._forest.files.outputs import (
-    FOLDERS,
-    MARK_KEY,
-    STAGING,
-    access_for,
-    mark_for,
-    notes_in,
-    require_own,
-)
-from polars_outliers._forest.files.sources import (
-    USE_A_SINK,
-    Partitions,
-    Source,
-    is_parquet,
-    partition_texts,
-)
+from polars_outliers._forest.files.sources import Source, partition_texts
 from polars_outliers._frames import Frame, MissingColumnError, listed
 from polars_outliers._types import from_texts
 
@@ -50,27 +36,25 @@ class FileReport(NamedTuple):
     reused: bool = False
 
     @classmethod
-    def failure(cls, error: BaseException) -> FileReport:
+    def of(cls, error: BaseException) -> FileReport:
         """Report an error: in the status by its first line, and in the reason in full."""
-        first_line = str(error).partition("\n")[0]
-        return cls(
-            None, None, f"failed: {type(error).__name__}: {first_line}", str(error) or repr(error)
-        )
+        status = f"failed: {type(error).__name__}: {error}".partition("\n")[0]
+        return cls(None, None, status, str(error) or repr(error))
 
 
 @dataclass(frozen=True)
 class Cleaner:
     """What is done to every file of a call.
 
-    Given a frame and its partition keys, `find` returns its `outliers`, and `check` its verdict.
+    Given a frame and its partition keys, `predict` returns its result, and `check` its verdict.
     `settings` differs if the model or an option does.
     """
 
-    find: Callable[[Frame, Collection[str]], Frame]
+    predict: Callable[[Frame, Collection[str]], Any]
     check: Callable[[Frame, Collection[str]], Verdict] | None
     settings: str
+    text_columns: Collection[str]
     sources: Sequence[Source]
-    partitions: Partitions
     output_dir: Path
 
     def __call__(self, source: Source) -> FileReport:
@@ -78,30 +62,36 @@ class Cleaner:
         try:
             return self._clean(source)
         except (Exception, pl.exceptions.PanicException) as error:
-            return FileReport.failure(error)
+            return FileReport.of(error)
+
+    @cached_property
+    def _partitions(self) -> dict[str, dict[str | None, pl.Expr]]:
+        """Parsed in the worker, as the caller may be a forked process, where Polars would hang."""
+        return sources.partition_values(self.sources, self.text_columns)
+
+    def _hive(self, source: Source) -> dict[str, pl.Expr]:
+        return {k: self._partitions[k][text] for k, text in partition_texts(source.path).items()}
 
     def _clean(self, source: Source) -> FileReport:
-        from polars_outliers._forest.files.rewrite import rewrite  # PyArrow is slow to import
-
         if not source.real.is_file():
             raise FileNotFoundError("no such file, or no Parquet file in it")
-        targets = [self.output_dir / kind / source.name for kind in FOLDERS]
-        have_outputs = [require_own(target, source) for target in targets]
+        targets = [self.output_dir / kind / source.name for kind in outputs.FOLDERS]
+        have_outputs = [outputs.has_output(target, source) for target in targets]
         status = source.real.stat()
         if not status.st_size:
             if source.is_named or any(have_outputs) or not self._has_rows():
                 raise ValueError("it has no bytes")
             return FileReport(None, None, "skipped", "it has no bytes")
-        if not is_parquet(source.real):
-            raise ValueError(f"it is not Parquet; {USE_A_SINK}")
-        access = access_for(source, self.output_dir)
-        keys = pl.select(self.partitions.of(source).values())
-        task = self.settings, _version(status), status.st_ctime_ns, access, keys.schema, keys.rows()
-        notes = notes_in(targets[0])
+        if not sources.is_parquet(source.real):
+            raise ValueError(f"it is not Parquet; {sources.USE_A_SINK}")
+        access = outputs.access_for(source, self.output_dir)
+        hive = pl.select(self._hive(source).values())
+        task = self.settings, _version(status), status.st_ctime_ns, access, hive.schema, hive.rows()
+        notes = outputs.notes_in(targets[0])
         if all(have_outputs) and notes.get(_STAMP_KEY) == _stamp(task, targets[1].stat()):
             n_rows, n_outliers = map(int, notes[_ROWS_KEY].split())
             return FileReport(n_rows, n_outliers, "ok", reused=True)
-        mark, staging = {MARK_KEY: mark_for(source)}, self.output_dir / STAGING
+        mark, staging = {outputs.MARK_KEY: source.mark}, self.output_dir / outputs.STAGING
         with draft_in(staging) as outliers_draft, draft_in(staging) as cleaned_draft:
             with _scanning(source.real, staging) as data:
                 n_rows = data.select(pl.len()).collect().item()
@@ -110,7 +100,7 @@ class Cleaner:
                 except BatchError as error:
                     return FileReport(n_rows, None, "rejected", str(error))
                 repairs = _repairs(outliers, data.collect_schema())
-            rewrite(source.real, cleaned_draft, repairs, mark)
+            rewrite.rewrite(source.real, cleaned_draft, repairs, mark)
             if _version(source.real.stat()) != _version(status):
                 raise OSError("it changed while it was being cleaned")
             notes = {
@@ -122,40 +112,36 @@ class Cleaner:
             for draft, target in zip((outliers_draft, cleaned_draft), targets, strict=True):
                 target.parent.mkdir(parents=True, exist_ok=True)
                 try:
-                    publish(draft, target, access, overwrite=require_own(target, source))
+                    publish(draft, target, access, overwrite=outputs.has_output(target, source))
                 except FileExistsError:  # another call has just written it
-                    require_own(target, source)
+                    outputs.has_output(target, source)
         return FileReport(n_rows, outliers.height, "ok")
 
     def _find(self, source: Source, data: pl.LazyFrame, n_rows: int) -> pl.DataFrame:
         """Check a file, if that is asked for, and return its `outliers`."""
         stored = data.collect_schema()
-        absent = {k: value for k, value in self.partitions.of(source).items() if k not in stored}
+        absent = {k: value for k, value in self._hive(source).items() if k not in stored}
         data = data.with_columns(absent.values())
         keys = {*absent, *partition_texts(source.name)}
         if self.check and (n_rows or not self._has_rows()):
             self.check(data, keys).raise_if_failed()
-        found = self.find(data.collect() if n_rows <= _MAX_EAGER_ROWS else data, keys)
-        return found.lazy().collect(engine="streaming")
+        result = self.predict(data.collect() if n_rows <= _MAX_EAGER_ROWS else data, keys)
+        return pl.DataFrame(result.outliers.lazy().collect(engine="streaming"))
 
     def _has_rows(self) -> bool:
         """Tell whether any file has. Writers leave empty parts, but an empty load is a fault."""
-        from polars_outliers._forest.files.rewrite import has_rows
-
-        return any(has_rows(source.real) for source in self.sources)
+        return any(rewrite.has_rows(source.real) for source in self.sources)
 
 
 @contextmanager
 def _scanning(file: Path, staging: Path) -> Iterator[pl.LazyFrame]:
     """Scan a file, or else a copy of the columns that Polars can read."""
-    from polars_outliers._forest.files.rewrite import copy_without, unreadable_columns
-
     scan = partial(pl.scan_parquet, glob=False, hive_partitioning=False)
-    if not (names := unreadable_columns(file)):
+    if not (names := rewrite.unreadable_columns(file)):
         yield scan(file)
         return
     with draft_in(staging) as copy:
-        copy_without(file, copy, names)
+        rewrite.copy_without(file, copy, names)
         try:
             yield scan(copy.name)
         except MissingColumnError as error:

@@ -8,10 +8,12 @@ from functools import partial
 import numpy as np
 import polars as pl
 
+from polars_outliers._arrays import slices
 from polars_outliers._forest.output.findings import OUTLIERS_SCHEMA, ROWS_SCHEMA, Findings
 from polars_outliers._frames import column, map_frame, unused_name
 from polars_outliers._types import nullable
 
+_MAX_ROWS = 50_000  # scored at once: more take memory, and save no time
 _FLAG = pl.Struct({name: dtype for name, dtype in OUTLIERS_SCHEMA.items() if name != "row"})
 
 
@@ -46,11 +48,16 @@ class LazyFindings:
             verdicts = {"row": rows, "bad": found.is_bad, "flags": _flags_by_row(found)}
             return pl.DataFrame({key: made.get(key, blank) for key in types} | verdicts)
 
+        def in_slices(batch: pl.DataFrame) -> pl.DataFrame:
+            if not streams or batch.height <= _MAX_ROWS:
+                return run(batch)
+            return pl.concat(run(batch[rows]) for rows in slices(batch.height, _MAX_ROWS))
+
         def view(part: str, shown: Iterable[str]) -> list[pl.Expr]:
             return [column(f"{part} {name}").alias(name) for name in shown]
 
         verdicts = {"row": pl.Int64(), "bad": pl.Boolean(), "flags": pl.List(_FLAG)}
-        node = apply(frame.with_row_index(row), run, types | verdicts)
+        node = apply(frame.with_row_index(row), in_slices, types | verdicts)
         self.cleaned = node.select(view("cleaned", schema))
         self.scores, self.predictions = (node.select(view(*part)) for part in floats.items())
         good, bad = (node.filter(bad=is_bad) for is_bad in (False, True))

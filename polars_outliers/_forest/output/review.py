@@ -9,14 +9,13 @@ from typing import Any
 import numpy as np
 import polars as pl
 
-from polars_outliers._arguments import warn
+from polars_outliers._arguments import PathLike, as_path, warn
 from polars_outliers._atomic import replacing
 from polars_outliers._edits import as_type, may_be_rounded, sides
 from polars_outliers._forest.output.display import row_labels
 from polars_outliers._forest.output.findings import Findings
 from polars_outliers._frames import Columns, listed, numbered, selected_names, series_of
 from polars_outliers._review import DECISIONS, ORIGINAL, SHEET, excel_module
-from polars_outliers._storage.container import PathLike, as_path
 from polars_outliers._types import FLOAT_DIGITS
 
 Cell = int | float | str | None

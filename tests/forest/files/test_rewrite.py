@@ -2,6 +2,8 @@ import datetime as dt
 import re
 import uuid
 from decimal import Decimal
+from functools import partial
+from types import SimpleNamespace
 
 import numpy as np
 import pandas as pd
@@ -14,6 +16,7 @@ from polars.testing import assert_frame_equal
 import polars_outliers as po
 from polars_outliers._forest.files import footer
 from polars_outliers._forest.files.clean import clean_files
+from polars_outliers._forest.files.worker import Cleaner
 from tests.forest.files.lake import assert_complete, damaged, read, write
 from tests.tables import OTHER_TYPES, related, text_repairs, with_cells
 
@@ -269,7 +272,7 @@ def test_text_booleans_and_dates_are_repaired_in_their_types(tmp_path, out, writ
     else:
         wide = pl.lit(1, pl.Int128 if writer == "wide integers" else pl.Int64)
         frame.with_columns(n=wide).write_parquet(source, row_group_size=2)
-    found = text_repairs().with_columns(row=2)
-    fixed = {"check": None, "settings": "", "text_columns": (), "orphans": None}
-    clean_files(source, out, find=lambda *_: found, executor=None, progress=False, **fixed)
+    result = SimpleNamespace(outliers=text_repairs().with_columns(row=2))
+    cleaner_for = partial(Cleaner, lambda *_: result, None, "", ())
+    clean_files(cleaner_for, source, out, orphans=None, executor=None, progress=False)
     assert_frame_equal(read(out / "cleaned/a.parquet")[frame.columns], OTHER_TYPES[[0, 0, 1]])
