@@ -24,23 +24,18 @@ def label(keys: Keys, row: int) -> str:
     return ", ".join(f"{n} = {v!r}" if isinstance(v, str) else f"{n} = {v}" for n, v in values)
 
 
-def find_rows(own: Keys, wanted: Keys) -> pl.Series:
-    """Return the one row of `own` that has the keys of each row of `wanted`, or raise."""
-    if (repeated := numbered(own.values()).is_duplicated()).any():
-        raise ValueError(
-            f"the keys {listed(own)} are not unique: several rows have "
-            f"{label(own, repeated.arg_true()[0])}"
-        )
-    ours, theirs = zip(*(_comparable(name, own[name], wanted[name]) for name in own), strict=True)
-    rows, asked = _readable(ours, own, "row"), _readable(theirs, wanted, "asked")
-    found = asked.join(rows, [str(i) for i in range(len(own))], nulls_equal=True).sort("asked")
-    retyped = [
-        f"{n!r} is {wanted[n].dtype} here, {s.dtype} there"
-        for n, s in own.items()
-        if s.dtype != wanted[n].dtype
-    ]
+def find_rows(held: Keys, wanted: Keys) -> pl.Series:
+    """Return the one row of `held` that has the keys of each row of `wanted`, or raise."""
+    if (repeated := numbered(held.values()).is_duplicated()).any():
+        place = label(held, repeated.arg_true()[0])
+        raise ValueError(f"the keys {listed(held)} are not unique: several rows have {place}")
+    ours, theirs = zip(*(_comparable(name, held[name], wanted[name]) for name in held), strict=True)
+    rows, asked = _readable(ours, held, "row"), _readable(theirs, wanted, "asked")
+    found = asked.join(rows, [str(i) for i in range(len(held))], nulls_equal=True).sort("asked")
+    types = ((name, wanted[name].dtype, held[name].dtype) for name in held)
+    retyped = [f"{name!r} is {a} here, {b} there" for name, a, b in types if a != b]
     hint = f" ({'; '.join(retyped)}: {_ADVICE})" if retyped else ""
-    if (ambiguous := found["asked"].is_duplicated()).any():
+    if (ambiguous := found[["asked"]].is_duplicated()).any():
         place = label(wanted, found["asked"].filter(ambiguous)[0])
         raise ValueError(f"a repair's {place} fits several rows of the frame{hint}")
     if found.height < len(theirs[0]):
@@ -51,37 +46,37 @@ def find_rows(own: Keys, wanted: Keys) -> pl.Series:
 
 def _readable(converted: Sequence[pl.Series], given: Keys, counter: str) -> pl.DataFrame:
     """Count the rows, and drop those whose key became null by being converted."""
-    kept = (a.is_null() == b.is_null() for a, b in zip(converted, given.values(), strict=True))
-    return numbered(converted).with_row_index(counter).filter(*kept)
+    pairs = zip(converted, given.values(), strict=True)
+    kept = [a.is_null() == b.is_null() for a, b in pairs if a.null_count() > b.null_count()]
+    rows = numbered(converted).with_row_index(counter)
+    return rows.filter(*kept) if kept else rows
 
 
-def _comparable(name: str, own: pl.Series, wanted: pl.Series) -> tuple[pl.Series, pl.Series]:
+def _comparable(name: str, held: pl.Series, wanted: pl.Series) -> tuple[pl.Series, pl.Series]:
     """Bring both to one type. Where a reader has lost something, as of "007", both lose it."""
-    kinds = kind_of(own.dtype), kind_of(wanted.dtype)
-    if own.dtype == wanted.dtype or wanted.null_count() == len(wanted):
-        return own, wanted.cast(own.dtype)
-    if own.dtype == pl.Binary and kinds[1] == TEXT:
-        return own.bin.encode("hex"), wanted.cast(pl.String)
+    kinds = kind_of(held.dtype), kind_of(wanted.dtype)
+    if held.dtype == wanted.dtype or wanted.null_count() == len(wanted):
+        return held, wanted.cast(held.dtype)
+    if held.dtype == pl.Binary and kinds[1] == TEXT:
+        return held.bin.encode("hex"), wanted.cast(pl.String)
     if kinds[0] is None or (kinds[0] != kinds[1] and TEXT not in kinds):
-        raise TypeError(
-            f"the key {name!r} is {own.dtype} in the frame, but {wanted.dtype} in `repairs`; "
-            + _ADVICE
-        )
+        problem = f"the key {name!r} is {held.dtype} in the frame, but {wanted.dtype} in `repairs`"
+        raise TypeError(f"{problem}; {_ADVICE}")
     if kinds == (TEXT, TEXT):
-        return own.cast(pl.String), wanted.cast(pl.String)
-    if own.dtype.is_temporal() and wanted.dtype.is_temporal():
-        return nanoseconds(own), nanoseconds(wanted)
+        return held.cast(pl.String), wanted.cast(pl.String)
+    if held.dtype.is_temporal() and wanted.dtype.is_temporal():
+        return nanoseconds(held), nanoseconds(wanted)
     if kinds[0] in DATES:
-        return own, _dates(name, own, wanted.cast(pl.String))
-    if kinds[0] == TEXT or (wanted.dtype.is_float() and not own.dtype.is_float()):
-        return from_texts(own.cast(pl.String), wanted.dtype), wanted
-    return own, from_texts(wanted.cast(pl.String), own.dtype)
+        return held, _dates(name, held, wanted.cast(pl.String))
+    if kinds[0] == TEXT or (wanted.dtype.is_float() and not held.dtype.is_float()):
+        return from_texts(held.cast(pl.String), wanted.dtype), wanted
+    return held, from_texts(wanted.cast(pl.String), held.dtype)
 
 
-def _dates(name: str, own: pl.Series, texts: pl.Series) -> pl.Series:
+def _dates(name: str, held: pl.Series, texts: pl.Series) -> pl.Series:
     """Read dates in the one spelling, of those that spreadsheets use, that finds most keys."""
-    readings = [from_texts(texts, own.dtype, day) for day in _DAYS]
-    counts = [reading.is_in(own.implode()).sum() for reading in readings]
+    readings = [from_texts(texts, held.dtype, day) for day in _DAYS]
+    counts = [reading.is_in(held.implode()).sum() for reading in readings]
     best, *rivals = (r for r, count in zip(readings, counts, strict=True) if count == max(counts))
     for rival in rivals if max(counts) else ():
         for at in (rival != best).arg_true():

@@ -20,14 +20,11 @@ def check_progress(progress: bool | None) -> None:
     check_choice("progress", progress, (True, False, None))
 
 
-def _is_watched() -> bool:
-    return "ipykernel" in sys.modules or (sys.stderr is not None and sys.stderr.isatty())
-
-
 @contextmanager
 def progress_bar(title: str, progress: bool | None) -> Iterator[Advance]:
     """Yield a function that any thread may call with a share of the work that it has just done."""
-    if not (_is_watched() if progress is None else progress):
+    is_watched = "ipykernel" in sys.modules or (sys.stderr is not None and sys.stderr.isatty())
+    if not (is_watched if progress is None else progress):
         yield lambda _: None
         return
     from tqdm import tqdm
@@ -35,12 +32,9 @@ def progress_bar(title: str, progress: bool | None) -> Iterator[Advance]:
     class Bar(tqdm):  # type: ignore[type-arg]
         monitor_interval = 0  # tqdm's monitor thread would outlive the call
 
-    lock = threading.RLock()
-    Bar.set_lock(lock)
+    Bar.set_lock(lock := threading.RLock())
     delay = 0 if progress else _QUICK_SECONDS
-    with Bar(
-        desc=title, total=1.0, delay=delay, miniters=0, leave=False, bar_format=_FORMAT
-    ) as bar:
+    with Bar(desc=title, total=1, delay=delay, miniters=0, leave=False, bar_format=_FORMAT) as bar:
 
         def advance(share: float) -> None:
             with lock:

@@ -3,21 +3,14 @@
 from __future__ import annotations
 
 import re
+from collections import defaultdict
 
 import numpy as np
 import polars as pl
 import polars.selectors as cs
 
+from polars_outliers import _edits as edits
 from polars_outliers._arrays import Floats, Indices
-from polars_outliers._edits import (
-    FLOAT32_DIGITS,
-    Faults,
-    as_texts,
-    as_type,
-    faults,
-    ignored_edits,
-    sides,
-)
 from polars_outliers._frames import (
     Columns,
     Frame,
@@ -67,31 +60,30 @@ def apply_repairs(frame: FrameT, repairs: Frame, *, index: Columns | None = None
     >>> po.apply_repairs(frame, repairs, index="id").rows()
     [('a', 44.9), ('b', 51.0)]
     """
-    schema = schema_of(frame)
+    schema, columns = schema_of(frame), schema_of(repairs, "repairs")
     keys: list[str] = [] if index is None else selected_names("index", index, schema)
     wanted: list[str] = keys or ["row"]
-    columns: pl.Schema = schema_of(repairs, "repairs")
     if re.search("\r" if len(columns) > 1 else "[\r;\t|]", "".join(columns)):
         raise ValueError("`repairs` was not split; read it with its own `separator` and `eol_char`")
     require_columns(columns, [*wanted, "col"], "`repairs`")
-    table: pl.DataFrame = repairs.lazy().collect()
+    table: pl.DataFrame = repairs.collect() if isinstance(repairs, pl.LazyFrame) else repairs
     table = with_series(table, {"col": series_of(table, "col").cast(pl.String)})
     if table["col"].has_nulls():  # a spreadsheet keeps a cleared line
         table = table.filter(pl.any_horizontal(cs.by_name(*wanted, "col").is_not_null()))
+        for at in table["col"].is_null().arg_true():
+            place = label({name: series_of(table, name) for name in wanted}, at)
+            raise ValueError(f"the repair at {place} has no `col`; delete the whole line")
     has_decisions = "decision" in columns and "decision" not in keys
-    if has_decisions and "keep" in as_texts(table["decision"]).str.to_lowercase():
+    if has_decisions and "keep" in edits.as_texts(table["decision"]).str.to_lowercase():
         raise ValueError("`repairs` has a `decision`, which only `apply_review` would follow")
     names: list[str] = table["col"].unique(maintain_order=True).to_list()
-    for at in table["col"].is_null().arg_true():
-        place = label({name: series_of(table, name) for name in wanted}, at)
-        raise ValueError(f"the repair at {place} has no `col`; delete the whole line")
     require_columns(schema, names, "a repair")
     for name in names:
         if name in keys:
             raise ValueError(f"{name!r} is in `index`, so it cannot be repaired")
         if kind_of(schema[name]) not in (NUMBERS, TEXT, *DATES):
             raise TypeError(f"{name!r} is {schema[name]}, which cannot be repaired")
-        require_columns(columns, sides(schema[name]), "`repairs`")
+        require_columns(columns, edits.sides(schema[name]), "`repairs`")
     if not names:
         return frame.clone()
     if isinstance(frame, pl.DataFrame):
@@ -114,46 +106,48 @@ def _apply(
     held_keys = {key: series_of(frame, key) for key in keys}
     rows = find_rows(held_keys or {"row": pl.Series(np.arange(frame.height))}, wanted)
     names, partners, schema = repairs["col"], _partners(repairs), frame.schema
-    lines, places = repairs.drop(cs.by_name(keys)), _places(names)
+    lines = repairs[[name for name in repairs.columns if name not in keys]]
 
-    def refuse(found: Faults, which: Indices) -> None:
-        for is_faulty, problem in found:
-            for at in which[pl.Series(is_faulty).arg_true()].tolist():
+    def refuse(faults: edits.Faults, places: Indices) -> None:
+        for is_faulty, problem in faults:
+            for at in places[is_faulty].tolist():
                 held = series_of(frame, names[at])
-                cells = held[rows[at]], *(lines[at, side] for side in sides(held.dtype))
+                cells = held[rows[at]], *(lines[at, side] for side in edits.sides(held.dtype))
                 now, old, new = (_shown(cell, held.dtype) for cell in cells)
                 problem = problem.format(now=now, old=old, new=new, partner=partners[at])
                 raise ValueError(f"cannot repair {names[at]!r} at {label(wanted, at)}: {problem}")
 
-    everywhere, changed = np.arange(len(rows)), {}
-    refuse([(numbered([names, rows]).is_duplicated(), "it is listed more than once")], everywhere)
-    for dtype in dict.fromkeys(schema[name] for name in places):
-        alike = {name: own for name, own in places.items() if schema[name] == dtype}
-        which, start = np.concatenate(list(alike.values())), 0
-        held = pl.concat(series_of(frame, name).gather(rows[own]) for name, own in alike.items())
-        part = lines[sides(dtype)][which]
-        values = as_type(part.to_series(1), dtype)
-        refuse(faults(held, part, values), which)
-        for name, own in alike.items():
-            changed[name] = series_of(frame, name).scatter(rows[own], values.slice(start, len(own)))
-            start += len(own)
+    every, is_twice = np.arange(len(rows)), numbered([names, rows]).is_duplicated().to_numpy()
+    refuse([(is_twice, "it is listed more than once")], every)
+    by_name, changed, is_number = _places(names), {}, np.zeros(len(rows), bool)
+    for dtype in dict.fromkeys(schema[name] for name in by_name):
+        alike = {name: rows[at] for name, at in by_name.items() if schema[name] == dtype}
+        places, start = np.concatenate([by_name[name] for name in alike]), 0
+        held = pl.concat(series_of(frame, name)[at] for name, at in alike.items())
+        observed, suggested = (lines[side][places] for side in edits.sides(dtype))
+        values, is_number[places] = edits.as_type(suggested, dtype), dtype.is_numeric()
+        refuse(edits.faults(held, observed, suggested, values), places)
+        for name, at in alike.items():
+            changed[name] = series_of(frame, name).scatter(at, values.slice(start, len(at)))
+            start += len(at)
     repaired, others = with_series(frame, changed), _cells(frame, partners, rows)
-    is_number = names.is_in([name for name in places if schema[name].is_numeric()]).to_numpy()
-    refuse(ignored_edits(lines, is_number, others), everywhere)
+    refuse(edits.ignored_edits(lines, is_number, others), every)
     if len(halves := np.flatnonzero(_cells(repaired, partners, rows) == others)):
         # The other cell's value may have been rounded to this one's type.
         steps = [0 if schema[n].is_float() else float(unit_of(schema[n])) for n in names[halves]]
         new = _cells(repaired, names[halves], rows[halves])
-        is_lost = np.isclose(new, others[halves], FLOAT32_DIGITS, np.divide(steps, 2))
+        is_lost = np.isclose(new, others[halves], edits.FLOAT32_DIGITS, np.divide(steps, 2))
         problem = "half a swap with {partner!r} would lose a value; accept both cells or neither"
         refuse([(is_lost, problem)], halves)
     return repaired, rows
 
 
-def _places(names: pl.Series) -> dict[str, Indices]:
+def _places(names: pl.Series) -> dict[str, list[int]]:
     """Return where each name occurs."""
-    groups = numbered([names]).with_row_index().drop_nulls().partition_by("0", as_dict=True)
-    return {name: group["index"].to_numpy() for (name,), group in groups.items()}
+    places = defaultdict(list)
+    for at, name in enumerate(names.to_list()):
+        places[name].append(at)
+    return places
 
 
 def _shown(cell: object, dtype: pl.DataType) -> object:
@@ -162,10 +156,10 @@ def _shown(cell: object, dtype: pl.DataType) -> object:
 
 def _cells(frame: pl.DataFrame, names: pl.Series, rows: pl.Series) -> Floats:
     """Return some cells as floats, with NaN where they are not in a column of numbers or times."""
-    values = np.full(len(names), np.nan)
+    values, schema = np.full(len(names), np.nan), frame.schema
     for name, which in _places(names).items():
-        if name in frame and kind_of((series := series_of(frame, name)).dtype) in (NUMBERS, *DATES):
-            values[which] = to_floats(series.gather(rows[which]))
+        if name in schema and kind_of(schema[name]) in (NUMBERS, *DATES):
+            values[which] = to_floats(series_of(frame, name)[rows[which]])
     return values
 
 
@@ -184,11 +178,11 @@ def _apply_lazily(
         repaired, rows = _apply(whole, repairs, keys)
         return repaired[rows.unique()]
 
-    edits = part.map_batches(
+    mended = part.map_batches(
         repaired_rows, predicate_pushdown=False, projection_pushdown=False, slice_pushdown=False
     )
     joined = counted.rename(numbers).join(
-        edits.rename(numbers, strict=False).with_columns(edited=True),
+        mended.rename(numbers, strict=False).with_columns(edited=True),
         [numbers[name] for name in on],
         "left",
         suffix=" new",

@@ -53,16 +53,16 @@ def apply_review(frame: FrameT, path: PathLike) -> FrameT:
     except fastexcel.FastExcelError as error:
         raise ValueError(f"{str(source)!r} is not a workbook; save it as .xlsx") from error
     keys: dict[str, pl.Series]
-    own: dict[str, pl.Series]
+    before: dict[str, pl.Series]
     keys, lines = _read(book, SHEET if SHEET in book.sheet_names else 0, "decision")
     written = lines.with_columns(slip=None)
     if ORIGINAL in book.sheet_names:
-        own, original = _read(book, ORIGINAL, "slip")
-        if missing := own.keys() - keys.keys():
+        before, original = _read(book, ORIGINAL, "slip")
+        if missing := before.keys() - keys.keys():
             raise ValueError(f"the workbook has lost {listed(missing)}, which came before `col`")
-        keys = {name: keys[name] for name in own}
+        keys = {name: keys[name] for name in before}
         ours = numbered([*keys.values(), lines["col"]])
-        theirs = numbered([*own.values(), original["col"]]).hstack(original).unique(ours.columns)
+        theirs = numbered([*before.values(), original["col"]]).hstack(original).unique(ours.columns)
         written = ours.join(theirs, ours.columns, "left", nulls_equal=True, maintain_order="left")
     decision = as_texts(lines["decision"]).str.to_lowercase().fill_null("keep")
     is_cleared = lines["suggested"].is_null() & written["suggested"].is_not_null()
@@ -91,9 +91,8 @@ def apply_review(frame: FrameT, path: PathLike) -> FrameT:
 
 def _are_same(one: pl.Series, other: pl.Series) -> pl.Series:
     numbers = as_floats(one)
-    return one.eq_missing(other) | pl.Series(
-        are_near(numbers, as_floats(other)) & ~np.isnan(numbers)
-    )
+    is_near = are_near(numbers, as_floats(other)) & ~np.isnan(numbers)
+    return one.eq_missing(other) | pl.Series(is_near)
 
 
 def _read(book: Any, sheet: str | int, last: str) -> tuple[dict[str, pl.Series], pl.DataFrame]:

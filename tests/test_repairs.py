@@ -291,3 +291,12 @@ def test_text_that_does_not_fit_is_refused(name, changes, message):
     )
     with pytest.raises(ValueError, match=message):
         po.apply_repairs(OTHER_TYPES, line)
+
+
+def test_plain_repairs_take_few_queries(monkeypatch):
+    """Each query costs about 0.1 ms, however few the lines are."""
+    lines = pl.concat([written(), written(col="n", observed=2.0, suggested=7.0, replacement=7.0)])
+    queries, lazy = [], pl.DataFrame.lazy
+    monkeypatch.setattr(pl.DataFrame, "lazy", lambda frame: queries.append(1) or lazy(frame))
+    assert po.apply_repairs(FRAME, lines, index="id").row(1) == ("b", 0.25, 7)
+    assert 0 < len(queries) <= 12
