@@ -1,3 +1,6 @@
+import gc
+import os
+
 import polars as pl
 import pytest
 from hypothesis import HealthCheck, settings
@@ -12,6 +15,28 @@ settings.register_profile(
     suppress_health_check=list(HealthCheck),
 )
 settings.load_profile("seeded")
+
+
+def pytest_configure(config):
+    """Workers of `pytest -n` fill the cores already. Tests of threads ask for their own."""
+    if config.getoption("numprocesses", None):
+        for name in ("POLARS_MAX_THREADS", "OMP_NUM_THREADS"):
+            os.environ.setdefault(name, "1")
+
+
+def pytest_collection_finish():
+    """Spare the garbage collector the modules and tests, which all live to the end."""
+    gc.freeze()
+
+
+@pytest.fixture
+def lean_children(tmp_path_factory, monkeypatch):
+    """New processes lack what a plain install lacks, and XGBoost would take a second to import."""
+    folder = tmp_path_factory.mktemp("absent")
+    for name in ("sklearn", "pandas"):
+        (folder / f"{name}.py").write_text("raise ImportError")
+    monkeypatch.syspath_prepend(folder)
+    monkeypatch.setenv("PYTHONPATH", str(folder), prepend=os.pathsep)
 
 
 class Engine:
@@ -29,6 +54,14 @@ class Engine:
             return frame
         collected = frame.collect(engine=self.name)
         assert collected.schema == frame.collect_schema()
+        return collected
+
+    def collect_all(self, *frames):
+        """Collect the parts of one result together, so that they share its fit."""
+        if self.name == "eager":
+            return list(map(self.collect, frames))
+        collected = pl.collect_all(frames, engine=self.name)
+        assert [part.schema for part in collected] == [frame.collect_schema() for frame in frames]
         return collected
 
 

@@ -15,6 +15,7 @@ from polars.testing import assert_frame_equal, assert_series_equal
 
 import polars_outliers as po
 from polars_outliers._frames import column
+from tests.conftest import Engine
 from tests.tables import related, with_cells
 
 
@@ -154,7 +155,7 @@ def test_verdicts_and_splits_at_the_extremes(engine, dtype):
     assert model.check(engine.frame(frame)).ok
     assert not fitted(FRAME, None).check(engine.frame(frame)).ok
     for part in (frame, frame[:0], frame[:1]):
-        good, bad = map(engine.collect, model.predict(engine.frame(part)).split())
+        good, bad = engine.collect_all(*model.predict(engine.frame(part)).split())
         assert_frame_equal(pl.concat([good, bad]), part, check_row_order=False, check_exact=True)
 
 
@@ -176,26 +177,30 @@ def test_any_column_name(method, engine, names):
     assert run(method, engine, frame, names[0]).rows() == usual(method).rows()
 
 
+def verdicts_splits_and_files(frame, engine):
+    model, batch = fitted(frame, None), engine.frame(frame)
+    parts = [*engine.collect_all(*model.predict(batch).split()), cleaned_file(model, frame)]
+    assert [part.schema for part in parts] == [frame.schema] * 3
+    return [part.rows() for part in (*parts, model.check(batch).report.select("check", "ok"))]
+
+
+def bounds_modes_and_row_scores(frame, engine):
+    first, second = frame.columns[:2]
+    options = {"bounds": {first: (None, 5)}, "replace": {second: "no"}, "n_trees": 2}
+    result = engine.frame(frame).outliers.outforest(**options)
+    return [part.rows() for part in engine.collect_all(result.cleaned, result.row_scores)]
+
+
+@cache
+def under_plain_names(outputs):
+    return outputs(FRAME, Engine("eager"))
+
+
 @odd_names
-def test_any_column_name_in_verdicts_splits_and_files(engine, names):
-    def outputs(frame):
-        model, batch = fitted(frame, None), engine.frame(frame)
-        parts = [*map(engine.collect, model.predict(batch).split()), cleaned_file(model, frame)]
-        assert [part.schema for part in parts] == [frame.schema] * 3
-        return [part.rows() for part in (*parts, model.check(batch).report.select("check", "ok"))]
-
-    assert outputs(pl.DataFrame(dict(zip(names, FRAME, strict=True)))) == outputs(FRAME)
-
-
-@odd_names
-def test_any_column_name_in_bounds_modes_and_row_scores(engine, names):
-    def outputs(frame):
-        first, second = frame.columns[:2]
-        options = {"bounds": {first: (None, 5)}, "replace": {second: "no"}, "n_trees": 2}
-        result = engine.frame(frame).outliers.outforest(**options)
-        return [engine.collect(part).rows() for part in (result.cleaned, result.row_scores)]
-
-    assert outputs(pl.DataFrame(dict(zip(names, FRAME, strict=True)))) == outputs(FRAME)
+@pytest.mark.parametrize("outputs", [verdicts_splits_and_files, bounds_modes_and_row_scores])
+def test_any_column_name_in_other_outputs(outputs, engine, names):
+    frame = pl.DataFrame(dict(zip(names, FRAME, strict=True)))
+    assert outputs(frame, engine) == under_plain_names(outputs)
 
 
 @pytest.mark.parametrize("name", ["*", "^a$", ""])
@@ -277,19 +282,19 @@ def test_a_bad_forest_argument_is_named_at_the_call(engine, name, value):
         (lambda: po.generate_outliers(FRAME, 2), "p"),
         (lambda: po.generate_outliers(FRAME, {"absent": 0.1}), "p"),
         (lambda: po.generate_outliers(FRAME, sd_factor=-1), "sd_factor"),
-        (lambda: po.outforest(FRAME).plot("pie"), "what"),
-        (lambda: po.outforest(FRAME).explain(-1), "n"),
-        (lambda: po.fit_outforest(FRAME).clean_files([], "out", executor=2), "executor"),
-        (lambda: po.fit_outforest(FRAME).clean_files([], "out", check="yes"), "check"),
-        (lambda: po.fit_outforest(FRAME).clean_files([], "out", limits={"nulls": 1}), "limits"),
+        (lambda: fitted(FRAME, None).predict(FRAME).plot("pie"), "what"),
+        (lambda: fitted(FRAME, None).predict(FRAME).explain(-1), "n"),
+        (lambda: fitted(FRAME, None).clean_files([], "out", executor=2), "executor"),
+        (lambda: fitted(FRAME, None).clean_files([], "out", check="yes"), "check"),
+        (lambda: fitted(FRAME, None).clean_files([], "out", limits={"nulls": 1}), "limits"),
         (lambda: po.outforest(FRAME, method="classic", replace="auto"), "replace"),
-        (lambda: po.fit_outforest(FRAME).check([1]), "batch"),
+        (lambda: fitted(FRAME, None).check([1]), "batch"),
         (lambda: po.apply_repairs(FRAME, "review.csv"), "repairs"),
         (lambda: po.load(3), "path"),
         (lambda: po.apply_review(FRAME, 3), "path"),
         (lambda: po.outforest(FRAME).write_review("unwritten.xlsx", context="absent"), "context"),
-        (lambda: po.fit_outforest(FRAME).check(FRAME, period=3), "period"),
-        (lambda: po.fit_outforest(FRAME).clean_files([], "out", orphans="drop"), "orphans"),
+        (lambda: fitted(FRAME, None).check(FRAME, period=3), "period"),
+        (lambda: fitted(FRAME, None).clean_files([], "out", orphans="drop"), "orphans"),
     ],
 )
 def test_other_bad_arguments_are_named(call, name):

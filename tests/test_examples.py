@@ -1,34 +1,47 @@
+import runpy
 import subprocess
 import sys
 from pathlib import Path
 
 import openpyxl
 import polars as pl
+import pytest
 
 EXAMPLES = Path(__file__).parents[1] / "docs" / "examples"
 
 
-def start(script, folder, *arguments):
-    command = [sys.executable, EXAMPLES / script, *arguments]
-    return subprocess.run(command, cwd=folder, capture_output=True, encoding="utf-8")
+@pytest.fixture
+def run(tmp_path, monkeypatch, capfd):
+    """Run a script in this process, which has its imports; return its output and exit status."""
+
+    def run(script, *arguments):
+        monkeypatch.setattr(sys, "argv", [script, *arguments])
+        status = None
+        try:
+            runpy.run_path(str(EXAMPLES / script), run_name="__main__")
+        except SystemExit as ending:
+            status = ending.code
+        printed, errors = capfd.readouterr()
+        assert errors == ""
+        return printed, status
+
+    monkeypatch.chdir(tmp_path)
+    return run
 
 
-def run(script, folder, *arguments):
-    ended = start(script, folder, *arguments)
-    assert (ended.returncode, ended.stderr) == (0, "")
-    return ended.stdout
-
-
+@pytest.mark.usefixtures("lean_children")
 def test_quickstart_finds_what_it_plants(tmp_path):
-    explained = run("quickstart.py", tmp_path).splitlines()[-3:]
+    command = [sys.executable, EXAMPLES / "quickstart.py"]
+    ended = subprocess.run(command, cwd=tmp_path, capture_output=True, encoding="utf-8")
+    assert (ended.returncode, ended.stderr) == (0, "")
+    explained = ended.stdout.splitlines()[-3:]
     assert {line.partition(":")[0] for line in explained} == {"row 10", "row 40", "row 200"}
 
 
-def test_etl_repairs_the_wind_of_1048_mph_and_stops_at_the_change_of_unit(tmp_path):
-    ended = start("etl.py", tmp_path, "job")
-    assert "Repaired wind_speed = 1048.36 at EWR, 12 Feb 08:00" in ended.stdout
-    assert ended.returncode == 1
-    assert "13.parquet: 'pressure' is about 34 times smaller" in ended.stderr
+def test_etl_repairs_the_wind_of_1048_mph_and_stops_at_the_change_of_unit(run, tmp_path):
+    printed, failure = run("etl.py", "job")
+    assert "Repaired wind_speed = 1048.36 at EWR, 12 Feb 08:00" in printed
+    assert "13.parquet: 'pressure' is about 34 times smaller" in failure
     cleaned = pl.read_parquet(tmp_path / "job" / "cleaned")
     assert cleaned.height == 3 * 72
     assert cleaned["wind_speed"].max() < 60
@@ -38,12 +51,14 @@ def test_etl_repairs_the_wind_of_1048_mph_and_stops_at_the_change_of_unit(tmp_pa
     book = openpyxl.load_workbook(workbook := tmp_path / "job" / "review" / "2013-02-12.xlsx")
     book.active["F2"] = "null"
     book.save(workbook)
-    assert start("etl.py", tmp_path, "job").returncode == 1
+    assert run("etl.py", "job")[1] == failure
     assert pl.read_parquet(tmp_path / "job" / "reviewed")["wind_speed"].max() < 60
 
 
-def test_ledger_repairs_what_its_rules_settle_and_no_more(tmp_path):
-    lines = [line.strip() for line in run("ledger.py", tmp_path).splitlines()]
+def test_ledger_repairs_what_its_rules_settle_and_no_more(run):
+    printed, failure = run("ledger.py")
+    assert failure is None
+    lines = [line.strip() for line in printed.splitlines()]
     assert "paid_total = paid_principal + paid_interest + paid_late_fees" in lines
     assert "Row 10: paid_principal was 2981.85, then 2991.85, and is now 2981.85" in lines
     assert "Row 20: paid_interest was 493.63, then 4936.3, and is now 493.63" in lines
@@ -51,8 +66,9 @@ def test_ledger_repairs_what_its_rules_settle_and_no_more(tmp_path):
     assert lines[-1] == "Charged-off loans are unchanged: True"
 
 
-def test_series_blames_the_glitch_and_not_the_hours_around_it(tmp_path):
-    printed = run("series.py", tmp_path)
+def test_series_blames_the_glitch_and_not_the_hours_around_it(run):
+    printed, failure = run("series.py")
+    assert failure is None
     assert "JFK, 09 May 02:00: temp is 13.1, but" in printed
     hours = [line.strip("│ ").split("┆")[2:] for line in printed.splitlines()[-6:-1]]
     temp, score, cleaned = zip(*(map(float, cells) for cells in hours), strict=True)

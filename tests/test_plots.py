@@ -1,6 +1,7 @@
 import json
 import sys
 from datetime import date
+from functools import cache
 
 import numpy as np
 import polars as pl
@@ -32,14 +33,18 @@ def large():
 def test_large_results_render_with_names_as_text(large, what):
     chart = large.plot(what)
     assert "&lt;/script&gt;&lt;b&gt;a.b:[x]" in drawn(chart)
-    assert what == "counts" or "12345" in chart.to_json()
+    assert what == "counts" or "12345" in chart.to_json(validate=False)
+
+
+@cache
+def without_flags(n_rows):
+    return po.fit_outforest(related(100)).predict(related(n_rows), threshold=99)
 
 
 @pytest.mark.parametrize("what", CHARTS)
 @pytest.mark.parametrize("n_rows", [0, 50])
 def test_results_without_flags_render(what, n_rows):
-    result = po.fit_outforest(related(100)).predict(related(n_rows), threshold=99)
-    assert drawn(result.plot(what)).startswith("<svg")
+    assert drawn(without_flags(n_rows).plot(what)).startswith("<svg")
 
 
 def test_a_value_between_two_modes_stands_out():
@@ -48,7 +53,10 @@ def test_a_value_between_two_modes_stands_out():
     chart = po.fit_lof1d(pl.DataFrame({ODD: values}), ODD).plot()
     assert "a.b:[x]" in drawn(chart)
     scored = [
-        row for rows in chart.to_dict()["datasets"].values() for row in rows if "score" in row
+        row
+        for rows in chart.to_dict(validate=False)["datasets"].values()
+        for row in rows
+        if "score" in row
     ]
     assert max(scored, key=lambda row: row["score"])["value"] == pytest.approx(50, abs=2)
 

@@ -12,6 +12,7 @@ MEMBERS = ("outliers", "cleaned", "scores", "predictions")
 REFERENCE = related(1500).outliers.generate(0.002, seed=3)
 NEW = related(1000, seed=1)
 DIRTY = NEW.outliers.generate(0.02, seed=0)
+SMALL = {"n_trees": 2, "n_folds": 2}  # a lazy result fits again for each query
 BY_CHANCE = {"robust": 4, "classic": 20}  # flags in NEW; one RMSE a column gives about 11
 
 
@@ -118,7 +119,7 @@ def test_a_lazy_fit_samples_the_whole_frame(tmp_path):
 @pytest.mark.parametrize("how", ["outforest", "predict", "capped"])
 def test_lazy_equals_eager(model, engine_name, how, tmp_path):
     run = {
-        "outforest": lambda frame: frame.outliers.outforest(method=model.method, n_trees=2),
+        "outforest": lambda frame: frame.outliers.outforest(method=model.method, **SMALL),
         "predict": model.predict,
         "capped": lambda frame: model.predict(frame, max_n_outliers=7),
     }[how]

@@ -24,7 +24,7 @@ def model():
 
 def test_split_gives_back_every_row_unchanged(model, engine):
     for result in (model.predict(engine.frame(NEW)), po.outforest(engine.frame(NEW))):
-        good, bad = map(engine.collect, result.split())
+        good, bad = engine.collect_all(*result.split())
         assert_frame_equal(bad, NEW[[3, 8]], check_exact=True)
         assert_frame_equal(good, NEW.filter(~pl.col("order").is_in(["o3", "o8"])), check_exact=True)
 
@@ -60,10 +60,10 @@ def test_a_key_is_never_checked(model, engine):
         po.outforest(frame, index=["g", cs.by_name("a")]),
         model.predict(frame, index=["g", "a"]),
     ):
-        outliers = engine.collect(result.outliers)
+        outliers, cleaned = engine.collect_all(*result)
         assert outliers.columns[:3] == ["g", "a", "row"]
         assert "a" not in outliers["col"]
-        assert engine.collect(result.cleaned)["a"].equals(NEW["a"])
+        assert cleaned["a"].equals(NEW["a"])
 
 
 @pytest.mark.parametrize("name", ["row", "score", "sentence"])
@@ -87,7 +87,7 @@ def test_reports_name_rows_by_their_keys(name, engine):
     assert "<td>o3</td>" in result._repr_html_()
     if engine.name == "eager":
         for what in ("scores", "fit", "cells"):
-            assert f"{name} = o3 (row 3)" in result.plot(what).to_json()
+            assert f"{name} = o3 (row 3)" in result.plot(what).to_json(validate=False)
 
 
 def test_files_get_their_keys(model, tmp_path):

@@ -17,8 +17,9 @@ class Definition:
         self.values = [Fraction(value) for value in values]
         self.k = usable_k(len(values), k)
         self.widen = duplicates == "widen"
-        self.k_distance = {value: self._k_distance(value) for value in set(self.values)}
-        self.reach = {value: self._reach(value, self._others(value)) for value in self.k_distance}
+        self.near = {v: self._neighbours(v, self._others(v)) for v in set(self.values)}
+        self.k_distance = {value: self._k_distance(value) for value in self.near}
+        self.reach = {value: self._reach(near) for value, near in self.near.items()}
 
     def _others(self, value):
         others = list(self.values)
@@ -26,34 +27,35 @@ class Definition:
         return others
 
     def _neighbours(self, value, others):
-        limit = sorted(abs(other - value) for other in others)[self.k - 1]
-        return [other for other in others if abs(other - value) <= limit]
+        """Return each neighbour's distance and value, nearest first."""
+        pairs = sorted((abs(other - value), other) for other in others)
+        return [pair for pair in pairs if pair[0] <= pairs[self.k - 1][0]]
 
     def _k_distance(self, value):
-        outside = sorted(abs(other - value) for other in self.values if other != value)
-        if self.widen and outside and self.values.count(value) > self.k:
+        if self.widen and self.k < self.values.count(value) < len(self.values):
+            outside = sorted(abs(other - value) for other in self.values if other != value)
             rank = min(self.k, math.ceil(len(outside) / 2))
             return outside[rank - 1] * min(1, Fraction(len(outside), self.k))
-        return max(abs(other - value) for other in self._neighbours(value, self._others(value)))
+        return self.near[value][-1][0]
 
-    def _reach(self, value, others):
-        near = self._neighbours(value, others)
-        return Fraction(sum(max(self.k_distance[n], abs(n - value)) for n in near), len(near))
+    def _reach(self, near):
+        return Fraction(sum(max(self.k_distance[n], distance) for distance, n in near), len(near))
 
-    def _score(self, value, others):
-        near, reach = self._neighbours(value, others), self._reach(value, others)
-        if reach == 0:
+    def _score(self, near):
+        if (reach := self._reach(near)) == 0:
             return 1.0
-        if any(self.reach[n] == 0 for n in near):
+        if any(self.reach[n] == 0 for _, n in near):
             return float(self.k) if self.widen else math.inf
-        score = reach * sum(1 / self.reach[n] for n in near) / len(near)
-        return float(score) if score <= sys.float_info.max else math.inf
+        # The exact sum has thousands of digits. Rounding each positive term loses only last bits.
+        terms = [reach / self.reach[n] / len(near) for _, n in near]
+        return math.inf if max(terms) > sys.float_info.max else sum(map(float, terms))
 
     def scores(self):
-        return [self._score(value, self._others(value)) for value in self.values]
+        scores = {value: self._score(near) for value, near in self.near.items()}
+        return [scores[value] for value in self.values]
 
     def novelty(self, new):
-        return [self._score(Fraction(value), self.values) for value in new]
+        return [self._score(self._neighbours(Fraction(value), self.values)) for value in new]
 
 
 def exact_lof(values, k=None, duplicates="widen"):

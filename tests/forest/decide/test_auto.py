@@ -2,6 +2,7 @@
 
 from datetime import date
 from decimal import Decimal
+from functools import cache
 
 import numpy as np
 import polars as pl
@@ -18,6 +19,11 @@ SIZES = related().select(
 )
 
 
+@cache
+def model_of_sizes(dtype=pl.Float64):
+    return po.fit_outforest(SIZES.cast(pl.String).cast(dtype))
+
+
 @pytest.mark.parametrize("dtype", [pl.Float64, pl.Float32, pl.Decimal(12, 4), pl.Decimal(38, 18)])
 @pytest.mark.parametrize("fitted", [False, True])
 def test_slips_are_undone_exactly(dtype, fitted, engine):
@@ -26,8 +32,8 @@ def test_slips_are_undone_exactly(dtype, fitted, engine):
     for row, name, factor in [(0, "a", "10"), (1, "b", "0.1"), (2, "c", "-1"), (3, "b", "1000")]:
         spoilt[row, name] = str(Decimal(text[row, name]) * Decimal(factor))
     spoilt = with_cells(spoilt, 4, a=text[4, "b"], b=text[4, "a"]).cast(dtype)
-    find = po.fit_outforest(text.cast(dtype)).predict if fitted else po.outforest
-    outliers, cleaned = map(engine.collect, find(engine.frame(spoilt), replace="probable"))
+    find = model_of_sizes(dtype).predict if fitted else po.outforest
+    outliers, cleaned = engine.collect_all(*find(engine.frame(spoilt), replace="probable"))
     assert_frame_equal(cleaned, text.cast(dtype), check_exact=True)
     slips = ["x10", "x0.1", "sign", "x1000", "swapped with b", "swapped with a"]
     assert outliers.filter("repaired").sort("row", "col")["slip"].to_list() == slips
@@ -75,7 +81,7 @@ def test_codes_for_no_answer_become_null_and_are_no_donors(codes):
 
 
 def test_a_placeholder_is_one_when_alone_in_its_batch():
-    outliers, cleaned = po.fit_outforest(SIZES).predict(with_cells(SIZES[:1], 0, b=-999.0))
+    outliers, cleaned = model_of_sizes().predict(with_cells(SIZES[:1], 0, b=-999.0))
     assert (outliers["slip"].to_list(), cleaned[0, "b"]) == (["placeholder"], None)
 
 
@@ -119,9 +125,8 @@ def test_an_unseen_species_is_not_rewritten(species):
 def test_a_model_of_summer_does_not_rewrite_winter():
     weather = real("nycweather")
     model = po.fit_outforest(weather.filter(pl.col("month").is_between(6, 8)))
-    assert (
-        model.predict(weather.filter(month=1)).outliers["repaired"].sum() <= 20
-    )  # of 20,000 cells
+    winter = model.predict(weather.filter(month=1))
+    assert winter.outliers["repaired"].sum() <= 20  # of 20,000 cells
 
 
 def test_predictions_stay_near_the_range_that_their_predictors_allow():

@@ -48,6 +48,11 @@ def test_a_prediction_beyond_the_type_is_clipped():
     assert frame.outliers.outforest("a", replace="predictions").cleaned[300, "a"] == 0
 
 
+@pytest.fixture(scope="module")
+def uncapped():
+    return DIRTY.outliers.outforest(skip="g").outliers
+
+
 @pytest.mark.parametrize(
     ("caps", "expected"),
     [
@@ -57,11 +62,8 @@ def test_a_prediction_beyond_the_type_is_clipped():
         ({"max_n_outliers": 9, "max_prop_outliers": 0.5}, 9),
     ],
 )
-def test_caps_keep_the_worst(caps, expected):
-    assert_frame_equal(
-        DIRTY.outliers.outforest(skip="g", **caps).outliers,
-        DIRTY.outliers.outforest(skip="g").outliers[:expected],
-    )
+def test_caps_keep_the_worst(uncapped, caps, expected):
+    assert_frame_equal(DIRTY.outliers.outforest(skip="g", **caps).outliers, uncapped[:expected])
 
 
 def test_tied_scores_do_not_empty_a_capped_result():

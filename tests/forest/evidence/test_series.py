@@ -1,4 +1,5 @@
 from datetime import datetime, timedelta
+from functools import cache
 
 import numpy as np
 import polars as pl
@@ -77,15 +78,22 @@ EVENTS = {
 }
 
 
+TWIN = {"y": QUIET + np.random.default_rng(2).normal(0, 0.3, 600)}
+
+
+@cache
+def quiet_model(with_twin):
+    return po.fit_outforest(series(QUIET, **(TWIN if with_twin else {})), order_by="at")
+
+
 @pytest.mark.parametrize("event", EVENTS)
 @pytest.mark.parametrize("with_twin", [False, True])
 def test_a_real_event_is_not_repaired(event, with_twin):
-    twin = {"y": QUIET + np.random.default_rng(2).normal(0, 0.3, 600)} if with_twin else {}
+    twin = TWIN if with_twin else {}
     frame = with_cells(series(QUIET + EVENTS[event], **twin), 100, x=150.0)
-    fitted = po.fit_outforest(series(QUIET, **twin), order_by="at")
     for result in (
         po.outforest(frame, order_by="at", **PROBABLE),
-        fitted.predict(frame, **PROBABLE),
+        quiet_model(with_twin).predict(frame, **PROBABLE),
     ):
         assert flags(result.outliers.filter("repaired")) == {(100, "x")}
 

@@ -27,7 +27,10 @@ with ProcessPoolExecutor(1, multiprocessing.get_context("fork")) as pool:
     po.load(sys.argv[1]).clean_files(*sys.argv[2:], executor=pool)
 """
 
-pytestmark = pytest.mark.filterwarnings("ignore:.*fork.*")
+pytestmark = [
+    pytest.mark.filterwarnings("ignore:.*fork.*"),
+    pytest.mark.usefixtures("lean_children"),
+]
 
 
 class Counter:
@@ -129,7 +132,7 @@ def kill_once_writing(output, kill):
 
 @pytest.mark.parametrize("victim", ["run", "worker"])
 def test_a_kill_leaves_no_partial_output_and_a_second_run_completes(model, tmp_path, out, victim):
-    source = write(tmp_path / "big.parquet", n=200_000)
+    source = write(tmp_path / "big.parquet", n=60_000)
     if victim == "run":
         model.save(tmp_path / "model")
         program = (

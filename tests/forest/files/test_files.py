@@ -1,6 +1,4 @@
 import os
-import subprocess
-import sys
 from concurrent.futures import ThreadPoolExecutor
 
 import polars as pl
@@ -131,11 +129,6 @@ def test_a_file_that_changes_meanwhile_gets_no_output(model, inputs, out, monkey
     with pytest.raises(po.CleanFilesError, match="changed while"):
         model.clean_files(inputs[0], out)
     assert not files_in(out)
-
-
-def test_importing_the_package_does_not_import_pyarrow():
-    program = "import sys, polars_outliers; sys.exit('pyarrow' in sys.modules)"
-    assert subprocess.run([sys.executable, "-c", program]).returncode == 0
 
 
 def test_a_load_of_only_empty_parts_is_rejected(model, tmp_path, out):

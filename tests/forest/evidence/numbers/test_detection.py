@@ -1,3 +1,5 @@
+from functools import cache
+
 import numpy as np
 import polars as pl
 import pytest
@@ -97,6 +99,13 @@ def test_a_value_does_not_pull_its_own_prediction(method):
     assert after == pytest.approx(before, abs=0.05 if method == "robust" else 0.3)
 
 
+@cache
+def flags_in_unit(method, factor=1, offset=0):
+    frame = with_cells(with_cells(related(), 3, a=4.0), 9, d=-4.0)
+    moved = frame.with_columns(pl.col(pl.Float64) * factor + offset)
+    return flags(po.outforest(moved, method=method).outliers)
+
+
 @pytest.mark.parametrize(
     ("method", "factor", "offset"),
     [
@@ -105,11 +114,7 @@ def test_a_value_does_not_pull_its_own_prediction(method):
     ],
 )
 def test_units_and_offsets_do_not_change_the_flags(method, factor, offset):
-    frame = with_cells(with_cells(related(), 3, a=4.0), 9, d=-4.0)
-    moved = frame.with_columns(pl.col(pl.Float64) * factor + offset)
-    assert flags(po.outforest(moved, method=method).outliers) == flags(
-        po.outforest(frame, method=method).outliers
-    )
+    assert flags_in_unit(method, factor, offset) == flags_in_unit(method) >= {(3, "a"), (9, "d")}
 
 
 @both_methods
