@@ -16,6 +16,7 @@ import polars as pl
 import polars_outliers as po
 from benchmarks.measure import duration, header, ratio, row, seconds
 from benchmarks.tables import made_up
+from polars_outliers._forest.columns.encoding import Encoding, NumberFeature
 from polars_outliers._forest.columns.matrix import Rows
 from polars_outliers._forest.evidence.rules.discovery.search import find_rules
 from polars_outliers._forest.parameters import MAX_TRAIN_ROWS
@@ -316,10 +317,8 @@ def _search(frame: pl.DataFrame) -> partial:
     """Return the search for rules alone, on as many rows as a fit would give it."""
     frame = frame.head(MAX_TRAIN_ROWS)
     rows = Rows(frame.to_numpy().T, np.empty((0, frame.height), np.intp))
-    columns = np.arange(frame.width)
-    return partial(
-        find_rules, rows, np.arange(frame.height), frame.columns, frame.width, columns, []
-    )
+    features = [NumberFeature(name, "numbers", None) for name in frame.columns]
+    return partial(find_rules, rows, np.arange(frame.height), Encoding(features, [], frame.width))
 
 
 def rule_search(quick: bool) -> None:

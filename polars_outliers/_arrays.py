@@ -20,6 +20,11 @@ Mask: TypeAlias = Array
 _STEPS = [np.min_scalar_type(1 << bit).type(1 << bit) for bit in range(32)]
 
 
+def count(mask: Mask) -> int:
+    """Return the number of marked items."""
+    return int(np.count_nonzero(mask))
+
+
 def ranges(starts: Indices, lengths: Indices) -> Indices:
     """Concatenate `arange(start, start + length)` for each pair."""
     offsets = np.cumsum(lengths) - lengths

@@ -41,7 +41,6 @@ from polars_outliers._forest.parameters import FitParameters, FlagParameters
 from polars_outliers._frames import Frame, column, unused_name
 from polars_outliers._progress import check_progress, progress_bar
 from polars_outliers._threads import run_all, threads_for
-from polars_outliers._types import NUMBERS
 
 # The sources of evidence on columns that are not numbers.
 SOURCES: tuple[type[Source], ...] = (Spellings, InvalidDates, Consistency)
@@ -119,8 +118,6 @@ class FitJob:
         sample, originals, twins = self._sampler.choose(frame, profiles)
         sampled = frame if len(sample) == frame.height else frame[sample]
         roles = assign_roles(sampled, profiles, self.request)
-        if self.ordering:
-            self.ordering.amend(roles)
         table = Table.of(frame, roles.others, len(roles.checked), self.n_threads)
         training = Training(sample, roles.predictors, self.fit, self.request.bounds)
         sources, evidence = _fit_sources(table, training)
@@ -132,7 +129,8 @@ class FitJob:
         validity = self._find_validity(rows, sample, encoding, frame.schema)
         invalid = validity.take_out(rows.numbers)
         rows, timeline, context = self._in_context(rows, mend.frame, encoding)
-        rulebook = self._find_rules(rows, sample, encoding)
+        is_robust = self.fit.method == "robust"
+        rulebook = find_rules(rows, sample, encoding) if is_robust else Rulebook([])
         features = self._features(rows, encoding, roles, rulebook)
         breaks = rulebook.breaks(rows)
         with progress_bar("outforest", self.progress) as advance:
@@ -217,17 +215,6 @@ class FitJob:
             self.ordering is not None,
             copies,
         )
-
-    def _find_rules(self, rows: Rows, sample: Indices, encoding: Encoding) -> Rulebook:
-        """Search the columns of numbers and of text. Times and derived features take no part."""
-        if self.fit.method == "classic" or not encoding.n_checked:
-            return Rulebook([])
-        names = [feature.name for feature in encoding.numbers]
-        names += [""] * (len(rows.numbers) - len(names)) + [text.name for text in encoding.texts]
-        plain = np.flatnonzero([feature.kind == NUMBERS for feature in encoding.numbers])
-        n_levels = [len(text.levels) for text in encoding.texts]
-        drifting = [index for index, feature in enumerate(encoding.numbers) if feature.known]
-        return find_rules(rows, sample, names, encoding.n_checked, plain, n_levels, drifting)
 
 
 def _fit_sources(table: Table, training: Training) -> tuple[list[Source], list[Evidence]]:

@@ -43,8 +43,8 @@ class Request:
     candidates: list[str]
     predictors: list[str]
     named: bool  # whether `columns` was given
-    skip: frozenset[str]  # with the keys
-    index: tuple[str, ...]
+    skip: dict[str, str]  # with the reasons
+    keys: tuple[str, ...]  # the columns that tell rows apart or put them in order
     bounds: Bounds
 
     @classmethod
@@ -59,8 +59,9 @@ class Request:
         bounds: Bounds | None,
     ) -> Request:
         """Check `columns`, `predictors` and `skip` against the schema."""
-        skipped = frozenset(() if skip is None else selected_names("skip", skip, schema))
-        skipped, bounds = skipped.union(index), checked_bounds(bounds, schema)
+        names = () if skip is None else selected_names("skip", skip, schema)
+        skipped = dict.fromkeys(names, "in `skip`") | dict.fromkeys(index, "in `index`")
+        bounds = checked_bounds(bounds, schema)
         kinds = () if method == "classic" else (NUMBERS, TEXT, *DATES)
         types = "numbers, text, Booleans or dates" if kinds else "numeric under the classic method"
         able = {n for n, t in schema.items() if t.is_numeric() or kind_of(t) in kinds}
@@ -69,16 +70,15 @@ class Request:
         elif not (chosen := set(selected_names("columns", columns, schema))):
             cause = refusal("columns", "at least one column", columns)
             raise ValueError(f"nothing to check: {cause}")
-        if chosen and chosen <= skipped:
+        if chosen and chosen <= skipped.keys():
             cause = "`index`" if chosen <= {*index} else "`skip`"
             raise ValueError(f"nothing to check: {cause} leaves out {listed(sorted(chosen))}")
         candidates = [name for name in schema if name in chosen and name not in skipped]
         for name in candidates:
             if name not in able:
                 raise TypeError(f"`columns` must be {types}, but {name!r} is {schema[name]}")
-        allowed = set(
-            schema if predictors is None else selected_names("predictors", predictors, schema)
-        )
+        chosen_predictors = cs.all() if predictors is None else predictors
+        allowed = set(selected_names("predictors", chosen_predictors, schema))
         usable = [name for name, dtype in schema.items() if name in allowed and kind_of(dtype)]
         request = cls(candidates, usable, columns is not None, skipped, index, bounds)
         if not (count := len(request.columns)):
@@ -140,17 +140,13 @@ def assign_roles(sample: pl.DataFrame, profiles: Profiles, request: Request) -> 
         in_play = name not in request.skip and (only_predicts or not request.named)
         if dtype == pl.String and in_play and _warn_of_numbers(name, profiles[name], not reason):
             reason = "numbers stored as text"
-        if name in request.bounds:
-            reason = None
-        if name in request.skip:
-            reason = "in `index`" if name in request.index else "in `skip`"
-        if reason:
+        if reason := request.skip.get(name, None if name in request.bounds else reason):
             roles.skipped[name] = reason
         elif dtype.is_numeric():
             roles.checked.append(name)
         else:
             roles.others[name] = str(kind_of(dtype))
-        is_numeric_key = name in request.index and dtype.is_numeric()
+        is_numeric_key = reason and name in request.keys and dtype.is_numeric()
         if name in roles.meanings or is_numeric_key or dtype.is_temporal():
             roles.drifting.add(name)
         if predicts and name in predictors:

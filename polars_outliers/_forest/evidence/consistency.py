@@ -18,22 +18,14 @@ from polars_outliers._arrays import Floats, Indices, Mask, slices
 from polars_outliers._forest.columns.calendar import CalendarFeature
 from polars_outliers._forest.columns.encoding import CategoryFeature, Encoding, NumberFeature
 from polars_outliers._forest.columns.matrix import NO_FOLD, UNSEEN
+from polars_outliers._forest.evidence import source
 from polars_outliers._forest.evidence.dates.days import days_of
 from polars_outliers._forest.evidence.dates.invalid import ends_of
 from polars_outliers._forest.evidence.dates.model import DateModel
 from polars_outliers._forest.evidence.labels.groups import KeyGroups
 from polars_outliers._forest.evidence.labels.model import LabelModel
 from polars_outliers._forest.evidence.proposals import CERTAIN, CLEARED, EXCUSED, Proposals
-from polars_outliers._forest.evidence.source import (
-    CANDIDATE,
-    RATE,
-    Batch,
-    Evidence,
-    Numbers,
-    Table,
-    Training,
-    surprises,
-)
+from polars_outliers._forest.evidence.source import CANDIDATE, Batch, Evidence, Table, Training
 from polars_outliers._forest.learners.error_model import ODD
 from polars_outliers._forest.learners.slips import NO_SLIP
 from polars_outliers._frames import series_of, with_series
@@ -47,6 +39,7 @@ _REACH = 50  # in columns: further ones are not searched, so that wide tables ta
 _CHUNK_CELLS = 1 << 19
 _SUSPECT = -2.0  # the log odds from which a number is not believed
 _LEAST = -10.0  # the log odds of a number that nothing speaks against
+_LOG_RATE = np.log(source.RATE)
 
 
 @record("consistency", "features models")
@@ -91,8 +84,8 @@ class Consistency:
             return DateModel.fit(target, batch, dates, inputs, ends_of(training.bounds.get(name)))
 
         models = run_all(fit_one, [*table.columns], table.n_threads)
-        source = cls(features, [model for model in models if model])
-        return source, source.examine(table)
+        fitted = cls(features, [model for model in models if model])
+        return fitted, fitted.examine(table)
 
     @np.errstate(all="ignore")
     def examine(self, table: Table) -> Evidence:
@@ -108,7 +101,7 @@ class Consistency:
 
     def _explain(self, table: Table, scores: Floats, part: slice) -> Proposals:
         """Return the explanations of some rows, and enter their `scores`."""
-        numbers, rows = cast(Numbers, table.numbers), np.r_[part]
+        numbers, rows = cast(source.Numbers, table.numbers), np.r_[part]
         features = _encode(self.features, table.frame[part])
         batch = Batch(table.given[part], features, _folds(table)[part], numbers.cells.is_new)
         assessed = [model.assess(batch, self.features[model.feature]) for model in self.models]
@@ -117,7 +110,7 @@ class Consistency:
         is_muted = np.pad(of_numbers > _SUSPECT, ((0, len(features) - len(of_numbers)), (0, 0)))
         batch = batch._replace(features=np.where(is_muted, -np.inf, features))
         odds = self._again(batch, odds, (odds > CANDIDATE) & is_muted.any(axis=0))
-        scores[:, part] = surprises(odds)
+        scores[:, part] = source.surprises(odds)
         owners = np.repeat(np.arange(len(found)), [len(some.rows) for some in found])
         if not len(owners):
             return Proposals.join([])
@@ -144,10 +137,8 @@ class Consistency:
         log_odds = odds[owners, np.arange(len(owners))] + sum(clears * np.logaddexp(0, odds)) / 2
         log_odds += sum(np.where(explains, np.maximum(plain[:, places] - now, 0), -harm))
         # Against one number and nothing else, either is as likely to be another row's.
-        log_odds += explains.any(axis=0) * (
-            now.max(0, where=explains, initial=_LEAST) - np.log(RATE)
-        )
-        scores[owners, rows] = surprises(log_odds)
+        log_odds += explains.any(axis=0) * (now.max(0, where=explains, initial=_LEAST) - _LOG_RATE)
+        scores[owners, rows] = source.surprises(log_odds)
         # A wrong number confirms nothing.
         is_sure &= (now <= _SUSPECT).all(axis=0) | (log_odds > CERTAIN / 2)
         values[~is_known] = np.nan

@@ -1,4 +1,9 @@
-"""The kinds of rule. Each reads `cells`, its own features' values, of shape (n_terms, n_rows)."""
+"""The kinds of rule. Each reads `cells`, its own features' values, of shape (n_terms, n_rows).
+
+Each has three methods. `gap` returns how far each row is from the rule, or NaN, and how far
+rounding could take it. `solve` returns the value that the other cells demand of one, and its
+tolerance. `describe` writes the rule out.
+"""
 
 from __future__ import annotations
 
@@ -52,7 +57,6 @@ class Sum:
     optional: list[int]
 
     def gap(self, cells: Floats) -> tuple[Floats, Floats]:
-        """Return how far each row is from the rule, or NaN, and how far rounding could take it."""
         if self.optional:
             cells = cells.copy()
             cells[self.optional] = np.nan_to_num(cells[self.optional])
@@ -62,14 +66,12 @@ class Sum:
         return reduce(np.add, weights * cells) + self.offset, reduce(np.add, errors)
 
     def solve(self, cells: Floats, term: int) -> tuple[Floats, Floats]:
-        """Return the value that the other cells demand of one, and its tolerance."""
         cells = cells.copy()
         cells[term] = 0
         rest, tolerance = self.gap(cells)
         return -rest / self.weights[term], tolerance / abs(self.weights[term])
 
     def describe(self, names: Sequence[str]) -> str:
-        """Write the rule as a formula."""
         total, *parts = (names[feature] for feature in self.features)
         pairs = zip(self.weights[1:].tolist(), parts, strict=True)
         terms = [(weight < 0, scaled_text(abs(weight), name)) for weight, name in pairs]
@@ -97,12 +99,10 @@ class Product:
     noise: float
 
     def gap(self, cells: Floats) -> tuple[Floats, Floats]:
-        """Return how far each row is from the rule, or NaN, and how far rounding could take it."""
         product, tolerance = self.solve(cells, 0)
         return product - cells[0], tolerance
 
     def solve(self, cells: Floats, term: int) -> tuple[Floats, Floats]:
-        """Return the value that the other cells demand of one, and its tolerance."""
         errors = self.rounding[:, None] + float_error(cells, self.noise)
         exponent = self.powers[term]
         value = np.full(cells.shape[1], self.factor ** -np.sign(exponent))
@@ -119,7 +119,6 @@ class Product:
         return value, largest - np.abs(value) + self.rounding[term] + np.abs(value) * self.noise
 
     def describe(self, names: Sequence[str]) -> str:
-        """Write the rule as a formula."""
         terms = [
             (power < 0, names[feature] + (f"^{abs(power):g}" if abs(power) > 1 else ""))
             for feature, power in zip(self.features[1:], self.powers[1:].tolist(), strict=True)
@@ -139,15 +138,12 @@ class Inequality:
     features: list[int]
 
     def gap(self, cells: Floats) -> tuple[Floats, Floats]:
-        """Return how far each row is from the rule, or NaN, and how far rounding could take it."""
         return np.maximum(cells[0] - cells[1], 0), float_error(cells).sum(axis=0)
 
     def solve(self, cells: Floats, term: int) -> tuple[Floats, Floats]:
-        """Return the bound that the other cell sets, and its tolerance."""
         return cells[1 - term], float_error(cells[1 - term])
 
     def describe(self, names: Sequence[str]) -> str:
-        """Write the rule as a formula."""
         return " <= ".join(names[feature] for feature in self.features)
 
 
@@ -176,19 +172,16 @@ class Constant:
         return np.where(is_known, self.support[places], 0)
 
     def gap(self, cells: Floats) -> tuple[Floats, Floats]:
-        """Return how far each row is from the rule, or NaN, and how far rounding could take it."""
         value, tolerance = self.solve(cells, 0)
         return value - cells[0], tolerance + float_error(cells[0])
 
     def solve(self, cells: Floats, term: int) -> tuple[Floats, Floats]:
-        """Return the value that the key demands, and its tolerance. Nothing demands a key."""
         places, is_known = self._find(cells[1])
         value = np.where(self.values[places] == cells[0], self.rivals[places], self.values[places])
-        value[~is_known | (term == 1)] = np.nan
+        value[~is_known | (term == 1)] = np.nan  # nothing demands a key
         return value, float_error(value)
 
     def describe(self, names: Sequence[str]) -> str:
-        """Write the rule as a sentence."""
         return " is constant within ".join(names[feature] for feature in self.features)
 
 
@@ -200,6 +193,11 @@ def is_kept(relation: Relation, cells: Floats) -> Mask:
     """Mark the rows that are within a relation's tolerance."""
     gap, tolerance = relation.gap(cells)
     return np.abs(gap) <= tolerance
+
+
+def is_plain_sum(relation: Relation) -> bool:
+    """Tell whether a relation only adds and subtracts."""
+    return isinstance(relation, Sum) and bool((np.abs(relation.weights) == 1).all())
 
 
 def is_identity(relation: Relation) -> bool:

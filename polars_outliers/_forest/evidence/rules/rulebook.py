@@ -10,13 +10,8 @@ import numpy as np
 from polars_outliers._arrays import Floats, Indices, Mask
 from polars_outliers._forest.columns.decimals import to_grid
 from polars_outliers._forest.columns.matrix import Rows
-from polars_outliers._forest.evidence.rules.kinds import (
-    Constant,
-    Equation,
-    Inequality,
-    Relation,
-    Sum,
-)
+from polars_outliers._forest.evidence.rules import kinds
+from polars_outliers._forest.evidence.rules.kinds import Constant, Equation, Inequality, Sum
 from polars_outliers._storage.records import record
 
 
@@ -39,7 +34,7 @@ class Rule:
     text: str
     columns: list[str]
     steps: Floats
-    relation: Relation
+    relation: kinds.Relation
     exceptions: list[list[float]]
     sides: list[float]
     break_rate: float

@@ -88,7 +88,7 @@ def _circle(values: Floats, timeline: Timeline) -> Domain | None:
             continue
         for centre in (turn / 2, 0):
             distances = np.abs(values[~np.isnan(values)] - centre) / turn
-            # Values pile up just inside the circle's ends, and all but stop there.
+            # Values crowd just inside the circle's ends, and all but stop there.
             n_inside, n_past = ((np.abs(distances - at) <= _BAND).sum() for at in _END_BANDS)
             is_on_circle = (distances < _HALF_TURN).mean() > _MIN_ON_CIRCLE
             if is_on_circle and n_inside > _INSIDE_PER_PAST * n_past:
@@ -137,9 +137,9 @@ def admit_context(
     A level has the units of its column. A far-out range through which a series runs calmly is a
     real step, and joins the column's range.
     """
-    n_own = len(domain.centre)
+    n_given = len(domain.centre)
     checked = domain.take(np.arange(n_checked))
-    values, levels = (checked.standardized(numbers[i : i + n_checked]) for i in (0, n_own))
+    values, levels = (checked.standardized(numbers[i : i + n_checked]) for i in (0, n_given))
     reach = _AGREES * numbers[-n_checked:] / checked.spread
     is_step = checked.is_out_of_range(values) & (np.abs(values - levels) < reach)
     is_step &= reach < np.abs(values) / 2
@@ -147,7 +147,7 @@ def admit_context(
     of_levels = checked.spanning(levels, np.abs(levels) <= checked.extreme)
     zeros, widest = np.zeros((n_checked, 1)), checked.extreme
     of_spreads = Domain(zeros, checked.spread, zeros, zeros + 1, zeros, widest, widest)
-    parts = checked, domain.take(np.arange(n_checked, n_own)), of_levels, of_spreads
+    parts = checked, domain.take(np.arange(n_checked, n_given)), of_levels, of_spreads
     admitted = np.pad(admitted, [(0, 2 * n_checked), (0, 0)])
     admitted[:n_checked] |= is_step
     return Domain.stacked(parts), admitted
@@ -160,26 +160,17 @@ def choose_context(
 
     Beside its level, a predictor tells how far the row departs from its neighbours.
     """
-    numbers, n_own = thinned(numbers, _MAX_POINTS), len(numbers) - 2 * n_checked
-    levels, spreads = np.split(numbers[n_own:], 2)
+    numbers, n_given = thinned(numbers, _MAX_POINTS), len(numbers) - 2 * n_checked
+    levels, spreads = np.split(numbers[n_given:], 2)
     moves = (numbers[:n_checked] - levels) / spreads
     moves[~(np.abs(moves) < _AGREES)] = np.nan
-
-    def with_context(column: int) -> PredictorSet:
+    choices = dict(choices)
+    for column in range(n_checked):
         chosen = choices[column].numbers
-        sources = [
-            *_relatives(moves, column, chosen[chosen < n_checked]),
-            column,
-            n_checked + column,
-        ]
-        return replace(choices[column], numbers=np.append(chosen, n_own + np.array(sources)))
-
-    return choices | {column: with_context(column) for column in range(n_checked)}
-
-
-def _relatives(moves: Floats, column: int, candidates: Indices) -> Indices:
-    """Return the candidates whose departures from their levels are most like the column's."""
-    strengths = np.abs(moments(moves[np.append(candidates, column)]).correlation[:-1, -1])
-    best = np.argsort(-strengths, kind="stable")[:_MAX_RELATIVES]
-    relatives: Indices = candidates[np.sort(best[strengths[best] > _MIN_RELATION])]
-    return relatives
+        checked = chosen[chosen < n_checked]
+        strengths = np.abs(moments(moves[np.append(checked, column)]).correlation[:-1, -1])
+        best = np.argsort(-strengths, kind="stable")[:_MAX_RELATIVES]
+        relatives = checked[np.sort(best[strengths[best] > _MIN_RELATION])]
+        context = n_given + np.append(relatives, [column, n_checked + column])
+        choices[column] = replace(choices[column], numbers=np.append(chosen, context))
+    return choices

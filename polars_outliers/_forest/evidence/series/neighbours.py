@@ -49,7 +49,8 @@ class Smoother:
     @classmethod
     def fit(cls, values: Floats, timeline: Timeline, period: float) -> Smoother:
         """Measure a column, given a value or NaN for each point."""
-        changes = np.abs(_turned(Track.of(values, ~np.isnan(values), timeline).changes, period))
+        changes = np.diff(Track.of(values, ~np.isnan(values), timeline).values)
+        changes = np.abs(_turned(changes[~np.isnan(changes)], period))
         usual_change = float(np.quantile(changes, _USUAL_CHANGE)) if len(changes) else 0.0
         smoother = cls(timeline.step, period, usual_change, _RANDOM_WALK, np.zeros(2), 1.0)
         track = smoother._sound_track(values, timeline)
@@ -126,8 +127,7 @@ class Smoother:
     def _gap_factor(self, since: Floats, until: Floats) -> Floats:
         """Return the error of `_between`, relative to that with a step on each side."""
         steps = _either(since * until / (since + until), np.fmin(since, until))
-        factor: Floats = np.interp(2 * steps, _LAGS, self.growth)
-        return factor
+        return np.interp(2 * steps, _LAGS, self.growth)  # type: ignore[no-any-return]
 
 
 def _growth(values: Floats, series: Indices, period: float) -> Floats:
@@ -145,8 +145,7 @@ def _growth(values: Floats, series: Indices, period: float) -> Floats:
     # A gap need not last a whole number of seasons, so the dips at those are not trusted.
     measured = np.maximum.accumulate(misses) / misses[0]
     beyond = measured[-1] * _RANDOM_WALK[1 : len(_LAGS) - len(measured) + 1]
-    growth: Floats = np.append(measured, beyond)
-    return growth
+    return np.append(measured, beyond)
 
 
 def _turned(changes: Floats, period: float) -> Floats:
@@ -178,5 +177,4 @@ def _median_of_five(centre: Floats, beside: Floats) -> Floats:
     before, after = _either(before, after), _either(after, before)
     lower = np.maximum(before.min(axis=0), after.min(axis=0))
     upper = np.minimum(before.max(axis=0), after.max(axis=0))
-    median: Floats = centre.clip(np.minimum(lower, upper), np.maximum(lower, upper))
-    return median
+    return centre.clip(np.minimum(lower, upper), np.maximum(lower, upper))

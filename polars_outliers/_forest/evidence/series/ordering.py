@@ -7,17 +7,11 @@ from dataclasses import dataclass, replace
 import numpy as np
 import polars as pl
 
+from polars_outliers import _frames
 from polars_outliers._arguments import refusal
-from polars_outliers._forest.columns.roles import Request, Roles
+from polars_outliers._forest.columns.roles import Request
 from polars_outliers._forest.evidence.series.timeline import Timeline
-from polars_outliers._frames import (
-    Columns,
-    Frame,
-    key_names,
-    require_columns,
-    selected_names,
-    series_of,
-)
+from polars_outliers._frames import Columns, Frame, key_names, selected_names, series_of
 from polars_outliers._storage.records import record
 from polars_outliers._types import kind_of, nanoseconds, require_kinds
 
@@ -58,21 +52,16 @@ class Ordering:
 
     def spared_from(self, request: Request) -> Request:
         """Leave the time and the keys unchecked, unless `columns` names them."""
-        if request.named:
-            return request
-        candidates = [name for name in request.candidates if name not in self.reasons]
-        return replace(request, candidates=candidates, skip=request.skip.union(self.reasons))
-
-    def amend(self, roles: Roles) -> None:
-        """Give the true reasons for sparing them, and let the time move on with each batch."""
-        roles.skipped.update({n: why for n, why in self.reasons.items() if n in roles.skipped})
-        if self.order_by in roles.skipped:
-            roles.drifting.add(self.order_by)
+        named = request.candidates if request.named else ()
+        spared = {name: why for name, why in self.reasons.items() if name not in named}
+        candidates = [name for name in request.candidates if name not in spared]
+        keys = *request.keys, self.order_by
+        return replace(request, candidates=candidates, skip=request.skip | spared, keys=keys)
 
     def require_columns(self, new: Frame) -> None:
         """Raise unless new data has the time column and the keys."""
         require_kinds(new, {self.order_by: self.kind})
-        require_columns(new.collect_schema(), self.by, "the model")
+        _frames.require_columns(new.collect_schema(), self.by, "the model")
 
     def timeline(self, frame: pl.DataFrame) -> Timeline:
         """Put the rows in order. A null key is a key like any other; a null time has no place."""
@@ -87,17 +76,11 @@ class Ordering:
         elif time.dtype.is_signed_integer():
             time = time.cast(pl.Int128)
         keys = {f"key {i}": series_of(frame, name) for i, name in enumerate(self.by)}
-        at = pl.col("time")
-        ordered = (
-            pl.DataFrame({**keys, "time": time})
-            .with_row_index("row")
-            .filter(at.cast(pl.Float64).is_finite())
-            .sort(*keys, "time")
-            .with_columns(series=pl.struct(*keys).rle_id() if keys else pl.lit(0))
-        )
-        series = ordered["series"].to_numpy().astype(np.intp)
-        start = ordered["time"].gather(np.flatnonzero(np.diff(series, prepend=-1))[series])
-        times = (ordered["time"] - start).cast(pl.Float64).to_numpy()
-        is_new = (np.diff(series, prepend=-1) != 0) | (np.diff(times, prepend=0) != 0)
-        rows = ordered["row"].to_numpy().astype(np.intp)
-        return Timeline(rows, np.cumsum(is_new) - 1, series[is_new], times[is_new])
+        timed = pl.DataFrame({**keys, "time": time}).with_row_index("row")
+        ordered = timed.filter(time.cast(pl.Float64).is_finite()).sort(*keys, "time")
+        of_keys = pl.struct(*keys).rle_id() if keys else pl.lit(0)
+        rows, series = ordered.select("row", of_keys).to_numpy(order="fortran").T.astype(np.intp)
+        is_first = np.diff(series, prepend=-1) != 0
+        times = ordered["time"] - ordered["time"].filter(is_first).gather(series)
+        is_new = is_first | (np.diff(elapsed := times.cast(pl.Float64).to_numpy(), prepend=0) != 0)
+        return Timeline(rows, np.cumsum(is_new) - 1, series[is_new], elapsed[is_new])

@@ -78,9 +78,3 @@ class Track:
         """Return the places of the kept points on both sides, of shape (2 * reach, n_points)."""
         places, lags = self.places[points], np.arange(reach)[:, None]
         return np.vstack([places - reach + lags, places + self.kept[points] + lags])
-
-    @property
-    def changes(self) -> Floats:
-        """The change from each kept point to the next of its series."""
-        changes: Floats = np.diff(self.values)
-        return changes[~np.isnan(changes)]

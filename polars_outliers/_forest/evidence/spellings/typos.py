@@ -15,19 +15,15 @@ import polars as pl
 from rapidfuzz import distance, process
 
 from polars_outliers._arrays import Array, Indices, slices
-from polars_outliers._forest.evidence.spellings.forms import (
-    DOMINANT,
-    ESTABLISHED,
-    MAX_LEVELS,
-    folded,
-)
+from polars_outliers._forest.evidence.spellings import forms
+from polars_outliers._forest.evidence.spellings.forms import DOMINANT, ESTABLISHED, folded
 
 # A text's place, a target, their edits, the chance of that, and whether it may be a true word.
 Pair = tuple[int, str, int, float, bool]
 
 _WINDOW = 24  # levels, in each of the two orders
 _MAX_EDITS, _MAX_EDITED = 25, 0.6  # in characters, and as a share of them
-_MAX_EDITED_AMONG_MANY = 0.35  # where levels are too many to keep, some lie further by chance
+_MAX_IF_MANY = 0.35  # where levels are too many to keep, some lie further by chance
 _CHUNK_TEXTS = 2**16
 # The chance that a true level lies within a share x of another's letters is about 12 x^3.5.
 _SCALE, _POWER = 12, 3.5
@@ -52,7 +48,7 @@ class Lexicon:
         for key, count in self.counts.items():
             for word in set(_WORD.findall(key)):
                 self.uses[word] += count**0.5
-        self._max_edited = _MAX_EDITED if len(counts) < MAX_LEVELS else _MAX_EDITED_AMONG_MANY
+        self._max_edited = _MAX_EDITED if len(counts) < forms.MAX_LEVELS else _MAX_IF_MANY
         self.targets = np.array([k for k, n in self.counts.items() if n >= ESTABLISHED], object)
         self.sizes = np.array([self.counts[key] for key in self.targets], np.int64)
         chances, is_typo = np.full(len(self.sizes), np.inf), np.zeros(len(self.sizes), bool)

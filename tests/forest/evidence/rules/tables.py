@@ -3,6 +3,7 @@
 import numpy as np
 import polars as pl
 
+from polars_outliers._forest.columns.encoding import Encoding, NumberFeature
 from polars_outliers._forest.columns.matrix import Rows
 from polars_outliers._forest.evidence.rules.discovery.search import find_rules
 
@@ -42,8 +43,8 @@ def search(frame):
     """Return the rulebook of numeric columns that are all checked, without fitting forests."""
     numbers = frame.cast(pl.Float64).to_numpy().T
     rows = Rows(numbers, np.empty((0, frame.height), np.intp))
-    features = np.arange(frame.width)
-    return find_rules(rows, np.arange(frame.height), frame.columns, frame.width, features, [])
+    features = [NumberFeature(name, "numbers", None) for name in frame.columns]
+    return find_rules(rows, np.arange(frame.height), Encoding(features, [], frame.width))
 
 
 def texts(frame):

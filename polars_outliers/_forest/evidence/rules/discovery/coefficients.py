@@ -7,19 +7,11 @@ from dataclasses import replace
 
 import numpy as np
 
-from polars_outliers._arrays import Floats, Indices, quantiles
+from polars_outliers._arrays import Floats, Indices, count, quantiles
+from polars_outliers._forest.evidence.rules import kinds
 from polars_outliers._forest.evidence.rules.discovery.guesses import Guess
-from polars_outliers._forest.evidence.rules.discovery.table import MAX_ROWS, MIN_ROWS, Table, count
-from polars_outliers._forest.evidence.rules.kinds import (
-    DOUBLE_NOISE,
-    SINGLE_NOISE,
-    Equation,
-    Product,
-    Sum,
-    is_kept,
-    is_single,
-    scaled_text,
-)
+from polars_outliers._forest.evidence.rules.discovery.table import MAX_ROWS, MIN_ROWS, Dataset
+from polars_outliers._forest.evidence.rules.kinds import Equation, Product, Sum
 
 _MAX_POWER, _POWER_SLACK = 3, 0.15
 _STANDARD_ERRORS = 4  # within which a weight may be made plain
@@ -32,14 +24,14 @@ _OTHERS = (1.8, 1.852, 3.6, 3.785411784, 4.184)  # Fahrenheit, knots, km/h, gall
 _UNITS = [factor**power for factor in (*_LENGTHS, *_WEIGHTS, *_OTHERS) for power in (1, -1)]
 
 
-def fit_sum(table: Table, guess: Guess, weights: Floats) -> Sum | None:
+def fit_sum(table: Dataset, guess: Guess, weights: Floats) -> Sum | None:
     """Refit the weights on the rows that they fit, and make them plain."""
     features, rounding = guess.features, table.steps[guess.features] / 2
     cells, weights = table.values[features, :MAX_ROWS], weights / np.abs(weights).max()
     probes = table.probes[features][:, guess.rows]
     offset = -float(quantiles(weights @ probes, 0.5))
-    loose = Sum(features.tolist(), weights, offset, rounding, SINGLE_NOISE, [])
-    cells = cells[:, is_kept(loose, cells)]
+    loose = Sum(features.tolist(), weights, offset, rounding, kinds.SINGLE_NOISE, [])
+    cells = cells[:, kinds.is_kept(loose, cells)]
     if (n_rows := cells.shape[1]) < MIN_ROWS:
         return None
     means = cells.mean(axis=1)
@@ -56,8 +48,8 @@ def fit_sum(table: Table, guess: Guess, weights: Floats) -> Sum | None:
     if not (shares < _MAX_DOUBT).all():
         return None
     # Take the plainest constants that fit about as well as the best ones.
-    are_single = is_single(cells[:, :64]).mean(axis=1) > 0.05
-    relative = np.where(are_single, SINGLE_NOISE / 20, 16 * DOUBLE_NOISE)
+    are_single = kinds.is_single(cells[:, :64]).mean(axis=1) > 0.05
+    relative = np.where(are_single, kinds.SINGLE_NOISE / 20, 16 * kinds.DOUBLE_NOISE)
     noise = np.abs(weights * relative) @ (np.abs(means) + sizes)
     for widening in _WIDENINGS:
         plain = _plain_weights(weights, np.minimum(shares * widening, 0.02))
@@ -85,19 +77,19 @@ def _plain_weights(weights: Floats, shares: Floats) -> Floats:
 
 
 def solved_for_total(
-    table: Table, features: Indices, weights: Floats, offset: float, margin: float
+    table: Dataset, features: Indices, weights: Floats, offset: float, margin: float
 ) -> Sum:
     """Put first the term that reads best as the result; make the offset plain within `margin`."""
     features, weights = np.sort(features), weights[np.argsort(features)]
     options = []
     for rank, total in enumerate(_totals_first(weights)):
         digits, plain = shortest(offset / -weights[total], margin / abs(weights[total]))
-        length = max(len(scaled_text(abs(w / weights[total]), "")) for w in weights.tolist())
+        length = max(len(kinds.scaled_text(abs(w / weights[total]), "")) for w in weights.tolist())
         options.append((max(length, _SHORT_TEXT), digits, rank, total, plain))
     *_, total, plain = min(options)
     order = _first(total, len(features))
     features, weights = features[order], weights[order] / -weights[total]
-    return Sum(features.tolist(), weights, plain, table.steps[features] / 2, SINGLE_NOISE, [])
+    return Sum(features.tolist(), weights, plain, table.steps[features] / 2, kinds.SINGLE_NOISE, [])
 
 
 def _totals_first(weights: Floats) -> list[int]:
@@ -110,7 +102,7 @@ def _first(term: int, n_terms: int) -> list[int]:
     return [term, *(other for other in range(n_terms) if other != term)]
 
 
-def fit_product(table: Table, features: Indices, weights: Floats) -> Product | None:
+def fit_product(table: Dataset, features: Indices, weights: Floats) -> Product | None:
     """Make the powers whole and the factor plain."""
     exact = weights / np.abs(weights).min()
     powers = np.rint(exact)
@@ -122,7 +114,7 @@ def fit_product(table: Table, features: Indices, weights: Floats) -> Product | N
     order = _first(result, len(powers))
     features = features[order]
     powers, rounding = -powers[order] * powers[result], table.steps[features] / 2
-    rule = Product(features.tolist(), powers, 1.0, rounding, SINGLE_NOISE)
+    rule = Product(features.tolist(), powers, 1.0, rounding, kinds.SINGLE_NOISE)
     cells = table.values[features, :MAX_ROWS]
     product, tolerance = rule.solve(cells, 0)
     known = np.isfinite(ratios := cells[0] / product) & (ratios != 0)

@@ -4,13 +4,8 @@ from __future__ import annotations
 
 import numpy as np
 
-from polars_outliers._arrays import Floats, Indices, Mask
-from polars_outliers._forest.evidence.rules.discovery.table import (
-    MIN_ROWS,
-    Table,
-    count,
-    max_breaks,
-)
+from polars_outliers._arrays import Floats, Indices, Mask, count
+from polars_outliers._forest.evidence.rules.discovery.table import MIN_ROWS, Dataset, max_breaks
 from polars_outliers._forest.evidence.rules.kinds import Constant
 from polars_outliers._types import FLOAT_INTEGERS
 
@@ -24,7 +19,7 @@ _MAX_CHANGING_KEYS = 0.02
 
 
 def find_constants(
-    table: Table, features: Indices, labels: Indices, counts: Indices
+    table: Dataset, features: Indices, labels: Indices, counts: Indices
 ) -> list[Constant]:
     """Return a rule for each of `features` that a key decides.
 
@@ -59,7 +54,7 @@ def _agree(values: Floats, features: Indices, first: Indices, second: Indices) -
     return (paired - by_chance > _MIN_AGREEMENT * (1 - by_chance)) & (by_chance < _MAX_CHANCE)  # type: ignore[no-any-return]
 
 
-def _constant(table: Table, feature: int, key: int, is_count: bool) -> Constant | None:
+def _constant(table: Dataset, feature: int, key: int, is_count: bool) -> Constant | None:
     """Return the rule, if wrong cells can account for the keys that have several values."""
     cells = table.values[[feature, key]]
     cells = cells[:, ~np.isnan(cells).any(axis=0)]

@@ -6,26 +6,20 @@ from dataclasses import replace
 
 import numpy as np
 
-from polars_outliers._arrays import Floats, Indices
+from polars_outliers._arrays import Floats, Indices, count
+from polars_outliers._forest.evidence.rules import kinds
 from polars_outliers._forest.evidence.rules.discovery import coefficients
 from polars_outliers._forest.evidence.rules.discovery.guesses import Guess
 from polars_outliers._forest.evidence.rules.discovery.table import (
     MAX_ROWS,
     MIN_ROWS,
-    SMALL,
-    Table,
-    count,
+    Dataset,
     max_breaks,
 )
-from polars_outliers._forest.evidence.rules.kinds import (
-    DOUBLE_NOISE,
-    Equation,
-    Product,
-    Sum,
-    is_kept,
-)
+from polars_outliers._forest.evidence.rules.kinds import Equation, Product, Sum, is_kept
 
 _MAX_BREAKS_READ = 512
+_SMALL = 0.2  # of a spread
 # A spread over the tolerance. The freer its constants, the more an equation must explain.
 _MIN_SHARPNESS = {"plain": 4, "short": 15, "long": 300}
 _MIN_VALUES = 6  # distinct results; answers on a shorter scale can agree without having to
@@ -36,7 +30,7 @@ _MAX_NEAR_MISSES_OF_PARTS = 0.008  # parts that are often 1 off their total only
 _NEAR_PER_FAR, _NEAR_PER_FAR_AND_SHARE = 0.02, 10
 
 
-def establish(table: Table, guess: Guess, weights: Floats, parts: Indices) -> Equation | None:
+def establish(table: Dataset, guess: Guess, weights: Floats, parts: Indices) -> Equation | None:
     """Return the equation behind a pruned guess, or None. It may take in more of `parts`."""
     rule: Equation | None
     if guess.is_product:
@@ -53,7 +47,7 @@ def establish(table: Table, guess: Guess, weights: Floats, parts: Indices) -> Eq
     return _widened_for_constants(table, rule) if _holds(table, rule) else None
 
 
-def _extended(table: Table, rule: Equation, parts: Indices) -> Equation | None:
+def _extended(table: Dataset, rule: Equation, parts: Indices) -> Equation | None:
     """Add a term that is mostly 0 (or a factor that is mostly 1), and explains rows that break."""
     cells = table.values[rule.features]
     gap, tolerance = rule.gap(cells)
@@ -89,7 +83,7 @@ def _extended(table: Table, rule: Equation, parts: Indices) -> Equation | None:
     return coefficients.fit_product(table, np.sort(features), powers[np.argsort(features)])
 
 
-def _with_optional_terms(table: Table, rule: Sum) -> Sum:
+def _with_optional_terms(table: Dataset, rule: Sum) -> Sum:
     """Read nulls as 0 in the terms where the rows then add up."""
     cells = table.values[rule.features]
     absent = np.isnan(cells)
@@ -107,16 +101,16 @@ def _with_optional_terms(table: Table, rule: Sum) -> Sum:
     return replace(rule, optional=optional)
 
 
-def _tightened(table: Table, rule: Equation) -> Equation:
+def _tightened(table: Dataset, rule: Equation) -> Equation:
     """Allow only for the rounding that took place: a count is exact, and so is a sum of cents."""
     cells = table.values[rule.features]
-    is_plain = isinstance(rule, Sum) and (np.abs(rule.weights) == 1).all()
+    is_plain = kinds.is_plain_sum(rule)
     share = _MAX_NEAR_MISSES_OF_PARTS if is_plain else _MAX_NEAR_MISSES
     has_decimals, is_result = table.steps[rule.features] < 1, np.arange(len(cells)) == 0
     for is_rounded in [has_decimals] if is_plain else [has_decimals | is_result, has_decimals]:
         rule = _if_it_fits(rule, cells, rule.rounding * is_rounded, share)
     rule = _if_it_fits(rule, cells, 0 * rule.rounding, 0)
-    precise = replace(rule, noise=DOUBLE_NOISE)
+    precise = replace(rule, noise=kinds.DOUBLE_NOISE)
     return precise if count(is_kept(precise, cells)) >= count(is_kept(rule, cells)) else rule
 
 
@@ -131,7 +125,7 @@ def _if_it_fits(rule: Equation, cells: Floats, rounding: Floats, share: float) -
     return tight if n_lost <= share * count(kept) + by_errors else rule
 
 
-def _widened_for_constants(table: Table, rule: Equation) -> Equation:
+def _widened_for_constants(table: Dataset, rule: Equation) -> Equation:
     """Widen the tolerance of values larger than the fitted ones, if a constant is only measured."""
     if coefficients.longest_constant(rule) < 3:
         return rule
@@ -141,7 +135,7 @@ def _widened_for_constants(table: Table, rule: Equation) -> Equation:
     return replace(rule, noise=max(rule.noise, coefficients.shortest(share / 2, share / 8)[1]))
 
 
-def _holds(table: Table, rule: Equation) -> bool:
+def _holds(table: Dataset, rule: Equation) -> bool:
     """Tell an equation with some wrong cells from a close fit, or from a frequent coincidence."""
     cells = table.values[rule.features]
     gap, tolerance = rule.gap(cells)
@@ -163,7 +157,7 @@ def _holds(table: Table, rule: Equation) -> bool:
     for term, spread in enumerate(table.spreads[rule.features].tolist()):
         sharpness.append(spread / np.sort(rule.solve(kept, term)[1])[kept.shape[1] // 2])
         demanded = rule.solve(cells[:, broken], term)[0]
-        is_small &= np.abs(demanded - cells[term, broken]) < SMALL * spread
+        is_small &= np.abs(demanded - cells[term, broken]) < _SMALL * spread
     # Breaks that are many and small, or many and all one way, are true to life, as discounts are.
     return bool(
         sorted(np.nan_to_num(sharpness))[-2] >= _MIN_SHARPNESS[freedom]

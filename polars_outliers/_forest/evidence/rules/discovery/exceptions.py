@@ -9,8 +9,8 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from polars_outliers._arrays import Floats, Mask
-from polars_outliers._forest.evidence.rules.discovery.table import Table, count
+from polars_outliers._arrays import Floats, Mask, count
+from polars_outliers._forest.evidence.rules.discovery.table import Dataset
 from polars_outliers._forest.evidence.rules.kinds import Inequality, Relation, is_identity
 from polars_outliers._forest.evidence.rules.rulebook import is_within
 
@@ -22,15 +22,15 @@ _MIN_EVIDENCE = 8  # a log likelihood ratio
 
 
 def find_exceptions(
-    table: Table, broken: Mask, terms: list[int], labels: list[int], sequences: list[int]
-) -> list[list[float]]:
+    table: Dataset, broken: Mask, terms: list[int], labels: list[int], sequences: list[int]
+) -> tuple[list[list[float]], int]:
     """Return each feature, with the lowest and highest value, that the breaks of a rule gather in.
 
     That is a value of one of the rule's `terms`. Or it is a value of one of `labels`, or an
-    interval of one of `sequences`, whose rows must then mostly break the rule.
+    interval of one of `sequences`, whose rows must then mostly break the rule. Count those breaks.
     """
     found: list[list[float]] = []
-    is_left = np.ones(len(broken), bool)
+    is_left, n_breaks = np.ones(len(broken), bool), count(broken)
     while len(found) < _MAX_EXCEPTIONS and count(broken := broken & is_left) >= _MIN_ROWS:
         rate, options = count(broken) / count(is_left), []
         for feature, low, high, n_tried in (
@@ -51,16 +51,16 @@ def find_exceptions(
         if not options:
             break
         _, feature, low, high = min(options)
-        found.append([int(feature), low, high])
+        found.append([feature, low, high])
         is_left &= ~is_within(table.values[feature], low, high)
-    return found
+    return found, n_breaks - count(broken & is_left)
 
 
 # A feature, its lowest and highest value, and the number of places where it was sought.
 _Candidate = tuple[int, float, float, int]
 
 
-def _commonest_values(table: Table, broken: Mask, features: list[int]) -> Iterator[_Candidate]:
+def _commonest_values(table: Dataset, broken: Mask, features: list[int]) -> Iterator[_Candidate]:
     rows = np.flatnonzero(broken)
     for feature in dict.fromkeys(features):
         values, counts = np.unique(table.values[feature, rows], return_counts=True, equal_nan=False)
@@ -70,7 +70,7 @@ def _commonest_values(table: Table, broken: Mask, features: list[int]) -> Iterat
 
 
 def _densest_intervals(
-    table: Table, broken: Mask, is_left: Mask, features: list[int]
+    table: Dataset, broken: Mask, is_left: Mask, features: list[int]
 ) -> Iterator[_Candidate]:
     """Yield for each feature the interval where half of the rows are likeliest to be broken."""
     rate = count(broken) / count(is_left)
@@ -88,7 +88,7 @@ def _densest_intervals(
             yield feature, float(values[start]), high, len(values)
 
 
-def usual_sides(table: Table, relation: Relation, gaps: Floats) -> list[float]:
+def usual_sides(table: Dataset, relation: Relation, gaps: Floats) -> list[float]:
     """Return the signs of the breaks that are likelier true rows than errors, given all `gaps`."""
     if len(gaps) < _MIN_USUAL or isinstance(relation, Inequality):  # which breaks only one way
         return []

@@ -16,11 +16,7 @@ from typing import NamedTuple
 import numpy as np
 
 from polars_outliers._arrays import Floats, Indices, Mask, quantiles, slices
-from polars_outliers._forest.evidence.rules.discovery.table import (
-    MIN_ROWS,
-    Table,
-    centres_and_spreads,
-)
+from polars_outliers._forest.evidence.rules.discovery.table import MIN_ROWS, Dataset, measure
 from polars_outliers._forest.evidence.rules.kinds import SINGLE_NOISE
 
 _MAX_PREDICTORS = 20
@@ -67,7 +63,7 @@ class _Design:
     def of(cls, probes: Floats, steps: Floats) -> _Design:
         sizes = np.where(probes == 0, np.nan, np.abs(probes))
         both = np.vstack([probes, np.log(sizes)])
-        centres, spreads = centres_and_spreads(both)
+        centres, spreads = measure(both)
         values = (both - centres[:, None]) / spreads[:, None]
         missing = ~(np.abs(values) < _FAR)
         # Any equation fits a feature where it rests at its one usual value.
@@ -95,7 +91,7 @@ class _Design:
         return clipped / (np.linalg.norm(clipped, axis=1, keepdims=True) + 1e-9)  # type: ignore[no-any-return]
 
 
-def guess_equations(table: Table, features: Indices) -> Iterator[Guess]:
+def guess_equations(table: Dataset, features: Indices) -> Iterator[Guess]:
     """Yield the guesses among some features, with repeats."""
     design = _Design.of(table.probes[features], table.steps[features])
     n_predictors = min(len(features) - 1, _MAX_PREDICTORS, table.probes.shape[1] // 5)
@@ -214,7 +210,7 @@ def _exchange(
     return new, np.where(is_same.any(axis=2), (is_same * penalties[:, None, :]).sum(axis=2), 1.0)
 
 
-def prune(table: Table, guess: Guess) -> tuple[Guess, Floats] | None:
+def prune(table: Dataset, guess: Guess) -> tuple[Guess, Floats] | None:
     """Drop the terms that a guess fits as well without. Return it in order, with its weights."""
     cells = table.probes[guess.features][:, guess.rows]
     cells = np.log(np.abs(cells)) if guess.is_product else cells

@@ -7,9 +7,9 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from polars_outliers._arrays import Indices, quantiles, slices
+from polars_outliers._arrays import Indices, count, quantiles, slices
 from polars_outliers._forest.columns.names import Name
-from polars_outliers._forest.evidence.rules.discovery.table import Table, count, max_breaks
+from polars_outliers._forest.evidence.rules.discovery.table import Dataset, max_breaks
 from polars_outliers._forest.evidence.rules.kinds import Inequality
 
 _REACH = 30  # columns to either side
@@ -29,7 +29,7 @@ _LOW = re.compile(r"\b(lo|low(er|est)?|t?min(imum)?|t?start|begin|first)\b")
 _HIGH = re.compile(r"\b(hi|high(er|est)?|upper|t?max(imum)?|end|t?stop|last)\b")
 
 
-def find_orderings(table: Table, features: Indices, names: Sequence[str]) -> list[Inequality]:
+def find_orderings(table: Dataset, features: Indices, names: Sequence[str]) -> list[Inequality]:
     """Return the orderings among some features."""
     return [
         Inequality([low, high])
@@ -38,7 +38,7 @@ def find_orderings(table: Table, features: Indices, names: Sequence[str]) -> lis
     ]
 
 
-def _candidates(table: Table, features: Indices) -> list[list[int]]:
+def _candidates(table: Dataset, features: Indices) -> list[list[int]]:
     """Return the pairs that look ordered in a few rows, those least likely by chance first."""
     probes = table.probes[features, :_N_PROBES]
     others, most = np.roll(probes, 1, axis=1), max_breaks(_WRONG_TERMS, probes.shape[1])
@@ -64,7 +64,7 @@ def _are_bounds(low: str, high: str) -> bool:
     return left <= right or right <= left
 
 
-def _holds(table: Table, low: int, high: int, are_bounds: bool) -> bool:
+def _holds(table: Dataset, low: int, high: int, are_bounds: bool) -> bool:
     """Tell gaps that stop at 0 from gaps that thin out near it. Telling names need less proof."""
     lows, highs = table.values[low], table.values[high]
     used = np.abs(lows) + np.abs(highs) > 0  # nulls say nothing, and nor do two zeros

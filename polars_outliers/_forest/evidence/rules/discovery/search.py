@@ -2,28 +2,22 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-
 import numpy as np
 
-from polars_outliers._arrays import Floats, Indices, slices
+from polars_outliers._arrays import Floats, Indices, count, slices
+from polars_outliers._forest.columns.encoding import Encoding
 from polars_outliers._forest.columns.matrix import Rows
+from polars_outliers._forest.evidence.rules import kinds
 from polars_outliers._forest.evidence.rules.discovery.coefficients import longest_constant
 from polars_outliers._forest.evidence.rules.discovery.constants import find_constants
 from polars_outliers._forest.evidence.rules.discovery.equations import establish
 from polars_outliers._forest.evidence.rules.discovery.exceptions import find_exceptions, usual_sides
 from polars_outliers._forest.evidence.rules.discovery.guesses import Guess, guess_equations, prune
 from polars_outliers._forest.evidence.rules.discovery.orderings import find_orderings
-from polars_outliers._forest.evidence.rules.discovery.table import MIN_ROWS, Table, count
-from polars_outliers._forest.evidence.rules.kinds import (
-    Constant,
-    Equation,
-    Product,
-    Relation,
-    Sum,
-    is_identity,
-)
+from polars_outliers._forest.evidence.rules.discovery.table import MIN_ROWS, Dataset
+from polars_outliers._forest.evidence.rules.kinds import Constant, Equation, Product, Relation
 from polars_outliers._forest.evidence.rules.rulebook import Rule, Rulebook
+from polars_outliers._types import NUMBERS
 
 _BLOCK = 2_048  # features that can share an equation; more would take time in their square
 _MAX_EXCEPTION_SHARE = 0.1  # of the rows
@@ -31,55 +25,40 @@ _Basis = dict[int, dict[int, float]]  # sparse vectors, by their last feature
 
 
 @np.errstate(all="ignore")
-def find_rules(
-    rows: Rows,
-    sample: Indices,
-    names: Sequence[str],
-    n_checked: int,
-    numeric: Indices,
-    n_levels: Sequence[int],
-    sequences: Sequence[int] = (),
-) -> Rulebook:
-    """Search a sample of the rows. `names` has each feature's, the categories' last.
-
-    Only the numbers in `numeric` take part, which start with the `n_checked` checked ones, and only
-    the first categories, those in `n_levels`. `sequences` are the times and keys, in an interval of
-    which a rule may be known to fail.
-    """
-    n_numbers, values = len(rows.numbers), np.full((len(names), len(sample)), np.nan)
-    features = np.append(numeric, n_numbers + np.arange(len(n_levels)))
-    for feature in {*numeric.tolist(), *sequences}:
-        values[feature] = rows.numbers[feature, sample]
-    for category, null in enumerate(n_levels):
-        codes = rows.codes[category, sample]
-        values[n_numbers + category] = np.where(codes < null, codes, np.nan)
-    table = Table.of(values)
+def find_rules(rows: Rows, sample: Indices, encoding: Encoding) -> Rulebook:
+    """Search a sample of the rows, in their columns of numbers and of text."""
+    numbers, texts, n_numbers = encoding.numbers, encoding.texts, len(rows.numbers)
+    if not encoding.n_checked:
+        return Rulebook([])
+    names = [feature.name for feature in numbers] + [""] * (n_numbers - len(numbers))
+    names += [text.name for text in texts]
+    values = np.full((len(names), len(sample)), np.nan)  # which a series' context stays
+    values[: len(numbers)] = rows.numbers[: len(numbers), sample]
+    for line, text, codes in zip(values[n_numbers:], texts, rows.codes, strict=False):
+        line[:] = np.where(codes[sample] < len(text.levels), codes[sample], np.nan)
+    table = Dataset.of(values)
     if table.values.shape[1] < MIN_ROWS:
         return Rulebook([])
-    labels = features[(features >= n_checked) & (table.steps[features] == 1)]
+    numeric = np.flatnonzero([feature.kind == NUMBERS for feature in numbers])
+    labels = np.append(numeric[encoding.n_checked :], np.arange(n_numbers, len(names)))
+    labels = labels[table.steps[labels] == 1]
+    sequences = [index for index, feature in enumerate(numbers) if feature.known]  # times and keys
     rules = []
-    for relation in _relations(table, names, n_checked, numeric, labels):
-        gap, tolerance = relation.gap(table.values[relation.features])
-        broken = np.abs(gap) > tolerance
-        terms = [] if isinstance(relation, Constant) else relation.features
-        others = ([f for f in some if f not in relation.features] for some in (labels, sequences))
-        rule = Rule(
-            relation.describe(names),
-            [names[feature] for feature in relation.features],
-            table.steps[relation.features],
-            relation,
-            find_exceptions(table, broken, terms, *others),
-            usual_sides(table, relation, gap[broken]),
-            count(broken) / len(gap),
-        )
-        is_exception = rule.is_exception(Rows(table.values, rows.codes), np.flatnonzero(broken))
-        if count(is_exception) <= _MAX_EXCEPTION_SHARE * len(gap):
-            rules.append(rule)
+    for relation in _relations(table, names, encoding.n_checked, numeric, labels):
+        features = relation.features
+        gap, tolerance = relation.gap(table.values[features])
+        broken, terms = np.abs(gap) > tolerance, [] if isinstance(relation, Constant) else features
+        others = ([f for f in some if f not in features] for some in (labels.tolist(), sequences))
+        exceptions, n_excepted = find_exceptions(table, broken, terms, *others)
+        if n_excepted <= _MAX_EXCEPTION_SHARE * len(gap):
+            known = relation.describe(names), [names[f] for f in features], table.steps[features]
+            sides = usual_sides(table, relation, gap[broken])
+            rules.append(Rule(*known, relation, exceptions, sides, count(broken) / len(gap)))
     return Rulebook(rules)
 
 
 def _relations(
-    table: Table, names: Sequence[str], n_checked: int, numeric: Indices, labels: Indices
+    table: Dataset, names: list[str], n_checked: int, numeric: Indices, labels: Indices
 ) -> list[Relation]:
     blocks = slices(len(numeric), _BLOCK)
     equations = [rule for block in blocks for rule in _equations(table, numeric[block])]
@@ -87,7 +66,7 @@ def _relations(
     together = {(a, b) for rule in equations for a in rule.features for b in rule.features}
     copies = [rule for rule in equations if len(rule.features) == 2]
     checked = np.setdiff1d(np.arange(n_checked), [max(rule.features) for rule in copies])
-    twins = [max(rule.features) for rule in copies if is_identity(rule)]
+    twins = [max(rule.features) for rule in copies if kinds.is_identity(rule)]
     counts = checked[table.steps[checked] == 1]
     others: list[Relation] = [
         *find_constants(table, checked, labels, counts),
@@ -96,7 +75,7 @@ def _relations(
     return [*equations, *(rule for rule in others if tuple(rule.features) not in together)]
 
 
-def _equations(table: Table, features: Indices) -> list[Equation]:
+def _equations(table: Dataset, features: Indices) -> list[Equation]:
     """Return the shortest equations, and none that follows from others."""
     guesses: dict[tuple[int, ...], Equation | None] = {}
     seen = set()
@@ -129,7 +108,7 @@ def _signature(guess: Guess) -> tuple[int, ...]:
 
 def _preference(rule: Equation) -> tuple[object, ...]:
     """Of equations that imply each other, prefer exact sums, short ones, and plain constants."""
-    is_exact = isinstance(rule, Sum) and not rule.rounding.any() and (abs(rule.weights) == 1).all()
+    is_exact = kinds.is_plain_sum(rule) and not rule.rounding.any()
     features = sorted(rule.features)
     return not is_exact, len(features), longest_constant(rule), features, isinstance(rule, Product)
 

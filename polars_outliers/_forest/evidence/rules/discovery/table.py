@@ -6,18 +6,17 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from polars_outliers._arrays import Floats, Mask, quantiles, row_hashes
+from polars_outliers._arrays import Floats, quantiles, row_hashes
 from polars_outliers._forest.columns.decimals import grid_steps
 
 MIN_ROWS = 20
 MAX_ROWS = 2_000  # for constants; breaks are counted in all rows
-SMALL = 0.2  # of a spread
 _MAX_WRONG_CELLS = 0.055  # of each column
 _MAX_PROBES = 256
 
 
 @dataclass(frozen=True)
-class Table:
+class Dataset:
     """Distinct rows, in an order that their values alone decide.
 
     `values` is of shape (n_features, n_rows), with NaN for what is absent or infinite. `probes` has
@@ -32,7 +31,7 @@ class Table:
     spreads: Floats
 
     @classmethod
-    def of(cls, values: Floats) -> Table:
+    def of(cls, values: Floats) -> Dataset:
         """Order and measure the rows. This overwrites `values`."""
         values += 0.0  # no -0.0
         values[~np.isfinite(values)] = np.nan
@@ -40,10 +39,10 @@ class Table:
         fullest = np.argsort(np.isnan(values).sum(axis=0), kind="stable")
         probes = values.take(fullest[:_MAX_PROBES], axis=1)
         some = values[:, : 2 * _MAX_PROBES]
-        return cls(values, probes, grid_steps(some), *centres_and_spreads(some))
+        return cls(values, probes, grid_steps(some), *measure(some))
 
 
-def centres_and_spreads(values: Floats) -> tuple[Floats, Floats]:
+def measure(values: Floats) -> tuple[Floats, Floats]:
     """Return each feature's median and spread. A feature that is mostly 0 has a spread too."""
     centres = quantiles(values, 0.5)
     distances = np.abs(values - centres[:, None])
@@ -54,8 +53,3 @@ def max_breaks(n_terms: float, n_rows: int) -> float:
     """Return the most rows that wrong cells could be expected to break a rule in."""
     expected = n_rows * (1 - (1 - _MAX_WRONG_CELLS) ** n_terms)
     return float(expected + 1.5 * expected**0.5)
-
-
-def count(mask: Mask) -> int:
-    """Return the number of marked items."""
-    return int(np.count_nonzero(mask))
