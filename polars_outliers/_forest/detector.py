@@ -164,7 +164,7 @@ class Judge(NamedTuple):
         if scorer.models:
             lines = propose(cells, scorer, self.validity, threshold, breaks.terms, n_threads)
         if self.rulebook.rules:
-            errors = scorer.for_new_data().errors
+            errors = scorer.for_new_data.errors
             rules = RuleEvidence(breaks, cells.rows, errors, cells.sample, cells.is_new)
             lines = rules.added_to(lines)
         return Numbers(self.encoding, cells, lines, partial(self._retry, cells))

@@ -159,7 +159,7 @@ class FitJob:
         detector = Detector(
             threshold,
             encoding,
-            scorer.for_new_data(),
+            scorer.for_new_data,
             donors,
             skipped=[[name, reason] for name, reason in roles.skipped.items()],
             ordering=self.ordering,

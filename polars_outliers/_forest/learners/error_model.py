@@ -78,7 +78,7 @@ class Sample(NamedTuple):
     mean: Floats
     residual_std: Floats
 
-    def take(self, cells: Indices) -> Sample:
+    def take(self, cells: Indices | int) -> Sample:
         """Keep some cells."""
         return Sample(*(part[cells] for part in self))
 

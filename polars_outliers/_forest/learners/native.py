@@ -62,23 +62,22 @@ def predict(booster: xgboost.Booster, rows: Floats) -> Floats:
     shape, n_axes, margins = ctypes.c_void_p(), ctypes.c_uint64(), ctypes.c_void_p()
     given = booster.handle, _interface(rows), _MARGINS, _local.proxy.handle
     _call("XGBoosterPredictFromDense", *given, *map(ctypes.byref, (shape, n_axes, margins)))
-    return np.frombuffer(ctypes.string_at(margins, 4 * len(rows)), np.float32).astype(np.float64)
+    return np.frombuffer(ctypes.string_at(margins, 4 * len(rows)), np.float32)
 
 
 def binned(rows: Floats, n_bins: int, like: xgboost.DMatrix | None = None) -> xgboost.DMatrix:
     """Do as `QuantileDMatrix`, with the bins of `like` if it is given."""
     import xgboost
 
-    is_given, proxy, matrix = [False], _Proxy(), ctypes.c_void_p()
+    proxy, matrix = _Proxy(), ctypes.c_void_p()
+    is_due = [True]  # the only batch, which is read several times
 
     def reset(_: object) -> None:
-        is_given[0] = False
+        is_due[:] = [True]
 
-    def give(_: object) -> bool:
-        is_due, is_given[0] = not is_given[0], True
-        return is_due and not _library().XGProxyDMatrixSetDataDense(proxy.handle, _interface(rows))
-
+    _call("XGProxyDMatrixSetDataDense", proxy.handle, _interface(rows))
+    callbacks = _RESET(reset), _NEXT(lambda _: bool(is_due and is_due.pop()))
     config = b'{"nthread":1,"missing":NaN,"max_bin":%d}' % n_bins
-    given = None, proxy.handle, like and like.handle, _RESET(reset), _NEXT(give), config
+    given = None, proxy.handle, like and like.handle, *callbacks, config
     _call("XGQuantileDMatrixCreateFromCallback", *given, ctypes.byref(matrix))
     return xgboost.DMatrix(matrix)

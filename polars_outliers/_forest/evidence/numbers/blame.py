@@ -43,7 +43,7 @@ class _Search:
         self, scorer: Scorer, matrix: Matrix, estimates: Estimates, min_score: float
     ) -> None:
         self.scorer, self.matrix, self.now, self.min_score = scorer, matrix, estimates, min_score
-        self.state, self.errors = estimates.state, scorer.for_new_data().errors
+        self.state, self.errors = estimates.state, scorer.for_new_data.errors
         self._predict = partial(scorer.states, matrix, masked=estimates.masked)
 
     def run(self, rows: Indices, tries_swaps: bool) -> None:
@@ -76,7 +76,7 @@ class _Search:
         pairs = pairs[:, is_new]
         cells = self.now.sample(self.matrix, pairs, rows)
         exchanged = self.errors.with_values(cells, cells.values[::-1])
-        before, after = (np.abs(self.errors.residuals(own)[0][1]) for own in (cells, exchanged))
+        before, after = (np.abs(self.errors.residuals(c.take(1))[0]) for c in (cells, exchanged))
         fits = after < np.where(is_alone, before - 1, SUSPECT + 1)
         fits &= (self.scorer.domain.outside(exchanged.standardized, pairs) < FAR).all(axis=0)
         fits &= ~self.now.masked[pairs[1], rows]
@@ -115,14 +115,17 @@ class _Search:
         index, rank = np.nonzero(np.take_along_axis(sizes, worst, axis=0).T > ODD)
         return worst[rank, index], rows[index]
 
-    def _affected(self, own: Sample, rows: Indices) -> tuple[Indices, Indices]:
+    def _affected(self, cells: Sample, rows: Indices) -> tuple[Indices, Indices]:
         """Pair the columns, in order, with the suspects whose masking could move them."""
         starts, users, slopes = self.scorer.users
-        counts = starts[own.columns + 1] - starts[own.columns]
-        trials, links = np.repeat(np.arange(len(rows)), counts), ranges(starts[own.columns], counts)
+        counts = starts[cells.columns + 1] - starts[cells.columns]
+        trials, links = (
+            np.repeat(np.arange(len(rows)), counts),
+            ranges(starts[cells.columns], counts),
+        )
         errors = np.maximum(
-            np.abs(own.standardized - self.state[2, own.columns, rows]),
-            np.abs(self.matrix.transformed[own.columns, rows]),
+            np.abs(cells.standardized - self.state[2, cells.columns, rows]),
+            np.abs(self.matrix.transformed[cells.columns, rows]),
         )
         moves = (
             slopes[links] * np.maximum(errors, 1)[trials]
@@ -133,16 +136,17 @@ class _Search:
 
     def settle(self, suspects: Indices, rows: Indices) -> _Contest:
         """Try masking each suspect, and keep the best of those that bear on each other."""
-        own = self.now.sample(self.matrix, suspects, rows)
-        columns, trials = self._affected(own, rows)
+        cells = self.now.sample(self.matrix, suspects, rows)
+        columns, trials = self._affected(cells, rows)
         outcomes = self._predict(columns, rows[trials], also=suspects[trials])
         before = self.now.sample(self.matrix, columns, rows[trials])
         after = before._replace(mean=outcomes[0], residual_std=outcomes[1])
-        relief = np.log(self.errors.true_density(after) / self.errors.true_density(before))
+        together = Sample(*map(np.concatenate, zip(cells, before, after, strict=True)))
+        densities = np.log(self.errors.true_density(together))
+        relief = np.diff(densities[len(rows) :].reshape(2, -1), axis=0)[0]
         moved = columns, rows[trials]
         relief[self.now.masked[moved] | self.matrix.missing[moved]] = 0
-        gain = np.log(self.errors.wrong_densities(own).sum(axis=0))
-        gain -= np.log(self.errors.true_density(own))
+        gain = np.log(self.errors.wrong_densities(cells).sum(axis=0)) - densities[: len(rows)]
         gain += np.bincount(trials, relief, len(rows))
 
         n_checked = len(self.scorer.models)

@@ -222,8 +222,9 @@ class Scorer:
         """Return the scorer for the rows of the fitted table that were not sampled."""
         return _OneRmse(self.domain, self.models, self.calibration)
 
+    @cached_property
     def for_new_data(self) -> Self:
-        """Return the scorer for other tables, which may hold errors where this one had none."""
+        """The scorer for other tables, which may hold errors where this one had none."""
         return self.calibrated(with_new_data_rates(self.calibration)) if self.models else self
 
     def without_spare_folds(self) -> Self:

@@ -114,7 +114,8 @@ def _second_stage(
         if not (is_trusted := data.sample_weight[column, rows] > 0).any():
             return
         # Clipped, not dropped: the trees may learn a cluster that a line finds odd.
-        bound = np.quantile(np.abs(labels[is_trusted]), _MASKED_LABEL_CAP, method="lower")
+        sizes = np.abs(labels[is_trusted])
+        bound = np.partition(sizes, rank := int(_MASKED_LABEL_CAP * (len(sizes) - 1)))[rank]
         labels = np.where(is_trusted, labels, labels.clip(-bound, bound))
         given, builder = features[fold][models.features_used[column], column], builders[column]
         seeded = replace(builder.parameters, seed=builder.parameters.seed + fold)
