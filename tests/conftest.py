@@ -18,8 +18,10 @@ settings.load_profile("seeded")
 
 
 def pytest_configure(config):
-    """Workers of `pytest -n` fill the cores already. Tests of threads ask for their own."""
-    if config.getoption("numprocesses", None):
+    if config.getoption("dist", None) == "load":  # as under `pytest -n`
+        # Neighbouring tests stay in one worker, where they share fits, and no worker ends idle.
+        config.option.dist = "worksteal"
+        # The workers fill the cores already. Tests of threads ask for their own.
         for name in ("POLARS_MAX_THREADS", "OMP_NUM_THREADS"):
             os.environ.setdefault(name, "1")
 

@@ -23,6 +23,7 @@ def as_series(frame):
     return {"order_by": frame.columns[1], "by": frame.columns[-1]}
 
 
+SMALL = {"n_trees": 2, "n_folds": 2}
 _MODELS = {}
 
 
@@ -30,7 +31,7 @@ def fitted(reference, name, **options):
     """Fit once for all engines and tests."""
     key = repr((reference.schema, reference.rows(), name, options))
     if key not in _MODELS:
-        _MODELS[key] = po.fit_outforest(reference, name, **options, n_trees=2)
+        _MODELS[key] = po.fit_outforest(reference, name, **options, **SMALL)
     return _MODELS[key]
 
 
@@ -41,12 +42,12 @@ METHODS = {
     "fit_lof1d": lambda reference, frame, name: po.fit_lof1d(
         reference, name, by=reference.columns[-1]
     ).predict(frame),
-    "robust": lambda reference, frame, name: frame.outliers.outforest(name, n_trees=2).cleaned,
+    "robust": lambda reference, frame, name: frame.outliers.outforest(name, **SMALL).cleaned,
     "classic": lambda reference, frame, name: (
-        frame.outliers.outforest(name, method="classic", n_trees=2).cleaned
+        frame.outliers.outforest(name, method="classic", **SMALL).cleaned
     ),
     "series": lambda reference, frame, name: (
-        frame.outliers.outforest(name, **as_series(reference), n_trees=2).cleaned
+        frame.outliers.outforest(name, **as_series(reference), **SMALL).cleaned
     ),
     "fitted series": lambda reference, frame, name: (
         fitted(reference, name, **as_series(reference)).predict(frame).cleaned
@@ -186,7 +187,7 @@ def verdicts_splits_and_files(frame, engine):
 
 def bounds_modes_and_row_scores(frame, engine):
     first, second = frame.columns[:2]
-    options = {"bounds": {first: (None, 5)}, "replace": {second: "no"}, "n_trees": 2}
+    options = {"bounds": {first: (None, 5)}, "replace": {second: "no"}, **SMALL}
     result = engine.frame(frame).outliers.outforest(**options)
     return [part.rows() for part in engine.collect_all(result.cleaned, result.row_scores)]
 

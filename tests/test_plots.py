@@ -19,7 +19,6 @@ def drawn(chart):
     """Render a chart under Altair's default row limit, and return its SVG."""
     spec = json.dumps(chart.to_dict(), allow_nan=False)
     assert "tooltip" in spec
-    assert "</script><b>" not in chart.to_html()
     return vl_convert.vegalite_to_svg(spec).replace("\u2060", "")
 
 
@@ -33,6 +32,7 @@ def large():
 def test_large_results_render_with_names_as_text(large, what):
     chart = large.plot(what)
     assert "&lt;/script&gt;&lt;b&gt;a.b:[x]" in drawn(chart)
+    assert "</script><b>" not in chart.to_html()
     assert what == "counts" or "12345" in chart.to_json(validate=False)
 
 
@@ -52,6 +52,7 @@ def test_a_value_between_two_modes_stands_out():
     values = np.concatenate([rng.normal(0, 1, 9000), rng.normal(100, 1, 9000), [50]])
     chart = po.fit_lof1d(pl.DataFrame({ODD: values}), ODD).plot()
     assert "a.b:[x]" in drawn(chart)
+    assert "</script><b>" not in chart.to_html()
     scored = [
         row
         for rows in chart.to_dict(validate=False)["datasets"].values()

@@ -176,6 +176,7 @@ def test_keys_of_any_type(model, dirty, path, keys):
     result.write_review(path, context=cs.all())
     edit(path, decision="replace")
     expected = po.apply_repairs(frame, result.outliers, index="id")
+    assert not expected.equals(frame)
     assert po.apply_review(frame.reverse(), path).reverse().equals(expected)
 
 

@@ -118,11 +118,12 @@ def test_scikit_learn_without_ties(k, monkeypatch):
 
 @pytest.mark.parametrize("k", [1, 4, 15, 16, 37])
 @pytest.mark.parametrize("mode", ["widen", "exact"])
-def test_chunks_and_groups_do_not_change_tied_scores(k, mode, monkeypatch):
+def test_chunks_threads_and_groups_do_not_change_tied_scores(k, mode, monkeypatch):
     rng = np.random.default_rng(k)
     values = rng.geometric(0.05, 1500) * rng.choice([1, 10], 1500) / 10
     frame = pl.DataFrame({"x": values, "g": rng.geometric(0.5, 1500)}).sort("g")
     alone = np.concatenate([lof(part["x"], k, mode) for part in frame.partition_by("g")])
+    monkeypatch.setattr(pl, "thread_pool_size", lambda: 3)
     monkeypatch.setattr(kernel, "CHUNK", 23)
     monkeypatch.setattr(kernel, "_CHUNK_WINDOWS", 1)
     assert_allclose(frame.outliers.lof1d("x", k, by="g", duplicates=mode)["x_lof"], alone, 1e-12)

@@ -143,8 +143,9 @@ def test_a_few_zeros_leave_a_time_a_time():
 def test_skip_keeps_the_other_defaults_and_its_columns_predict(engine):
     frame = with_cells(related().with_columns(shop_id=INDEX % 9), 0, a=2.0, b=-1.0, c=-1.0)
     result = engine.frame(frame).outliers.outforest(skip=["b", cs.starts_with("c")])
-    assert engine.collect(result.scores).columns == ["a", "d", "g"]
-    assert engine.collect(result.outliers).row(0)[:2] == (0, "a")
+    scores, outliers = engine.collect_all(result.scores, result.outliers)
+    assert scores.columns == ["a", "d", "g"]
+    assert outliers.row(0)[:2] == (0, "a")
     assert result.skipped.rows() == [
         ("b", "in `skip`"),
         ("c", "in `skip`"),

@@ -33,13 +33,17 @@ def test_a_caption_alone_keeps_a_total_of_some_rows(label):
     assert cleaned[-1].equals(footer) == (label != "shop 200")
 
 
+@pytest.fixture(scope="module")
+def model():
+    return po.fit_outforest(shops(["weight", "net", "zone"]))
+
+
 @pytest.mark.parametrize(
     ("label", "averaged"), [("Subtotal", ["net", "zone"]), (None, ["zone"]), ("Summe", [])]
 )
-def test_a_totals_row_is_kept_in_new_data(engine, label, averaged):
-    frame = shops(["weight", "net", "zone"])
-    new = with_totals(frame[:100], label, averaged)
-    cleaned = engine.collect(po.fit_outforest(frame).predict(engine.frame(new)).cleaned)
+def test_a_totals_row_is_kept_in_new_data(model, engine, label, averaged):
+    new = with_totals(shops(["weight", "net", "zone"])[:100], label, averaged)
+    cleaned = engine.collect(model.predict(engine.frame(new)).cleaned)
     assert cleaned[-1].equals(new[-1])
 
 

@@ -28,6 +28,11 @@ def model():
     return po.fit_outforest(SIZES)
 
 
+@cache
+def ledger_model():
+    return po.fit_outforest(ledger())
+
+
 def toss_up():
     pair = related().select("a", "b")
     return po.outforest(with_cells(pair, 7, a=-0.8, b=0.8), min_probability=0.1, replace="probable")
@@ -47,7 +52,7 @@ def long_slip():
 def passed_on():
     new = with_cells(ledger(5, 1), 3, tax=10 * ledger(5, 1)[3, "tax"])
     new = new.with_columns(total=pl.col("net") + pl.col("tax"))
-    return po.fit_outforest(ledger()).predict(new, min_probability=0, replace="probable")
+    return ledger_model().predict(new, min_probability=0, replace="probable")
 
 
 def wild():
@@ -159,6 +164,5 @@ def test_swapped_columns_do_not_vouch_for_each_other():
 def test_no_score_depends_on_the_threshold():
     new = ledger(80, 1).outliers.generate(0.05, seed=0)
     new[3, "total"] += 0.05
-    fitted = po.fit_outforest(ledger())
-    low, *others = (fitted.predict(new, threshold=t).scores for t in (0.5, 3, 1000))
+    low, *others = (ledger_model().predict(new, threshold=t).scores for t in (0.5, 3, 1000))
     assert all(low.equals(scores) for scores in others)

@@ -184,17 +184,22 @@ def test_every_kind_of_frame_gives_the_same_result(engine, model):
     frame = awkward()
     pieces = engine.frame(pl.concat(frame.iter_slices(20), rechunk=False))
     for find in (lambda f: f.outliers.outforest(**ORDER), model.predict):
-        assert_frame_equal(engine.collect(find(pieces).outliers), find(frame).outliers)
-        assert_frame_equal(engine.collect(find(pieces).scores.head(7)), find(frame).scores.head(7))
+        result, expected = find(pieces), find(frame)
+        assert_frame_equal(engine.collect(result.outliers), expected.outliers)
+        assert_frame_equal(engine.collect(result.scores.head(7)), expected.scores.head(7))
+
+
+@cache
+def scores_by_a_sample():
+    result = po.outforest(sensors(n=2000), **ORDER, max_train_rows=300)
+    return result.model.predict(sensors(seed=1)).scores
 
 
 def test_a_sample_takes_its_context_from_the_whole_series(engine):
-    frame = sensors(n=2000)
-    fitted = po.fit_outforest(engine.frame(frame), **ORDER, max_train_rows=300)
-    result = po.outforest(frame, **ORDER, max_train_rows=300)
-    new = sensors(seed=1)
-    assert_frame_equal(fitted.predict(new).scores, result.model.predict(new).scores)
-    assert (fitted.predict(new).predictions["temp"] - new["temp"]).abs().median() < 0.15
+    fitted = po.fit_outforest(engine.frame(sensors(n=2000)), **ORDER, max_train_rows=300)
+    result = fitted.predict(new := sensors(seed=1))
+    assert_frame_equal(result.scores, scores_by_a_sample())
+    assert (result.predictions["temp"] - new["temp"]).abs().median() < 0.15
 
 
 def test_a_saved_model_cleans_files_by_their_series(model, tmp_path):
@@ -259,7 +264,7 @@ def test_bad_arguments_are_named_at_the_call(engine, options, error, message):
 
 def test_new_data_needs_the_time_and_the_keys(engine):
     frame = sensors()
-    fitted = po.fit_outforest(frame, **ORDER, predictors="flow")
+    fitted = po.fit_outforest(frame, **ORDER, predictors="flow", n_trees=1)
     for name in ("at", "site"):
         with pytest.raises(ValueError, match=f"the model needs '{name}'"):
             fitted.predict(engine.frame(frame.drop(name)))

@@ -1,6 +1,7 @@
 """Text that is repaired, look-alikes that stay, and the same repairs through every output."""
 
 import tracemalloc
+from functools import cache
 
 import numpy as np
 import openpyxl
@@ -48,10 +49,15 @@ FAULTS = [
 ]
 
 
+@cache
+def model_of(*counts):
+    return po.fit_outforest(shuffled(dict(counts)))
+
+
 @pytest.mark.parametrize(("levels", "wrong", "right", "slip"), FAULTS)
 def test_a_fault_is_named_and_undone_in_a_table_and_in_new_data(levels, wrong, right, slip):
     frame = shuffled(levels | {wrong: 1})
-    for result in po.outforest(frame), po.fit_outforest(shuffled(levels)).predict(frame):
+    for result in po.outforest(frame), model_of(*levels.items()).predict(frame):
         assert changes(frame, result.cleaned) == {wrong: right}
         assert result.outliers["observed_text", "suggested_text", "slip"].rows() == [
             (wrong, right, slip)
@@ -206,7 +212,7 @@ def test_text_is_explained_summed_up_and_drawn(case):
         *result.explain()["sentence"]
     }
     assert result.summary().filter(col="text")["n_repaired"].item() == len(WRONG)
-    assert "'Lisbon '" in result.plot("cells").to_json()
+    assert "'Lisbon '" in result.plot("cells").to_json(validate=False)
 
 
 def test_text_can_be_left_alone(case):

@@ -5,7 +5,7 @@ import polars as pl
 import pytest
 
 import polars_outliers as po
-from polars_outliers._forest.files import rewrite
+from polars_outliers._forest.files import rewrite, worker
 from tests.forest.files.lake import assert_complete, damaged, files_in, read, write
 from tests.tables import related
 
@@ -87,10 +87,13 @@ def test_a_model_of_series_sees_each_file_whole(tmp_path, out):
     assert_complete(model, model.clean_files(source, out), out)
 
 
-@pytest.mark.parametrize("n", [300, 60_000])
+@pytest.mark.parametrize("max_eager_rows", [1000, 100])
 @pytest.mark.parametrize("dtype", [pl.Null, pl.String, pl.Boolean, pl.List(pl.Int8)], ids=str)
-def test_a_column_of_nulls_may_have_any_type(model, tmp_path, out, dtype, n):
-    frame = damaged(n).with_columns(b=pl.lit(None, dtype), g=pl.lit(None, pl.Float64))
+def test_a_column_of_nulls_may_have_any_type(
+    model, tmp_path, out, dtype, max_eager_rows, monkeypatch
+):
+    monkeypatch.setattr(worker, "_MAX_EAGER_ROWS", max_eager_rows)
+    frame = damaged().with_columns(b=pl.lit(None, dtype), g=pl.lit(None, pl.Float64))
     source = write(tmp_path / "a.parquet", frame=frame)
     assert_complete(model, model.clean_files(source, out), out)
 
