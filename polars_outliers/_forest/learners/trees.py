@@ -1,4 +1,4 @@
-"""Random forests by XGBoost. Only this module and `native` import it, on first use.
+"""Random forests by XGBoost.
 
 Features are of shape (n_features, n_rows), as everywhere in the package.
 
@@ -9,8 +9,8 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from functools import cache, cached_property
-from typing import TYPE_CHECKING, Any
+from functools import cached_property
+from typing import Any
 
 import numpy as np
 
@@ -20,11 +20,8 @@ from polars_outliers._forest.learners import native
 from polars_outliers._storage.records import record
 from polars_outliers._threads import stop_if_abandoned
 
-if TYPE_CHECKING:
-    import xgboost
-
 # Together these make one boosting round a random forest of means.
-_FOREST = {"eta": 1, "reg_lambda": 0, "base_score": 0, "nthread": 1}
+_FOREST = {"eta": 1, "reg_lambda": 0, "base_score": 0}
 _ALIASES = {"lambda": "reg_lambda", "alpha": "reg_alpha", "min_split_loss": "gamma"}
 _TUNABLE = (
     *("max_depth", "max_leaves", "grow_policy", "max_bin", "min_child_weight", "max_delta_step"),
@@ -42,18 +39,6 @@ def _as_rows(features: Floats) -> Floats:
     return features.astype(np.float32, copy=False).T
 
 
-@cache
-def _openmp() -> Any:
-    """Return the control of XGBoost's threads, whose limit holds only in the thread that sets it.
-
-    Whatever `nthread` says, XGBoost reads and writes a model on every core. With thousands of small
-    forests, or busy cores, waking those threads costs many times the work.
-    """
-    from threadpoolctl import ThreadpoolController
-
-    return ThreadpoolController().select(user_api="openmp")
-
-
 @record("forest", "ubjson")
 @dataclass(frozen=True, eq=False, repr=False)
 class Forest:
@@ -62,34 +47,27 @@ class Forest:
     ubjson: bytes
 
     @cached_property
-    def _booster(self) -> xgboost.Booster:
-        import xgboost
-
-        with _openmp().limit(limits=1):
-            return xgboost.Booster({"nthread": 1}, model_file=bytearray(self.ubjson))
+    def _booster(self) -> native.Handle:
+        return native.load(self.ubjson)
 
     def __reduce__(self) -> tuple[type[Forest], tuple[bytes]]:
         return Forest, (self.ubjson,)
 
+    def _outputs(self, features: Floats, kind: int) -> Floats:
+        stop_if_abandoned()
+        return native.predict(self._booster, _as_rows(features), kind).T
+
     def predict(self, features: Floats) -> Floats:
         """Return the mean of the trees for each of at least one row."""
-        stop_if_abandoned()
-        return native.predict(self._booster, _as_rows(features))
+        return self._outputs(features, native.MARGINS).ravel()
 
     def leaves(self, features: Floats) -> Indices:
         """Return the leaf of each row in each tree, of shape (n_trees, n_rows)."""
-        import xgboost
-
-        data = xgboost.DMatrix(_as_rows(features), nthread=1)
-        return self._booster.predict(data, pred_leaf=True).T.astype(np.intp)
+        return self._outputs(features, native.LEAVES).astype(np.intp)
 
     def contributions(self, features: Floats) -> Floats:
         """Return each feature's share of each prediction (SHAP values)."""
-        import xgboost
-
-        data = xgboost.DMatrix(_as_rows(features), nthread=1)
-        shares: Floats = self._booster.predict(data, pred_contribs=True)[:, :-1].T
-        return shares
+        return self._outputs(features, native.CONTRIBUTIONS)[:-1]
 
 
 @dataclass(frozen=True)
@@ -113,10 +91,7 @@ class ForestParameters:
             "colsample_bynode": min(1.0, max(_FEATURE_SHARE, _MIN_FEATURES / n_features)),
             "max_bin": _BINS,
             "seed": self.seed % 2**31,
-            **{
-                _ALIASES.get(k, k): v.item() if isinstance(v, np.generic) else v
-                for k, v in self.overrides.items()
-            },
+            **{_ALIASES.get(name, name): value for name, value in self.overrides.items()},
         }
 
 
@@ -135,21 +110,16 @@ class ForestBuilder:
 
     def grow(self, features: Floats, labels: Floats, parameters: ForestParameters) -> Forest:
         """Fit a forest to the labels, or to each row of them. A row's trees leave out its NaNs."""
-        import xgboost
-
         stop_if_abandoned()
         data = native.binned(_as_rows(features), self._bins, self._edges)
-        with _openmp().limit(limits=1):
-            booster = xgboost.Booster(
-                {**parameters.parameters(len(features)), "max_bin": self._bins}, [data]
-            )
-            # The gradient of squared error at 0; setting labels would wake all cores.
-            for index, gradient in enumerate(np.atleast_2d(-labels).astype(np.float32)):
-                weights = (gradient == gradient).astype(np.float32)
-                booster.boost(data, index, grad=np.where(weights, gradient, weights), hess=weights)
-            forest = Forest(bytes(booster.save_raw("ubj")))
-            # A slice has the trees without the buffers of training, and is quicker than loading.
-            vars(forest)["_booster"] = booster[:]
+        # The gradient of squared error at 0; setting labels would wake all cores.
+        gradients = np.atleast_2d(-labels).astype(np.float32)
+        hessians = (gradients == gradients).astype(np.float32)
+        rounds = zip(np.where(hessians, gradients, hessians), hessians, strict=True)
+        settings = parameters.parameters(len(features)) | {"max_bin": self._bins}
+        booster, ubjson = native.train(data, settings, rounds)
+        forest = Forest(ubjson)
+        vars(forest)["_booster"] = booster
         return forest
 
 

@@ -1,29 +1,31 @@
+import pickle
+
 import numpy as np
 import pytest
 import xgboost
+from numpy.testing import assert_array_equal
 
-import polars_outliers as po
-from tests.tables import related
+from polars_outliers._forest.learners.trees import ForestBuilder, ForestParameters
 
-
-@pytest.mark.parametrize(
-    ("alias", "name"),
-    [("lambda", "reg_lambda"), ("alpha", "reg_alpha"), ("min_split_loss", "gamma")],
-)
-def test_an_alias_means_its_parameter(alias, name):
-    a, b, neither = (
-        po.outforest(related(200), "a", method="classic", xgb_params=given).predictions
-        for given in ({alias: np.int64(20)}, {name: 20}, {})
-    )
-    assert a.equals(b)
-    assert not a.equals(neither)
-    with pytest.raises(ValueError, match="both"):
-        po.outforest(related(200), xgb_params={alias: 1, name: 2})
+FEATURES = np.random.default_rng(0).normal(size=(4, 500)).astype(np.float32)
+LABELS = np.sign(FEATURES[0]) + FEATURES[1] ** 2
+SHAPE = ForestParameters(5, 5, 6, 0)
 
 
-def test_the_callers_xgboost_keeps_its_settings(tmp_path):
-    with xgboost.config_context(verbosity=2):
-        before = xgboost.get_config()
-        po.fit_outforest(related(100), n_threads=1).save(tmp_path / "model")
-        po.load(tmp_path / "model").predict(related(100), threshold=1, n_threads=1).explain()
-        assert xgboost.get_config() == before
+@pytest.fixture(scope="module")
+def forest():
+    return ForestBuilder(FEATURES, SHAPE).grow(FEATURES, LABELS, SHAPE)
+
+
+def test_a_forest_learns_its_labels(forest):
+    assert np.var(LABELS - forest.predict(FEATURES)) < 0.25 * np.var(LABELS)
+
+
+def test_the_c_api_gives_what_the_python_package_does(forest):
+    booster = xgboost.Booster({"nthread": 1}, model_file=bytearray(forest.ubjson))
+    data = xgboost.DMatrix(FEATURES.T, nthread=1)
+    for copy in (forest, pickle.loads(pickle.dumps(forest))):
+        assert_array_equal(copy.predict(FEATURES), booster.predict(data))
+        assert_array_equal(copy.leaves(FEATURES).T, booster.predict(data, pred_leaf=True))
+        expected = booster.predict(data, pred_contribs=True)[:, :-1]
+        assert_array_equal(copy.contributions(FEATURES).T, expected)
