@@ -133,7 +133,8 @@ class ErrorModel:
         is_above = standardized >= predicted
         side, step = is_above.astype(np.intp), np.where(is_above, SUSPECT, -SUSPECT)
         width = self._width(columns, predicted, residual_std, side)
-        narrowness = np.cbrt(_TIGHT * self.marginals.spread[columns] / width)
+        narrowness = _TIGHT * self.marginals.spread[columns] / width
+        narrowness = np.exp(np.log(narrowness, dtype=np.float32) / 3)  # `np.cbrt` is slow
         reach = self.calibration.reach[columns, side]
         width *= np.sqrt(np.maximum(reach**2 + narrowness**2 - 1, 1))
         scale = (self.units.untransformed(mean + step * width, columns) - predicted) / step

@@ -59,56 +59,53 @@ def fit_linear(
     n_rows, weights = np.maximum(is_known.sum(axis=1), 1), weights * is_known
     weights *= (n_rows / np.maximum(weights.sum(axis=1), _TINY))[:, None]
     target = np.where(weights > 0, target, 0)
-    mean = np.einsum("cr,cr->c", target, weights) / n_rows
-    target -= mean[:, None]
+    target -= (mean := np.einsum("cr,cr->c", target, weights) / n_rows)[:, None]
     owners = np.repeat(np.arange(len(target)), (predictors.n_levels + 1).sum(axis=0))
-    level_means = partial(_level_means, owners, predictors.unseen, weights)
-    effects, means, shrinkage = np.zeros(len(owners)), np.zeros(len(owners)), np.ones(len(owners))
-    joined = np.zeros((len(inputs.levels), len(owners)))
-    for table, levels in zip(joined, inputs.levels, strict=True):
-        of_slot, shrunk, n_seen = level_means(levels, target)
-        means, shrinkage = means + of_slot, shrinkage * shrunk
+    categories = [_Category(levels, weights, owners, predictors.unseen) for levels in inputs.levels]
+    means, shrinkage, joined = np.zeros((3, len(categories), len(owners)))
+    for slot, category in enumerate(categories):
+        means[slot], shrinkage[slot] = category.means(target)
         # Level means join the regression, so that categories and numbers share the credit. Those of
         # small levels stay out: they hold much of each row's own target, and would be overrated.
-        table[:] = of_slot * (n_seen * _ROWS_PER_LEVEL <= n_rows)[owners]
-    n_numbers = len(inputs.numbers)
-    if not regresses:  # one RMSE serves all known levels
-        slopes, shrinkage = np.zeros((n_numbers, len(target))), np.floor(shrinkage)
-    else:
+        joined[slot] = means[slot] * (category.n_seen * _ROWS_PER_LEVEL <= n_rows)[owners]
+    means, shrinkage, n_numbers = means.sum(axis=0), shrinkage.prod(axis=0), len(inputs.numbers)
+    if regresses:
         design = np.concatenate([inputs.in_range, joined.sum(axis=0).take(inputs.levels)])
-        centres = np.einsum("fcr,cr->fc", design, weights) / n_rows
-        design -= centres[..., None]
+        design -= (centres := np.einsum("fcr,cr->fc", design, weights) / n_rows)[..., None]
         slopes = _ridge(design, target, weights, n_rows, predictors.is_used.sum(axis=0))
         mean -= (slopes * centres).sum(axis=0)
-        effects += (slopes[n_numbers:, owners] * joined).sum(axis=0)
+        effects = (slopes[n_numbers:, owners] * joined).sum(axis=0)
         target -= np.einsum("fc,fcr->cr", slopes, design)
-        for levels in inputs.levels:
-            effects += (rest := level_means(levels, target)[0])
-            target -= rest.take(levels)
+        for category in categories:
+            effects += (rest := category.means(target)[0])
+            target -= rest.take(category.levels)
+    else:  # one RMSE serves all known levels
+        slopes, effects, shrinkage = 0.0 * predictors.numbers, 0 * means, np.floor(shrinkage)
     return Linear(mean[None], slopes[:n_numbers, None], effects[None], means[None], shrinkage[None])
 
 
-def _level_means(
-    owners: Indices, unseen: Indices, weights: Floats, levels: Indices, target: Floats
-) -> tuple[Floats, Floats, Floats]:
-    """Return tables of one slot's means, shrunk as random effects, and of their shrinkage.
+class _Category:
+    """One slot of each column. `owners` has the column of each entry in a table of levels."""
 
-    Also count each column's levels. `owners` has the column of each entry. The target is centred.
-    """
-    weighted, by_column = target * weights, partial(np.bincount, owners)
-    counts, sums = (
-        np.bincount(levels.ravel(), w.ravel(), len(owners)) for w in (weights, weighted)
-    )
-    total, n_seen = by_column(counts), by_column(counts > 0)
-    between = by_column(sums**2 / np.maximum(counts, _TINY))
-    within = np.maximum(np.einsum("cr,cr->c", target, weighted) - between, 0)
-    within = within / np.maximum(total - n_seen, 1) + _TINY
-    variance = between - (n_seen - 1) * within
-    variance /= np.maximum(total - by_column(counts**2) / np.maximum(total, _TINY), 1)
-    prior_rows = (within / np.maximum(variance, _MIN_BETWEEN * within))[owners]
-    means, shrinkage = sums / (counts + prior_rows), prior_rows / (counts + prior_rows)
-    means[unseen], shrinkage[unseen] = 0, 1
-    return means, shrinkage, n_seen
+    def __init__(self, levels: Indices, weights: Floats, owners: Indices, unseen: Indices) -> None:
+        self.levels, self.weights, self.owners, self.unseen = levels, weights, owners, unseen
+        self.counts = np.bincount(levels.ravel(), weights.ravel(), len(owners))
+        self.n_seen = np.bincount(owners, self.counts > 0)
+
+    def means(self, target: Floats) -> tuple[Floats, Floats]:
+        """Return a centred target's means, shrunk as random effects, and their shrinkage."""
+        weighted, by_column = target * self.weights, partial(np.bincount, self.owners)
+        counts, total = self.counts, np.maximum(by_column(self.counts), _TINY)
+        sums = np.bincount(self.levels.ravel(), weighted.ravel(), len(counts))
+        between = by_column(sums**2 / np.maximum(counts, _TINY))
+        within = np.maximum(np.einsum("cr,cr->c", target, weighted) - between, 0)
+        within = within / np.maximum(total - self.n_seen, 1) + _TINY
+        variance = between - (self.n_seen - 1) * within
+        variance /= np.maximum(total - by_column(counts**2) / total, 1)
+        prior_rows = (within / np.maximum(variance, _MIN_BETWEEN * within))[self.owners]
+        means, shrinkage = sums / (counts + prior_rows), prior_rows / (counts + prior_rows)
+        means[self.unseen], shrinkage[self.unseen] = 0, 1
+        return means, shrinkage
 
 
 def _ridge(

@@ -80,7 +80,8 @@ class Predictors:
         in_range = np.maximum(numbers, self.low.take(columns, axis=1))
         np.minimum(in_range, self.high.take(columns, axis=1), out=in_range)
         n_levels = self.n_levels[:, columns]
-        levels = self.unseen[:, columns] - n_levels + codes % (n_levels + 1)
+        levels = np.minimum(codes.astype(np.uint32), n_levels)  # `UNSEEN` wraps round to the last
+        levels += self.unseen[:, columns] - n_levels
         return Inputs(columns, numbers, in_range, levels, gaps)
 
     def any_of(self, marked: Mask, columns: Indices, rows: RowsOf) -> Mask:

@@ -59,7 +59,9 @@ def fit_scale(
         # Large leaves, since this forest sees every row: a wrong cell must not excuse itself.
         usual = builder.parameters
         depth = usual.max_depth - _FEWER_LEVELS
-        shape = ForestParameters(usual.n_trees, _SCALE_LEAF, depth, usual.seed - 1)
+        # With all the rows that it can use, each leaf is sure enough for half as many trees.
+        n_trees = -(-usual.n_trees // 2) if len(rows) == FOREST_ROWS else usual.n_trees
+        shape = ForestParameters(n_trees, _SCALE_LEAF, depth, usual.seed - 1)
         given = features[models.features_used[column], column].take(rows, axis=1)
         return builder.grow(given, labels / labels.mean() - 1, shape)
 
@@ -95,6 +97,6 @@ def robust_scale(sizes: Floats) -> Floats:
         few = sizes
     scale = start = quantiles(few, _START) / _NORMAL_START
     for trim in _TRIMS:
-        kept = sizes <= trim * scale[:, None]
+        kept = (sizes <= trim * scale[:, None]).astype(float)
         scale = np.sqrt(np.einsum("cr,cr->c", squares, kept) / np.maximum(kept.sum(axis=1), 1))
     return np.where(np.isnan(start), 1, np.maximum(scale, MIN_RMSE))[:, None]
