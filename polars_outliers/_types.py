@@ -98,7 +98,7 @@ def to_floats(series: pl.Series) -> Floats:
     if series.null_count() == len(series):
         return np.full(len(series), np.nan)
     if series.dtype.is_temporal():
-        series = nanoseconds(series)
+        return to_floats(series.to_physical()) * float(unit_of(series.dtype))
     return series.cast(pl.Float64).to_numpy()
 
 

@@ -22,7 +22,7 @@ _HOUR, _DAY = 3_600, 86_400
 _MAX_SECONDS = 1e15
 _N_VALUES = 52  # no part has more
 _MIN_ROWS_PER_LEVEL = 3
-# The days that the data must span. In fewer, a level would only stand for a stretch of time.
+# The days that the data must span. In fewer, a level would only stand for a period.
 _MIN_SPAN = {"hour": 2, "weekday": 20, "hour by weekend": 27, "day": 85, "month": 330, "week": 700}
 _FINE = ("hour by weekend", "day", "week")  # data may lack a level by chance, so it counts as null
 
@@ -44,23 +44,21 @@ class CalendarFeature:
 
     def encode(self, frame: pl.DataFrame) -> Indices:
         """Return each row's level, with the codes of `CategoryFeature` for null and unseen ones."""
-        series = series_of(frame, self.name)
-        values = _part(_seconds(series, self.zone, self.meaning), self.part, self.meaning)
+        seconds = _seconds(series_of(frame, self.name), self.zone, self.meaning)
         codes = np.full(_N_VALUES + 1, len(self.levels) if self.part in _FINE else UNSEEN)
         codes[self.levels], codes[_N_VALUES] = np.arange(len(self.levels)), len(self.levels)
-        return codes.take(values)
+        return codes.take(_part(seconds, self.part, self.meaning))
 
 
 def calendar_of(name: str, sample: pl.Series, meaning: Meaning | None) -> list[CalendarFeature]:
     """Return the parts of a column that vary, and that come round often enough to be learnt."""
     form = meaning.kind if meaning else sample.dtype.base_type()
-    if meaning and form == "part":
-        spans = {str(meaning.form): 0} if meaning.form in ("hour", "weekday", "month") else {}
+    spans = dict(_MIN_SPAN)
+    if meaning and form == "part" and meaning.form in ("hour", "weekday", "month"):
+        spans = {str(meaning.form): 0}
     elif form in (pl.Time, "clock"):
         spans = {"hour": 0}
-    elif form in (pl.Date, pl.Datetime, "digits", "ticks"):
-        spans = dict(_MIN_SPAN)
-    else:
+    elif form not in (pl.Date, pl.Datetime, "digits", "ticks"):
         return []
     zone = getattr(sample.dtype, "time_zone", None)
     seconds = _seconds(sample, zone, meaning)
@@ -104,7 +102,7 @@ def _seconds(series: pl.Series, zone: str | None, meaning: Meaning | None) -> Fl
 
 def _part(seconds: Floats, part: str, meaning: Meaning | None) -> Indices:
     """Return the part of each time, or `_N_VALUES` where there is none."""
-    whole = np.nan_to_num(seconds).astype(np.int64)
+    whole = np.where(np.isnan(seconds), 0, seconds).astype(np.int64)
     days = whole // _DAY
     if meaning and meaning.kind == "part":
         values = whole

@@ -92,7 +92,7 @@ class Domain:
         standardized: Floats = 0.5 * values
         standardized -= 0.5 * self.centre
         standardized /= 0.5 * self.spread
-        np.clip(standardized, -FARTHEST, FARTHEST, out=standardized)
+        standardized.clip(-FARTHEST, FARTHEST, out=standardized)
         standardized[np.isinf(values)] = np.nan
         return standardized
 
@@ -137,15 +137,15 @@ class Domain:
     def is_magnified(self, values: Floats, standardized: Floats) -> Mask:
         """Mark the values of a row that are out of range together, as if in another unit."""
         marked = self.is_out_of_range(standardized)
-        rows = np.flatnonzero(marked.sum(axis=0) > 1)
+        if not len(rows := np.flatnonzero(marked.sum(axis=0) > 1)):
+            return np.zeros(marked.shape, bool)
         sizes = np.log(np.abs(values[:, rows]) / np.maximum(np.abs(self.centre), self.spread))
         sizes[~(marked[:, rows] & np.isfinite(sizes))] = 0
         marked[:] = False
-        for side in (sizes, -sizes) if len(rows) else ():
+        for side in (sizes, -sizes):
             is_off = side > math.log(EXTREME)
-            marked[:, rows] |= (
-                is_off & (is_off.sum(axis=0) > 1) & (side.max(axis=0) > math.log(_MAGNIFIED))
-            )
+            is_telling = (is_off.sum(axis=0) > 1) & (side.max(axis=0) > math.log(_MAGNIFIED))
+            marked[:, rows] |= is_off & is_telling
         return marked
 
     def is_extreme(self, standardized: Floats) -> Mask:

@@ -134,7 +134,7 @@ def _as_part(name: Name, cells: Distribution, is_whole: bool) -> Meaning | None:
     low, high = _CYCLES[part]
     if name.is_bare and name.words[0] not in ("hr", "mo", "hh", "second"):
         is_part = _lies_in(cells, 0, high)
-    else:  # "start_hour" runs through its cycle, where "cigarettes_day" piles up and tails off
+    else:  # "start_hour" runs through its cycle, where "cigarettes_day" tails off
         is_part = _lies_in(cells, low, high) and cells.quantiles(0.75)[0] > _LATE * high
     return Meaning("part", part) if is_part else None
 

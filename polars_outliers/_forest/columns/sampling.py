@@ -95,8 +95,8 @@ class Sampler:
         """Return the sample of some batches and their hashes. `census` counts each prefix."""
         n_rows, size = int(census.sum()), self.fit.max_train_rows or 0
         n_kept, limit = 2 * size + _SPARE_ROWS, np.inf
-        profiled = (name for name in self.columns if name in profiles)
-        scarce = [s for name in profiled if (s := _Scarce.of(name, profiles[name], n_rows, size))]
+        numeric = (n for n in self.columns if n in profiles and not profiles[n].is_text)
+        scarce = {name: s for name in numeric if (s := _scarce(profiles[name], n_rows, size))}
         census = np.maximum(census, 1 + n_rows // len(census))  # less than that is only chance
         pools: list[_Pool] = []
 
@@ -110,8 +110,9 @@ class Sampler:
 
         for rows, hashes in parts:
             is_example = np.zeros(len(hashes), bool)
-            for cells in scarce:
-                is_example |= cells.examples(rows, hashes)
+            for name, (usual, count) in scarce.items():
+                values, is_due = to_floats(series_of(rows, name)), hashes % count < _MIN_EXAMPLES
+                is_example |= is_due & np.isfinite(values) & (values != usual)
             batch = _Pool(rows, hashes, np.ones(len(hashes), np.intp), is_example)
             pools.append(batch.take((ranks(hashes) <= limit) | is_example))
             if sum(len(pool.hashes) for pool in pools) > 2 * n_kept:
@@ -127,31 +128,17 @@ def _prefixes(hashes: Array) -> Indices:
     return (hashes >> 64 - _PREFIX_BITS).view(np.int64)
 
 
-class _Scarce(NamedTuple):
-    """The few cells that say all there is to know of a column, as the rest is null or `usual`.
+def _scarce(profile: Profile, n_rows: int, size: int) -> tuple[float, int] | None:
+    """Return a column's usual value or NaN, and the number of its other cells, if they are scarce.
 
-    A plain sample would miss them, and the model would then take each for an error.
+    They say all there is to know of the column. A plain sample would miss them, and the model would
+    then take each for an error.
     """
-
-    name: str
-    usual: float
-    n_cells: int
-
-    @classmethod
-    def of(cls, name: str, profile: Profile, n_rows: int, size: int) -> _Scarce | None:
-        if profile.is_text or not profile.n_values:
-            return None
-        usual, count, enough = np.nan, profile.n_values, _MIN_EXAMPLES * n_rows / size
-        if count >= enough:
-            values, weights = profile.distribution()
-            usual, count = values[weights.argmax()], count - round(weights.max())
-        return cls(name, usual, count) if 0 < count < min(enough, _MAX_SCARCE * n_rows) else None
-
-    def examples(self, frame: pl.DataFrame, hashes: Array) -> Mask:
-        """Mark about `_MIN_EXAMPLES` such cells of the whole column, or all if there are fewer."""
-        values = to_floats(series_of(frame, self.name))
-        marked: Mask = np.isfinite(values) & (values != self.usual)
-        return marked & (hashes % self.n_cells < _MIN_EXAMPLES)
+    usual, count, enough = np.nan, profile.n_values, _MIN_EXAMPLES * n_rows / size
+    if count >= enough:
+        values, weights = profile.distribution()
+        usual, count = values[weights.argmax()], count - round(weights.max())
+    return (usual, count) if 0 < count < min(enough, _MAX_SCARCE * n_rows) else None
 
 
 class _Pool(NamedTuple):

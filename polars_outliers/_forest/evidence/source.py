@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping
-from typing import Any, ClassVar, NamedTuple, Protocol, Self, cast
+from typing import ClassVar, NamedTuple, Protocol, Self
 
 import numpy as np
 import polars as pl
@@ -128,8 +128,9 @@ class Candidates(NamedTuple):
 
     def likely(self, log_odds: Floats) -> Candidates:
         """Keep those that are worth explaining."""
-        kept = np.flatnonzero(log_odds[self.rows] > CANDIDATE)
-        return Candidates(*(cast(Any, field)[kept] for field in self))
+        if not len(kept := np.flatnonzero(log_odds[self.rows] > CANDIDATE)):
+            return NO_CANDIDATES
+        return Candidates(self.values[kept], self.rows[kept], self.causes[kept], self.is_sure[kept])
 
 
 NO_CANDIDATES = Candidates(pl.Series(), np.arange(0), np.arange(0), np.zeros(0, bool))

@@ -107,6 +107,15 @@ def test_a_model_of_many_labels_expects_new_ones():
     assert changes(new, model.predict(new).cleaned) == {"Sebatsian": "Sebastian"}
 
 
+def test_typos_are_still_found_among_more_labels_than_a_model_keeps():
+    letters = np.random.default_rng(0).integers(97, 123, (11_000, 12), np.uint8)
+    lone = dict.fromkeys(letters.view("S12").ravel().astype(str).tolist(), 1)
+    name = "Nordrheinwestfalenstrasse"
+    typos = {name[:at] + c + name[at:]: 1 for at in range(1, 12) for c in "bcfghjklpqsuvwxyz"}
+    made = repairs(shuffled(lone | typos | {name: 3000}))
+    assert made == dict.fromkeys(typos, name)
+
+
 def test_the_row_decides_between_a_typo_and_a_true_level():
     kinds = {("Lisbon", "LIS"): 300, ("Helsinki", "HEL"): 200, ("Lyon", "LYS"): 100}
     names = "town", "airport"

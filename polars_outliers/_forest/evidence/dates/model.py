@@ -8,14 +8,9 @@ from typing import Any
 import numpy as np
 
 from polars_outliers._arrays import Floats, Indices, Mask
+from polars_outliers._forest.evidence.dates import days as calendar
 from polars_outliers._forest.evidence.dates.baselines import Baseline, find_baselines
-from polars_outliers._forest.evidence.dates.days import (
-    CAUSES,
-    YEAR_DAYS,
-    exact_days,
-    moved,
-    shifts_of,
-)
+from polars_outliers._forest.evidence.dates.days import CAUSES, YEAR_DAYS, exact_days
 from polars_outliers._forest.evidence.dates.invalid import is_outside
 from polars_outliers._forest.evidence.proposals import CERTAIN
 from polars_outliers._forest.evidence.source import CANDIDATE, RATE, Batch, Candidates, pooled
@@ -94,7 +89,8 @@ class DateModel:
     def assess(self, batch: Batch, column: Any) -> tuple[Floats, Candidates]:
         """Weigh each date against the slips that could have made it, and against any error."""
         features, series = batch.features, series_of(batch.frame, column.name)
-        is_banned, shifts = is_outside(given := exact_days(series), self.bounds), shifts_of(series)
+        given, shifts = exact_days(series), calendar.shifts_of(series)
+        is_banned = is_outside(given, self.bounds)
         days = np.where(is_banned, given, features[self.feature])
         tried = np.vstack([days + shifts, days])  # the last is the date as it stands
         outside = np.maximum(self.low - tried, tried - self.high).clip(0)
@@ -136,7 +132,7 @@ class DateModel:
         is_named = np.where(is_banned[rows], is_sure, share > 0.5)
         log_odds[is_banned] = -np.inf
         log_odds[rows[is_banned[rows] & is_sure]] = CERTAIN - np.log1p(-_CLEAR)
-        values = moved(series.gather(rows), np.where(is_named, shifts[cells], np.nan))
+        values = calendar.moved(series.gather(rows), np.where(is_named, shifts[cells], np.nan))
         causes = np.where(is_named, CAUSES[best], NO_SLIP)
         return log_odds, Candidates(values, rows, causes, is_sure)
 

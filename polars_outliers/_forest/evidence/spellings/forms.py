@@ -14,7 +14,7 @@ from polars_outliers._forest.learners.slips import ENCODING, LEADING_ZEROS, PLAC
 
 Reading = tuple[int, str | None, float]  # a slip, the true value or else the text, and the odds
 
-MAX_LEVELS, MAX_LENGTH = 10_000, 256  # of a column's stored levels, and of a text that is read
+MAX_LEVELS, LONGEST = 10_000, 256  # of a column's stored levels, and of a text that is read
 ESTABLISHED = 3  # cells, from which a level may be what another was meant to be
 DOMINANT = 20  # how many times as common a level is than any misspelling of it
 
@@ -32,7 +32,7 @@ _LETTERS, _DIGITS, _SIGNS = map(re.compile, [r"[^\W\d_]+", r"\d+", r"\W+"])
 
 def counts_of(texts: pl.Series, most: int | None = MAX_LEVELS) -> dict[str, int]:
     """Count the texts that are short enough to be labels, commonest first."""
-    counts = texts.filter(texts.str.len_chars() <= MAX_LENGTH).value_counts(name="n")
+    counts = texts.filter(texts.str.len_chars() <= LONGEST).value_counts(name="n")
     return dict(counts.sort("n", texts.name, descending=[True, False]).slice(0, most).iter_rows())
 
 
@@ -51,6 +51,7 @@ class Forms:
 
     def __init__(self, counts: dict[str, int]) -> None:
         self.counts, self.n_cells = counts, sum(counts.values())
+        self.places = {level: place for place, level in enumerate(counts)}
         self.usual = {folded(level): level for level in reversed(counts)}
         self.labels = [level.strip() for level in counts if not TEXT_CODE.fullmatch(level.strip())]
         self.short = [label for label in self.labels if len(label) <= _SHORT + 1]

@@ -14,7 +14,7 @@ import numpy as np
 import polars as pl
 from rapidfuzz import distance, process
 
-from polars_outliers._arrays import Array, Indices, slices
+from polars_outliers._arrays import Array, Indices, Mask, slices
 from polars_outliers._forest.evidence.spellings import forms
 from polars_outliers._forest.evidence.spellings.forms import DOMINANT, ESTABLISHED, folded
 
@@ -24,7 +24,7 @@ Pair = tuple[int, str, int, float, bool]
 _WINDOW = 24  # levels, in each of the two orders
 _MAX_EDITS, _MAX_EDITED = 25, 0.6  # in characters, and as a share of them
 _MAX_IF_MANY = 0.35  # where levels are too many to keep, some lie further by chance
-_CHUNK_TEXTS = 2**16
+_CHUNK_TEXTS = 2**12
 # The chance that a true level lies within a share x of another's letters is about 12 x^3.5.
 _SCALE, _POWER = 12, 3.5
 _WORDLIKE, _TRANSPOSED = 3, 0.3  # factors on it: true words seldom differ in the order of letters
@@ -76,10 +76,10 @@ class Lexicon:
         asked = np.flatnonzero(least <= self.sizes.max(initial=-1))
         reach = np.minimum([len(key) * self._max_edited for key in keys], _MAX_EDITS)
         parts = [np.empty((0, 3), np.intp)]
-        for some, near in self._windows(keys[asked]) if len(asked) else ():
+        for some, near, is_beyond in self._windows(keys[asked]) if len(asked) else ():
             at = asked[some]
             edits = process.cdist(keys[at], self.targets[near], scorer=distance.OSA.distance)
-            edits[(edits == 0) | (least[at, None] > self.sizes[near])] = _MAX_EDITS + 1
+            edits[is_beyond | (edits == 0) | (least[at, None] > self.sizes[near])] = _MAX_EDITS + 1
             reach[at] = np.minimum(reach[at], edits.min(axis=1))
             i, j = np.nonzero(edits == reach[at, None])
             parts.append(np.column_stack([at[i], near[j], edits[i, j]]))
@@ -88,17 +88,19 @@ class Lexicon:
             if found := _likeness(keys[at], self.targets[near], edits):
                 yield at, self.targets[near], edits, *found
 
-    def _windows(self, keys: Array) -> Iterator[tuple[Indices, Indices]]:
-        """Yield the places of keys that have the same neighbouring targets, and those targets."""
-        last = max(len(self.targets) - _WINDOW, 0)
+    def _windows(self, keys: Array) -> Iterator[tuple[Indices, Indices, Mask]]:
+        """Yield blocks of keys and of the targets near them. Mark the pairs beyond a window."""
+        last = len(self.targets) - (width := min(_WINDOW, len(self.targets)))
         for step in (1, -1) if last else (1,):
             targets, texts = (pl.Series([k[::step] for k in some]) for some in (self.targets, keys))
             order, middles = targets.arg_sort().to_numpy(), targets.sort().search_sorted(texts)
             starts = (middles.cast(pl.Int64) - _WINDOW // 2).clip(0, last).to_numpy()
             places = starts.argsort()
-            for group in np.split(places, np.flatnonzero(np.diff(starts[places])) + 1):
+            for group in np.split(places, np.flatnonzero(np.diff(starts[places] // _WINDOW)) + 1):
+                near = np.arange(starts[group[0]], starts[group[-1]] + width)
                 for part in slices(len(group), _CHUNK_TEXTS):
-                    yield group[part], order[starts[group[0]] :][:_WINDOW]
+                    offsets = near - starts[group[part], None]
+                    yield group[part], order[near], (offsets < 0) | (offsets >= width)
 
 
 def _differences(key: str, target: str) -> tuple[Counter[str], Counter[str]]:

@@ -15,7 +15,7 @@ import polars as pl
 
 from polars_outliers._arrays import Floats, Indices, ranges
 from polars_outliers._forest.evidence.spellings.associations import Association, Coded, associated
-from polars_outliers._forest.evidence.spellings.forms import ESTABLISHED, Forms, counts_of
+from polars_outliers._forest.evidence.spellings.forms import ESTABLISHED, LONGEST, Forms, counts_of
 from polars_outliers._forest.evidence.spellings.typos import Lexicon
 from polars_outliers._forest.learners.slips import FORMAT, PLACEHOLDER, TYPO
 from polars_outliers._frames import series_of
@@ -62,23 +62,22 @@ class Vocabulary:
         """Count a column's levels, and their rows in the other columns."""
         counts = counts_of(series := series_of(sample, name))
         # Variants are left out, or whatever made them would seem to bear them out.
-        usual = {*Forms(counts).usual.values()}
-        places = {level: at for at, level in enumerate(counts) if level in usual}
+        forms = Forms(counts)
+        places = {level: forms.places[level] for level in forms.usual.values()}
         found = associated(series.replace_strict(places, default=-1).to_numpy(), others)
         return cls(name, [*counts], np.array([*counts.values()]), [], _PRIOR_RATES, found)
 
     @cached_property
-    def _readers(self) -> tuple[Forms, Lexicon, dict[str, int]]:
-        counts = dict(zip(self.levels, self.counts.tolist(), strict=True))
-        return Forms(counts), Lexicon(counts), {level: at for at, level in enumerate(counts)}
+    def _forms(self) -> Forms:
+        return Forms(dict(zip(self.levels, self.counts.tolist(), strict=True)))
 
     @cached_property
-    def _trusted(self) -> pl.Series:
-        return pl.Series([*{*self.levels} - {*self.doubted}], dtype=pl.String).implode()
+    def _lexicon(self) -> Lexicon:
+        return Lexicon(self._forms.counts)
 
     def _readings(self, counts: dict[str, int]) -> Readings:
         """List what each text may stand for. A typo's odds lack the rates, and all lack the row."""
-        (forms, lexicon, _), rest = self._readers, []
+        forms, lexicon, rest = self._forms, self._lexicon, []
         lines: list[tuple[Any, ...]] = []
         for text, count in counts.items():
             if not (found := forms.read(text, count)):
@@ -104,7 +103,7 @@ class Vocabulary:
         rows, which = np.repeat(rows, sizes[held]), ranges(starts[held], sizes[held])
         is_code = lines.causes == PLACEHOLDER
         meant = np.where(is_code, lines.texts, lines.values)
-        levels = np.array([self._readers[2].get(text, len(self.levels)) for text in meant], int)
+        levels = np.array([self._forms.places.get(text, len(self.levels)) for text in meant], int)
         against, most, n_settle, agreed = np.zeros((4, len(rows)))
         for other in self.associations if len(rows) else ():
             logs, settles = other.support(series_of(frame, other.name)[rows], levels[which])
@@ -144,11 +143,10 @@ class Vocabulary:
 
     def read(self, frame: pl.DataFrame) -> tuple[Indices, Readings] | None:
         """Read new rows, each by itself."""
-        series = series_of(frame, self.name)
-        if not len(texts := series.filter(~series.is_in(self._trusted))):
+        known, texts = self._forms.counts, set(series_of(frame, self.name).unique()) - {None}
+        if not (unsure := texts.difference(known) | texts.intersection(self.doubted)):
             return None
-        known = self._readers[0].counts
-        lines = self._readings({text: known.get(text, 1) for text in counts_of(texts, None)})
+        lines = self._readings({t: known.get(t, 1) for t in unsure if len(t) <= LONGEST})
         rows, which, factors = self._weighed(frame, lines, is_new=True)
         lines = lines[which]
         least = min(_NEW_TYPOS * self.counts.sum(), _PRIOR_RATES[1] * self.rates[0])

@@ -10,9 +10,10 @@ import numpy as np
 from polars_outliers._arrays import Floats, Indices, count, quantiles
 from polars_outliers._forest.evidence.rules import kinds
 from polars_outliers._forest.evidence.rules.discovery.guesses import Guess
-from polars_outliers._forest.evidence.rules.discovery.table import MAX_ROWS, MIN_ROWS, Dataset
+from polars_outliers._forest.evidence.rules.discovery.table import MIN_ROWS, Dataset
 from polars_outliers._forest.evidence.rules.kinds import Equation, Product, Sum
 
+MAX_ROWS = 2_000  # for constants; breaks are counted in all rows
 _MAX_POWER, _POWER_SLACK = 3, 0.15
 _STANDARD_ERRORS = 4  # within which a weight may be made plain
 _MAX_DOUBT = 0.2  # of a weight; one that is less sure than this belongs to no exact rule

@@ -10,12 +10,7 @@ from polars_outliers._arrays import Floats, Indices, count
 from polars_outliers._forest.evidence.rules import kinds
 from polars_outliers._forest.evidence.rules.discovery import coefficients
 from polars_outliers._forest.evidence.rules.discovery.guesses import Guess
-from polars_outliers._forest.evidence.rules.discovery.table import (
-    MAX_ROWS,
-    MIN_ROWS,
-    Dataset,
-    max_breaks,
-)
+from polars_outliers._forest.evidence.rules.discovery.table import MIN_ROWS, Dataset, max_breaks
 from polars_outliers._forest.evidence.rules.kinds import Equation, Product, Sum, is_kept
 
 _MAX_BREAKS_READ = 512
@@ -129,7 +124,7 @@ def _widened_for_constants(table: Dataset, rule: Equation) -> Equation:
     """Widen the tolerance of values larger than the fitted ones, if a constant is only measured."""
     if coefficients.longest_constant(rule) < 3:
         return rule
-    cells = table.values[rule.features, :MAX_ROWS]
+    cells = table.values[rule.features, : coefficients.MAX_ROWS]
     cells = cells[:, is_kept(rule, cells)]
     share = np.quantile(rule.gap(cells)[1] / (np.abs(cells[0]) + 1e-300), 0.02)
     return replace(rule, noise=max(rule.noise, coefficients.shortest(share / 2, share / 8)[1]))
@@ -148,11 +143,11 @@ def _holds(table: Dataset, rule: Equation) -> bool:
     n_near, n_further = (count(np.ceil(np.log2(np.abs(gap) / tolerance)) == k) for k in (1, 2))
     if n_near > _MAX_SPILL * len(gap) + min(_MAX_NEAR * count(broken), n_further or 1):
         return False
-    if broken.any() and len(np.unique(cells[0, ~broken][:MAX_ROWS])) < _MIN_VALUES:
+    if broken.any() and len(np.unique(cells[0, ~broken][: coefficients.MAX_ROWS])) < _MIN_VALUES:
         return False
     longest = coefficients.longest_constant(rule)
     freedom = "plain" if longest <= 1 else "short" if longest <= 3 or n_terms == 2 else "long"
-    kept = cells[:, ~broken][:, :MAX_ROWS]
+    kept = cells[:, ~broken][:, : coefficients.MAX_ROWS]
     is_small, sharpness = np.ones(count(broken), bool), []
     for term, spread in enumerate(table.spreads[rule.features].tolist()):
         sharpness.append(spread / np.sort(rule.solve(kept, term)[1])[kept.shape[1] // 2])

@@ -10,7 +10,6 @@ from polars_outliers._arrays import Floats, quantiles, row_hashes
 from polars_outliers._forest.columns.decimals import grid_steps
 
 MIN_ROWS = 20
-MAX_ROWS = 2_000  # for constants; breaks are counted in all rows
 _MAX_WRONG_CELLS = 0.055  # of each column
 _MAX_PROBES = 256
 
