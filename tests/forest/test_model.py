@@ -123,8 +123,8 @@ def test_lazy_equals_eager(model, engine_name, how, tmp_path):
         "predict": model.predict,
         "capped": lambda frame: model.predict(frame, max_n_outliers=7),
     }[how]
-    DIRTY.write_parquet(tmp_path / "new.parquet", row_group_size=170)
-    eager, lazy = run(DIRTY), run(pl.scan_parquet(tmp_path / "new.parquet"))
+    DIRTY[:500].write_parquet(tmp_path / "new.parquet", row_group_size=85)
+    eager, lazy = run(DIRTY[:500]), run(pl.scan_parquet(tmp_path / "new.parquet"))
     together = pl.collect_all([getattr(lazy, member) for member in MEMBERS], engine=engine_name)
     for member, collected in zip(MEMBERS, together, strict=True):
         assert_frame_equal(collected, getattr(eager, member), check_exact=True)

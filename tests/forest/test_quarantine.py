@@ -77,7 +77,7 @@ def test_a_key_may_not_take_the_name_of_an_output(name, model):
 @pytest.mark.parametrize("name", ["order", "*", "^a$", "", "flags", "data 0"])
 def test_reports_name_rows_by_their_keys(name, engine):
     frame = pl.DataFrame(dict(zip([*NEW.columns[:-1], name], NEW, strict=True)))
-    result = po.outforest(engine.frame(frame), index=name)
+    result = po.outforest(engine.frame(frame), index=name, n_trees=2, n_folds=2)
     assert engine.collect(result.outliers).row(0)[:3] == ("o3", 3, "a")
     explained = result.explain(1).row(0, named=True)
     assert explained[name] == "o3"

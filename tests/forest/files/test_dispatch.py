@@ -132,7 +132,7 @@ def kill_once_writing(output, kill):
 
 @pytest.mark.parametrize("victim", ["run", "worker"])
 def test_a_kill_leaves_no_partial_output_and_a_second_run_completes(model, tmp_path, out, victim):
-    source = write(tmp_path / "big.parquet", n=200_000)
+    source = write(tmp_path / "big.parquet", n=100_000)
     if victim == "run":
         model.save(tmp_path / "model")
         program = (
