@@ -164,18 +164,18 @@ class Domain:
 
     def transformed(self, standardized: Floats, features: Indices | int) -> Floats:
         """Turn standardized units into transformed ones."""
-        return _shifted_log(standardized, self.curvature[features, 0], self.knee[features, 0])
+        return _shifted_log(standardized, self.curvature.take(features), self.knee.take(features))
 
     def slope(self, standardized: Floats, features: Indices | int) -> Floats:
         """Return the standardized units in one transformed unit, at these values."""
-        ratio = 1 + self.curvature[features, 0] * standardized
-        return np.maximum(ratio, self.knee[features, 0])  # type: ignore[no-any-return]
+        ratio = 1 + self.curvature.take(features) * standardized
+        return np.maximum(ratio, self.knee.take(features))  # type: ignore[no-any-return]
 
     def untransformed(self, transformed: Floats, features: Indices | int) -> Floats:
         """Undo `transformed`."""
-        if not np.count_nonzero(curvature := self.curvature[features, 0]):
+        if not np.count_nonzero(curvature := self.curvature.take(features)):
             return transformed
-        curvature, knee = curvature + _STRAIGHT, self.knee[features, 0]
+        curvature, knee = curvature + _STRAIGHT, self.knee.take(features)
         logarithm, at_knee = np.minimum(curvature * transformed, _LOG_FARTHEST), np.log(knee)
         below = knee * np.minimum(logarithm - at_knee, 0)
         return (np.expm1(np.maximum(logarithm, at_knee)) + below) / curvature  # type: ignore[no-any-return]

@@ -9,7 +9,7 @@ from itertools import pairwise
 
 import numpy as np
 
-from polars_outliers._arrays import Floats, Indices, weighted_sum
+from polars_outliers._arrays import Floats, Indices, at, weighted_sum
 from polars_outliers._forest.columns.matrix import NO_FOLD
 from polars_outliers._forest.learners.imputer import GaussianImputer
 from polars_outliers._forest.learners.linear import Linear
@@ -76,19 +76,21 @@ class ColumnModels:
 
     def without_spare_folds(self) -> ColumnModels:
         """Drop the folds that only the training rows need."""
-        linear = Linear(*(part[..., : self.n_serving, :] for part in vars(self.linear).values()))
+        linear = Linear(
+            *(part[..., : self.n_serving, :].copy() for part in vars(self.linear).values())
+        )
         return replace(self, linear=linear, forests=[f[: self.n_serving] for f in self.forests])
 
     def passes(self, folds: Indices | None) -> list[Indices | int]:
         """Return the fold of each prediction to average. A training row has just its own."""
         if folds is None:
             return list(range(self.n_serving))
-        is_new = folds == NO_FOLD
+        is_new, folds = folds == NO_FOLD, folds.astype(np.intp)
         return [np.where(is_new, k, folds) for k in range(self.n_serving if is_new.any() else 1)]
 
     def features(self, inputs: Inputs, fold: Indices | int, prediction: Floats) -> Floats:
         """Return what trees split on: numbers, level means, and last a prediction."""
-        parts = inputs.in_range, self.linear.means[fold, inputs.levels], prediction[None]
+        parts = inputs.in_range, at(self.linear.means, fold, inputs.levels), prediction[None]
         return np.concatenate(parts, dtype=np.float32)
 
     @cached_property
@@ -140,8 +142,9 @@ class ColumnModels:
         """Return what missing, little-known and out-of-range predictors add to the error."""
         columns, moves, variance = inputs.columns, self.sensitivity, self.gap_variance(inputs)
         for fold in passes if len(inputs.levels) else ():
-            shrinkage = self.linear.shrinkage[fold, inputs.levels]
-            variance += weighted_sum(moves.category_losses[:, columns], shrinkage) / len(passes)
+            shrinkage = at(self.linear.shrinkage, fold, inputs.levels)
+            losses = moves.category_losses.take(columns, axis=1)
+            variance += weighted_sum(losses, shrinkage) / len(passes)
         variance = _GAP_MARGIN * np.minimum(variance, moves.most[columns])
         if (is_far := (inputs.numbers != inputs.in_range).any(axis=0)).any():
             columns = np.broadcast_to(columns, is_far.shape)[is_far]

@@ -14,7 +14,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from polars_outliers._arrays import Floats, Indices, Mask
+from polars_outliers._arrays import Floats, Indices, Mask, at, weighted_sum
 from polars_outliers._forest.columns.decimals import has_decimals
 from polars_outliers._forest.columns.domain import EXTREME, FARTHEST, Domain
 from polars_outliers._forest.learners.calibration import Calibration
@@ -95,7 +95,7 @@ class ErrorModel:
         self, columns: Indices | int, predicted: Floats, residual_std: Floats, side: Indices
     ) -> Floats:
         """Return the scale of a true value's error below (0) or above (1), in the model's units."""
-        floor = self.calibration.floors[columns, side] / self.units.slope(predicted, columns)
+        floor = at(self.calibration.floors, columns, side) / self.units.slope(predicted, columns)
         least = MIN_RESIDUAL_STD * self.marginals.spread[columns]
         return np.sqrt(residual_std**2 + floor**2 + least**2)  # type: ignore[no-any-return]
 
@@ -135,7 +135,7 @@ class ErrorModel:
         width = self._width(columns, predicted, residual_std, side)
         narrowness = _TIGHT * self.marginals.spread[columns] / width
         narrowness = np.exp(np.log(narrowness, dtype=np.float32) / 3)  # `np.cbrt` is slow
-        reach = self.calibration.reach[columns, side]
+        reach = at(self.calibration.reach, columns, side)
         width *= np.sqrt(np.maximum(reach**2 + narrowness**2 - 1, 1))
         scale = (self.units.untransformed(mean + step * width, columns) - predicted) / step
         if ((negative := self.calibration.negative[columns]) < 1).any():
@@ -162,8 +162,8 @@ class ErrorModel:
 
     def pile_density(self, cells: Sample) -> Floats:
         """Return what a column's commonest value, or zero, has on top of its smooth density."""
-        piles = self.calibration.piles[cells.columns]
-        return ((cells.values[..., None] == piles[..., 0]) * piles[..., 1]).sum(axis=-1)  # type: ignore[no-any-return]
+        values, densities = self.calibration.piles.T.take(cells.columns, axis=2)
+        return weighted_sum(densities, cells.values == values)
 
     @cached_property
     def _tail_table(self) -> Floats:

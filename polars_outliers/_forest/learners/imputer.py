@@ -13,7 +13,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from polars_outliers._arrays import Floats, Indices, scramble, weighted_sum
+from polars_outliers._arrays import Floats, Indices, at, scramble, weighted_sum
 from polars_outliers._forest.learners.moments import Moments
 from polars_outliers._storage.records import record
 
@@ -38,7 +38,7 @@ class Gaps(NamedTuple):
         That changes by `slopes` per unit of each predictor, and beyond that its variance grows by
         `losses` per unit of a predictor's variance.
         """
-        slopes, losses = (part[self.slots, self.columns] for part in (slopes, losses))
+        slopes, losses = (at(part, self.slots, self.columns) for part in (slopes, losses))
         moved = weighted_sum(slopes, weighted_sum(slopes, self.covariance))
         return moved + weighted_sum(losses, self.covariance.diagonal().T)
 
@@ -81,10 +81,10 @@ class GaussianImputer:
             cells = incomplete[counts[incomplete] == count]
             owners = columns[cells]
             centred = features.take(cells, axis=1) - self.mean.take(owners, axis=1)
-            slots = np.nonzero(np.isnan(centred).T)[1].reshape(-1, count).T
+            slots = np.nonzero(np.isnan(centred).T)[1].reshape(-1, count).T.copy()
             centred[np.isnan(centred)] = 0
             filled.append(gaps := Gaps(cells, owners, slots, self._covariance(slots, owners)))
-            pull = weighted_sum(centred, self.precision[:, slots, owners])
+            pull = weighted_sum(centred, at(self.precision, slots, owners))
             features[slots, cells] = self.mean[slots, owners] - weighted_sum(pull, gaps.covariance)
         return filled
 

@@ -12,7 +12,7 @@ from functools import partial
 
 import numpy as np
 
-from polars_outliers._arrays import Floats, Indices, weighted_sum
+from polars_outliers._arrays import Floats, Indices, at, weighted_sum
 from polars_outliers._forest.learners.predictors import Inputs, Predictors
 from polars_outliers._storage.records import record
 
@@ -41,10 +41,10 @@ class Linear:
 
     def predict(self, inputs: Inputs, fold: Indices | int) -> Floats:
         """Return the prediction for each cell."""
-        total = weighted_sum(self.weights[:, fold, inputs.columns], inputs.numbers)
-        total += self.intercept[fold, inputs.columns]
+        total = weighted_sum(at(self.weights, fold, inputs.columns), inputs.numbers)
+        total += at(self.intercept, fold, inputs.columns)
         for levels in inputs.levels:
-            total += self.effects[fold, levels]
+            total += at(self.effects, fold, levels)
         return total
 
 

@@ -13,7 +13,7 @@ from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
-from polars_outliers._arrays import Array, Floats, Indices, Mask, edges_of
+from polars_outliers._arrays import Array, Floats, Indices, Mask, at, edges_of
 from polars_outliers._forest.learners.imputer import Gaps, GaussianImputer
 from polars_outliers._storage.records import record
 
@@ -28,7 +28,7 @@ def gather(features: Array, chosen: Indices, rows: RowsOf) -> Array:
     """Copy `features[chosen, rows]`, from features of shape (n_features, n_rows)."""
     if isinstance(rows, slice):
         return features[chosen[..., 0], rows]
-    return features.take(chosen * features.shape[1] + rows)  # type: ignore[no-any-return]
+    return at(features, chosen, rows)
 
 
 class Inputs(NamedTuple):
@@ -74,14 +74,14 @@ class Predictors:
 
     def inputs(self, columns: Indices, numbers: Floats, codes: Indices) -> Inputs:
         """Take what was gathered for each slot, and fill the gaps of `numbers` in place."""
-        if (is_unused := self.numbers[:, columns] == UNUSED).any():
+        if (is_unused := self.numbers.take(columns, axis=1) == UNUSED).any():
             np.copyto(numbers, 0, where=is_unused)
         gaps = self.imputer.fill(numbers, columns)
         in_range = np.maximum(numbers, self.low.take(columns, axis=1))
         np.minimum(in_range, self.high.take(columns, axis=1), out=in_range)
-        n_levels = self.n_levels[:, columns]
+        n_levels = self.n_levels.take(columns, axis=1)
         levels = np.minimum(codes.astype(np.uint32), n_levels)  # `UNSEEN` wraps round to the last
-        levels += self.unseen[:, columns] - n_levels
+        levels += self.unseen.take(columns, axis=1) - n_levels
         return Inputs(columns, numbers, in_range, levels, gaps)
 
     def any_of(self, marked: Mask, columns: Indices, rows: RowsOf) -> Mask:

@@ -9,7 +9,7 @@ from typing import ClassVar, NamedTuple, Self
 
 import numpy as np
 
-from polars_outliers._arrays import Floats, Indices, Mask, edges_of, slices
+from polars_outliers._arrays import Floats, Indices, Mask, at, edges_of, slices
 from polars_outliers._forest.columns.decimals import to_grid
 from polars_outliers._forest.columns.domain import Domain
 from polars_outliers._forest.columns.matrix import Matrix
@@ -63,7 +63,7 @@ class Estimates(NamedTuple):
     def sample(self, matrix: Matrix, columns: Indices, rows: Indices) -> Sample:
         """Return some cells as the error model reads them."""
         parts = matrix.values, matrix.standardized, self.mean, self.residual_std
-        return Sample(columns, *(part[columns, rows] for part in parts))
+        return Sample(columns, *(at(part, columns, rows) for part in parts))
 
 
 @record("scorer", "transform models calibration")
