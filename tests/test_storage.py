@@ -66,8 +66,9 @@ def test_a_robust_model_of_version_2_keeps_its_predictions_and_flags(name, table
     assert now.to_list() == pytest.approx(before, abs=0.01)
 
 
-def test_a_model_of_version_3_keeps_its_text_dates_bounds_and_periods():
-    model, new = po.load(STORED / "v3-mixed.model"), pl.read_parquet(STORED / "mixed-new.parquet")
+@pytest.mark.parametrize("name", ["v3-mixed", "v4-mixed"])
+def test_a_stored_model_keeps_its_text_dates_bounds_and_periods(name):
+    model, new = po.load(STORED / f"{name}.model"), pl.read_parquet(STORED / "mixed-new.parquet")
     kept = ["row", "col", "predicted", "slip", "suggested", "suggested_text"]
     found = model.predict(new).outliers.filter("repaired").sort("row")
     expected = pl.read_parquet(STORED / "v3-mixed.parquet").filter("repaired").sort("row")
