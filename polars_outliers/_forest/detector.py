@@ -27,8 +27,7 @@ from polars_outliers._forest.evidence.rows.distances import Landmarks
 from polars_outliers._forest.evidence.rules.evidence import RuleEvidence
 from polars_outliers._forest.evidence.rules.rulebook import Breaks, Rulebook
 from polars_outliers._forest.evidence.series.context import Context
-from polars_outliers._forest.evidence.series.ordering import Ordering
-from polars_outliers._forest.evidence.series.timeline import Timeline
+from polars_outliers._forest.evidence.series.ordering import Ordering, Timeline
 from polars_outliers._forest.evidence.source import Evidence, Numbers, Source, Table
 from polars_outliers._forest.learners.error_model import ODD
 from polars_outliers._forest.output.findings import Findings

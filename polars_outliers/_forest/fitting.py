@@ -31,8 +31,7 @@ from polars_outliers._forest.evidence.rows.distances import Landmarks
 from polars_outliers._forest.evidence.rules.discovery.search import find_rules
 from polars_outliers._forest.evidence.rules.rulebook import Rulebook, one_of_each
 from polars_outliers._forest.evidence.series.context import Context
-from polars_outliers._forest.evidence.series.ordering import Ordering
-from polars_outliers._forest.evidence.series.timeline import Timeline
+from polars_outliers._forest.evidence.series.ordering import Ordering, Timeline
 from polars_outliers._forest.evidence.source import Evidence, Source, Table, Training
 from polars_outliers._forest.evidence.spellings.source import Spellings
 from polars_outliers._forest.learners.trees import check_parameters

@@ -75,7 +75,6 @@ class Domain:
         return np.array([getattr(self, field.name) for field in fields(self)])
 
     def take(self, features: Indices | list[int] | slice) -> Domain:
-        """Keep some features."""
         return Domain(*self._table[:, features])
 
     def spanning(self, standardized: Floats, chosen: Mask) -> Domain:
@@ -109,7 +108,6 @@ class Domain:
         return np.where(zero <= self.low, zero, -np.inf)
 
     def is_out_of_range(self, standardized: Floats) -> Mask:
-        """Mark the values outside the fitted range."""
         return (standardized < self.low) | (standardized > self.high)
 
     def outside(self, standardized: Floats, features: Indices | int | None = None) -> Floats:

@@ -31,7 +31,6 @@ class Rows(NamedTuple):
         return cells
 
     def take(self, rows: Indices) -> Rows:
-        """Copy some rows."""
         return Rows(self.numbers[:, rows], self.codes[:, rows])
 
 

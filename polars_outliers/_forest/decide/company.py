@@ -14,7 +14,7 @@ import numpy as np
 from polars_outliers._arrays import Floats, Indices, Mask
 from polars_outliers._forest.columns.encoding import Encoding
 from polars_outliers._forest.columns.matrix import UNSEEN, Rows
-from polars_outliers._forest.evidence.series.timeline import Timeline
+from polars_outliers._forest.evidence.series.ordering import Timeline
 from polars_outliers._forest.learners.error_model import SUSPECT
 from polars_outliers._storage.records import record
 

@@ -21,7 +21,7 @@ from polars_outliers._forest.evidence.numbers.donors import Donors
 from polars_outliers._forest.evidence.numbers.scorer import Scorer
 from polars_outliers._forest.evidence.proposals import Proposals
 from polars_outliers._forest.evidence.rules.rulebook import Breaks
-from polars_outliers._forest.evidence.series.timeline import Timeline
+from polars_outliers._forest.evidence.series.ordering import Timeline
 from polars_outliers._forest.parameters import FlagParameters
 from polars_outliers._frames import series_of
 

@@ -161,7 +161,7 @@ class Consistency:
 def _features(encoding: Encoding, sample: pl.DataFrame, checked: list[str]) -> list[Feature]:
     """Return the features of the encoding, and the checked columns that it lacks.
 
-    Months and days are left out: in a short history they only stand for a stretch of time.
+    Months and days are left out: in a short history they only stand for a period.
     """
     cycles = [f for f in encoding.categories if getattr(f, "part", "hour") in ("hour", "weekday")]
     features: list[Feature] = [*encoding.numbers, *cycles]

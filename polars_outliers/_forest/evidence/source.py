@@ -114,7 +114,6 @@ class Batch(NamedTuple):
     is_new: bool
 
     def take(self, rows: Indices) -> Batch:
-        """Copy some rows."""
         return Batch(self.frame[rows], self.features[:, rows], self.folds[rows], self.is_new)
 
 

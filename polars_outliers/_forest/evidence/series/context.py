@@ -12,7 +12,7 @@ import numpy as np
 from polars_outliers._arrays import Floats, Indices, Mask, thinned
 from polars_outliers._forest.columns.domain import FAR, REMOTE, Domain, fit_domain
 from polars_outliers._forest.evidence.series.neighbours import Smoother
-from polars_outliers._forest.evidence.series.timeline import Timeline
+from polars_outliers._forest.evidence.series.ordering import Timeline
 from polars_outliers._forest.learners.moments import moments
 from polars_outliers._forest.learners.selection import PredictorSet
 from polars_outliers._storage.records import record

@@ -10,14 +10,16 @@ which a running median finds first: one wrong cell would otherwise spoil the cel
 from __future__ import annotations
 
 from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 import numpy as np
 
-from polars_outliers._arrays import Floats, Indices, slices
-from polars_outliers._forest.evidence.series.timeline import REACH, Timeline, Track
+from polars_outliers._arrays import Floats, Indices, Mask, slices
+from polars_outliers._forest.evidence.series.ordering import Timeline
 from polars_outliers._storage.records import record
 
 _GLITCH = 3  # in usual changes from one point to the next
+_REACH = 4  # how many points a window may see on each side
 _SIDE = 3  # neighbours on each side
 _MISS_WEIGHTS = np.array([0.5, 1, 1, 0.5])[:, None]  # of the two neighbours on each side
 _PRIOR_WEIGHT = 1  # of the miss that is usual in the whole column
@@ -26,6 +28,32 @@ _RANDOM_WALK: Floats = np.sqrt(_LAGS)
 _MIN_MISSES = 10  # to measure a lag by
 _CHUNK = 8192
 _USUAL_CHANGE = 0.75  # the quantile of absolute changes; the median of a sluggish series is 0
+
+
+class _Track(NamedTuple):
+    """Some points of a column in a line, with NaN around each series so that no window leaves it.
+
+    `kept` and `places` are of shape (n_points,). A point that is not kept has the place of the
+    next one that is.
+    """
+
+    values: Floats
+    times: Floats
+    kept: Mask
+    places: Indices
+
+    @classmethod
+    def of(cls, values: Floats, kept: Mask, timeline: Timeline) -> _Track:
+        """Line up the kept points, given a value for each point."""
+        places = np.cumsum(kept) - kept + _REACH * (timeline.series + 1)
+        line, times = np.full((2, places.max(initial=0) + _REACH + 1), np.nan)
+        line[places[kept]], times[places[kept]] = values[kept], timeline.times[kept]
+        return cls(line, times, kept, places)
+
+    def around(self, points: Indices | slice, reach: int) -> Indices:
+        """Return the places of the kept points on both sides, of shape (2 * reach, n_points)."""
+        places, lags = self.places[points], np.arange(reach)[:, None]
+        return np.vstack([places - reach + lags, places + self.kept[points] + lags])
 
 
 @record("smoother", "step period usual_change growth weights usual_miss")
@@ -49,7 +77,7 @@ class Smoother:
     @classmethod
     def fit(cls, values: Floats, timeline: Timeline, period: float) -> Smoother:
         """Measure a column, given a value or NaN for each point."""
-        changes = np.diff(Track.of(values, ~np.isnan(values), timeline).values)
+        changes = np.diff(_Track.of(values, ~np.isnan(values), timeline).values)
         changes = np.abs(_turned(changes[~np.isnan(changes)], period))
         usual_change = float(np.quantile(changes, _USUAL_CHANGE)) if len(changes) else 0.0
         smoother = cls(timeline.step, period, usual_change, _RANDOM_WALK, np.zeros(2), 1.0)
@@ -80,25 +108,25 @@ class Smoother:
             context[:, points] = level, np.minimum(miss * gap, np.maximum(miss, 1))
         return context
 
-    def _sound_track(self, values: Floats, timeline: Timeline) -> Track:
+    def _sound_track(self, values: Floats, timeline: Timeline) -> _Track:
         """Line up the points that are not glitches."""
-        track = Track.of(values, ~np.isnan(values), timeline)
+        track = _Track.of(values, ~np.isnan(values), timeline)
         sound = track.kept.copy()
         for points in slices(len(values), _CHUNK):
             centre = values[points]
             beside = _nearest(track.values[track.around(points, 2)], centre, self.period)
             departure = np.abs(centre - _median_of_five(centre, beside))
             odd = np.flatnonzero(departure > _GLITCH * self.usual_change)
-            nearby = np.diff(track.values[track.around(points.start + odd, REACH)], axis=0)
+            nearby = np.diff(track.values[track.around(points.start + odd, _REACH)], axis=0)
             nearby = np.abs(_turned(nearby, self.period))
             # One side that never rests excuses a point, or the start of a flood would be a glitch.
             # The least of three changes is half a usual one, and another glitch cannot raise it.
-            least = np.fmax(nearby[: REACH - 1].min(axis=0), nearby[REACH:].min(axis=0))
+            least = np.fmax(nearby[: _REACH - 1].min(axis=0), nearby[_REACH:].min(axis=0))
             sound[points.start + odd] = departure[odd] <= 2 * _GLITCH * least
-        return Track.of(values, sound, timeline)
+        return _Track.of(values, sound, timeline)
 
     def _window(
-        self, track: Track, points: Indices | slice, timeline: Timeline
+        self, track: _Track, points: Indices | slice, timeline: Timeline
     ) -> tuple[Floats, Floats, Floats, Floats]:
         """Return what the neighbours of some points say.
 

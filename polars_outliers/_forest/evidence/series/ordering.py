@@ -3,17 +3,20 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, replace
+from functools import cached_property
 
 import numpy as np
 import polars as pl
 
 from polars_outliers import _frames
 from polars_outliers._arguments import refusal
+from polars_outliers._arrays import Floats, Indices, thinned
 from polars_outliers._forest.columns.roles import Request
-from polars_outliers._forest.evidence.series.timeline import Timeline
 from polars_outliers._frames import Columns, Frame, key_names, selected_names, series_of
 from polars_outliers._storage.records import record
 from polars_outliers._types import kind_of, nanoseconds, require_kinds
+
+_BLOCK = 1024  # points
 
 
 @record("ordering", "order_by kind by")
@@ -84,3 +87,42 @@ class Ordering:
         times = ordered["time"] - ordered["time"].filter(is_first).gather(series)
         is_new = is_first | (np.diff(elapsed := times.cast(pl.Float64).to_numpy(), prepend=0) != 0)
         return Timeline(rows, np.cumsum(is_new) - 1, series[is_new], elapsed[is_new])
+
+
+@dataclass(frozen=True)
+class Timeline:
+    """The order of a table's rows. The rows of one series that share a time are one point.
+
+    `rows` lists the rows that have a time, by series and then by time, and `points` has the point
+    of each. `series`, counted from 0, and `times` are of shape (n_points,).
+    """
+
+    rows: Indices
+    points: Indices
+    series: Indices
+    times: Floats
+
+    @cached_property
+    def step(self) -> float:
+        """The median time from one point of a series to the next."""
+        steps = np.diff(self.times)[np.diff(self.series) == 0]
+        return float(np.median(steps)) if len(steps) else 1.0
+
+    def thinned(self, most: int) -> Timeline:
+        """Keep about `most` points, in blocks that are spread over all series."""
+        blocks = np.arange(len(self.times)) // _BLOCK
+        chosen = thinned(np.arange(blocks.max(initial=0) + 1), most // _BLOCK)
+        kept = np.isin(blocks, chosen)
+        # A series is cut in two where points were left out.
+        series = np.cumsum(np.diff((self.series + np.cumsum(~kept))[kept], prepend=0) > 0)
+        rows = kept[self.points]
+        points = (np.cumsum(kept) - 1)[self.points[rows]]
+        return Timeline(self.rows[rows], points, series, self.times[kept])
+
+    def at_points(self, values: Floats) -> Floats:
+        """Return the median of each point's rows, given a value or NaN for each of `rows`."""
+        if len(values) == len(self.times):
+            return values
+        rows = pl.DataFrame({"point": self.points, "value": values}, nan_to_null=True)
+        medians = rows.set_sorted("point").group_by("point", maintain_order=True).median()
+        return medians["value"].to_numpy(writable=True)
