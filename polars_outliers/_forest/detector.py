@@ -14,9 +14,9 @@ from polars_outliers._arrays import Floats, Indices
 from polars_outliers._forest.columns.encoding import Encoding
 from polars_outliers._forest.columns.matrix import Rows
 from polars_outliers._forest.columns.validity import Validity
-from polars_outliers._forest.decide.company import Company
 from polars_outliers._forest.decide.flags import decide
 from polars_outliers._forest.decide.others import Others, mended
+from polars_outliers._forest.decide.peers import Peers
 from polars_outliers._forest.decide.posterior import Posterior
 from polars_outliers._forest.evidence.numbers.cells import Cells, score_rows
 from polars_outliers._forest.evidence.numbers.diagnosis import propose
@@ -64,7 +64,7 @@ class Detector:
     kinds: list[list[str]]
     sources: list[Source]
     validity: Validity
-    company: Company
+    peers: Peers
     landmarks: Landmarks | None
 
     @property
@@ -124,7 +124,7 @@ class Detector:
         """Return the outputs of a judged frame."""
         names = [*self.encoding.checked, *dict(self.kinds)]
         found = frame, names, self.captions, cells, others, breaks, posterior
-        learnt = self.scorer, self.donors, self.validity, self.company
+        learnt = self.scorer, self.donors, self.validity, self.peers
         return Findings(
             *found, *learnt, timeline, options, in_order=self.columns, landmarks=self.landmarks
         )
@@ -172,7 +172,7 @@ class Judge(NamedTuple):
         """Explain every number of some rows, once their labels or dates have been altered."""
         context = cells.values[len(self.encoding.numbers) :, rows]
         folds = None if cells.folds is None else cells.folds[rows]
-        trial, breaks = self.score(frame, lambda own: np.vstack([own, context]), folds, 1)
+        trial, breaks = self.score(frame, lambda numbers: np.vstack([numbers, context]), folds, 1)
         return self.explain(trial, breaks, ODD, 1).proposals, trial.scores
 
     def weigh(

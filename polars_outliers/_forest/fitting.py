@@ -19,8 +19,8 @@ from polars_outliers._forest.columns.profile import Profile, Profiles
 from polars_outliers._forest.columns.roles import Request, Roles, assign_roles
 from polars_outliers._forest.columns.sampling import Sampler
 from polars_outliers._forest.columns.validity import Validity
-from polars_outliers._forest.decide.company import Company
 from polars_outliers._forest.decide.others import mended
+from polars_outliers._forest.decide.peers import Peers
 from polars_outliers._forest.decide.totals import CAPTION_ROWS, find_captions
 from polars_outliers._forest.detector import Detector, Judge
 from polars_outliers._forest.evidence.consistency import Consistency
@@ -89,14 +89,14 @@ class FitJob:
         return Sampler(self._inputs, self.fit)
 
     def run_on_sample(self, frame: Frame) -> Outcome:
-        """Fit to a sample, kept in the order of the rows, which the reference's stretches need."""
+        """Fit to a sample, kept in the order of the rows, which the reference's windows need."""
         if self.ordering:  # a sampled row's neighbours may be anywhere
             whole = frame.collect() if isinstance(frame, pl.LazyFrame) else frame
             return self.run(whole, scores_rest=False)
         position, digest = (unused_name(s, frame.collect_schema()) for s in ("position", "hash"))
         hashes = pl.struct(cs.by_name(self._expected)).hash().alias(digest)
         sample, profiles = self._sampler.draw(frame.with_columns(hashes).with_row_index(position))
-        # A lazy draw gives all copies of a row one position. Spread them, or they make a stretch.
+        # A lazy draw gives all copies of a row one position. Spread them, or they fill a window.
         anywhere = np.random.default_rng(0).integers(profiles[digest].n_values, size=sample.height)
         order = pl.when(column(position).is_unique()).then(position).otherwise(pl.Series(anywhere))
         sample = sample.sort(order, digest).drop(position, digest)
@@ -171,7 +171,7 @@ class FitJob:
             sources=sources + later,
             landmarks=Landmarks.of(cells, sample, encoding),
             validity=validity,
-            company=Company.of(cells.rows.take(learnt), cells.scores[:, learnt], encoding),
+            peers=Peers.of(cells.rows.take(learnt), cells.scores[:, learnt], encoding),
         )
         findings = detector.findings(frame, cells, others, breaks, posterior, timeline, self.flags)
         whole = frame if whole is None else whole

@@ -13,8 +13,8 @@ import polars as pl
 from polars_outliers._arrays import Floats, Indices, Mask
 from polars_outliers._forest.columns.decimals import as_decimals
 from polars_outliers._forest.columns.validity import Validity
-from polars_outliers._forest.decide.company import Company
 from polars_outliers._forest.decide.others import Others
+from polars_outliers._forest.decide.peers import Peers
 from polars_outliers._forest.decide.posterior import Posterior, flag, rescored, weigh
 from polars_outliers._forest.evidence.numbers.cells import Cells
 from polars_outliers._forest.evidence.numbers.donors import Donors
@@ -60,7 +60,7 @@ class Flags:
     scorer: Scorer
     donors: list[Donors]
     validity: Validity
-    company: Company
+    peers: Peers
     timeline: Timeline | None
     options: FlagParameters
     part: tuple[Indices, Indices] | None = None
@@ -100,7 +100,7 @@ class Flags:
         columns, rows = self.flagged
         order = np.lexsort((rows, columns))
         parts = np.split(order, np.flatnonzero(np.diff(columns[order])) + 1)
-        return {int(columns[own[0]]): own for own in parts if len(own)}
+        return {int(columns[places[0]]): places for places in parts if len(places)}
 
     @cached_property
     def _modes(self) -> list[tuple[str, Indices]]:

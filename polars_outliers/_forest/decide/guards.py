@@ -14,8 +14,8 @@ import numpy as np
 from polars_outliers._arrays import Indices, Mask
 from polars_outliers._forest.columns.domain import FAR
 from polars_outliers._forest.columns.placeholders import NO_AMOUNT, looks_like_code
-from polars_outliers._forest.decide.company import are_in_run
 from polars_outliers._forest.decide.flags import Flags
+from polars_outliers._forest.decide.peers import are_in_run
 from polars_outliers._forest.decide.posterior import LIKELY
 from polars_outliers._forest.decide.suggestions import Suggestions
 from polars_outliers._forest.decide.totals import are_totals
@@ -111,13 +111,13 @@ def _is_consistent(flags: Suggestions, _: Mask) -> Mask:
 
 def _has_rare_label(flags: Suggestions, _: Mask) -> Mask:
     """Keep a row of a kind that the forests could not learn, such as a new product."""
-    marked = flags.company.has_rare_label(flags.cells.rows, flags.flagged[1])
+    marked = flags.peers.has_rare_label(flags.cells.rows, flags.flagged[1])
     return marked & _may_be_ordinary(flags)
 
 
 def _has_pattern(flags: Suggestions, _: Mask) -> Mask:
     """Keep a cell that is odd as others of its label, date or time of year were."""
-    marked = flags.company.has_pattern(flags.cells.rows, flags.cells.scores, flags.flagged)
+    marked = flags.peers.has_pattern(flags.cells.rows, flags.cells.scores, flags.flagged)
     return marked & _may_be_ordinary(flags, NO_AMOUNT)
 
 

@@ -30,10 +30,10 @@ class Others(NamedTuple):
     ) -> tuple[Others, Proposals]:
         """Give each cell the largest of its surprises, and join the explanations."""
         scores, drivers = np.zeros((len(table.columns), table.frame.height)), {}
-        for own, name in zip(scores, table.columns, strict=True):
+        for largest, name in zip(scores, table.columns, strict=True):
             for found in (found for found in evidence if name in found.surprises):
-                np.fmax(own, np.abs(found.surprises[name]), out=own)
-            own[series_of(table.frame, name).is_null().to_numpy()] = np.nan
+                np.fmax(largest, np.abs(found.surprises[name]), out=largest)
+            largest[series_of(table.frame, name).is_null().to_numpy()] = np.nan
             drivers[name] = [d for found in evidence for d in found.drivers.get(name, ())]
         lines = Proposals.join(found.proposals for found in evidence)
         places = np.where(lines.values == lines.values, np.arange(len(lines.rows)), np.nan)
@@ -55,7 +55,7 @@ def mended(table: Table, evidence: list[Evidence]) -> Table:
         lines.is_sure & (belief.probability > LIKELY) & (lines.values == lines.values)
     )
     for name, column in table.columns.items():
-        own, series = lines.take(lines.columns == column), series_of(table.frame, name)
-        if len(own.rows):
-            changed[name] = series.scatter(own.rows, pl.Series([*own.values], dtype=series.dtype))
+        due, series = lines.take(lines.columns == column), series_of(table.frame, name)
+        if len(due.rows):
+            changed[name] = series.scatter(due.rows, pl.Series([*due.values], dtype=series.dtype))
     return table._replace(frame=with_series(table.frame, changed))

@@ -48,7 +48,7 @@ class Posterior:
     @property
     def share(self) -> Floats:
         """Each cell's part of the blame that it and its rivals bear."""
-        return (self.probability + _TINY) / (self.trouble + _TINY)
+        return _share(self.probability, self.trouble)
 
     @property
     def is_certain(self) -> Mask:
@@ -97,7 +97,7 @@ def weigh(lines: Proposals) -> Posterior:
     chosen = lines.take(best)
     chosen.causes[~is_named[best]], chosen.values[~is_stated[best]] = NO_SLIP, np.nan
     probability = np.bincount(cells, chances * is_wrong).clip(max=1)
-    shares = (probability + _TINY) / (trouble + _TINY) * (np.bincount(cells, lines.rules >= 0) > 0)
+    shares = _share(probability, trouble) * (np.bincount(cells, lines.rules >= 0) > 0)
     rows = np.cumsum(np.diff(chosen.rows, prepend=-1) > 0)
     breaks_rule = (chosen.rules >= 0) & (shares >= (1 - TOSS_UP) * _largest(rows, shares))
     return Posterior(
@@ -144,6 +144,10 @@ def flag(scores: Floats, posterior: Posterior, options: FlagParameters) -> tuple
         allowed = options.max_prop_outliers * np.count_nonzero(~np.isnan(scores))
         order = order[: math.floor(round(allowed, 6))]  # 0.29 * 100 is 28.999...
     return columns[order], rows[order]
+
+
+def _share(probability: Floats, trouble: Floats) -> Floats:
+    return (probability + _TINY) / (trouble + _TINY)
 
 
 def _keys(minor: Indices, major: Indices) -> Indices:

@@ -39,8 +39,8 @@ class Suggestions(Flags):
     @np.errstate(all="ignore")
     def _floats(self) -> Floats:
         values = np.empty(len(self.flagged[0]))
-        for column, own in self.by_column.items():
-            values[own] = self._suggest(column, own)
+        for column, at in self.by_column.items():
+            values[at] = self._suggest(column, at)
         is_likely = self._is_explained & (self.belief.probability > LIKELY)
         columns, rows = (part[is_likely] for part in self.flagged)
         values[is_likely] = self.breaks.rulebook.conformed(
@@ -49,24 +49,24 @@ class Suggestions(Flags):
         low, high = self.validity.bounds[self.flagged[0]].T
         return np.where(self._is_exact, values, values.clip(low, high))
 
-    def _suggest(self, column: int, own: Indices) -> Floats:
+    def _suggest(self, column: int, at: Indices) -> Floats:
         """Return the values for the flags of one column."""
-        rows, donors, options = self.flagged[1][own], self.donors[column], self.options
+        rows, donors, options = self.flagged[1][at], self.donors[column], self.options
         mode, predicted = options.mode_of(self.names[column]), self.cells.predicted[column, rows]
         if mode in ("null", "predictions"):
             return predicted * (np.nan if mode == "null" else 1)  # type: ignore[no-any-return]
-        weight = score_weight(self.belief.probability[own])
+        weight = score_weight(self.belief.probability[at])
         rmse = self.cells.rmse[column, rows] * weight  # were it true
-        if not self._is_explained[own[0]]:
+        if not self._is_explained[at[0]]:
             reach = rmse * (_DONOR_REACH if self.scorer.method == "robust" else np.inf)
-            return donors.draw(predicted, reach, self.observed[own], options.pmm_k, options.seed)
+            return donors.draw(predicted, reach, self.observed[at], options.pmm_k, options.seed)
 
-        lines, matched = self.belief.chosen.take(own), donors.best(predicted, rmse, options.pmm_k)
+        lines, matched = self.belief.chosen.take(at), donors.best(predicted, rmse, options.pmm_k)
         estimates = np.where(np.isnan(matched), self.scorer.as_recorded(predicted, column), matched)
         values = np.where(
-            self._is_exact[own] | (lines.causes == PLACEHOLDER), lines.values, estimates
+            self._is_exact[at] | (lines.causes == PLACEHOLDER), lines.values, estimates
         )
-        values[self.cells.is_invalid[column, rows] & ~self._is_exact[own]] = np.nan
+        values[self.cells.is_invalid[column, rows] & ~self._is_exact[at]] = np.nan
         # Read from the frame, these are exact as decimals, whatever the column's type.
         moved = np.flatnonzero(is_factor(lines.causes) & (lines.rules < 0))
         values[moved] = list(map(undo, lines.causes[moved], self.written(column, rows[moved])))
@@ -80,19 +80,19 @@ class Suggestions(Flags):
     def typed(self) -> dict[int, pl.Series]:
         """The suggestions for each column, in the order of `by_column`."""
         return {
-            column: as_typed(self._floats[own], self.series(column).dtype)
-            for column, own in self.by_column.items()
+            column: as_typed(self._floats[at], self.series(column).dtype)
+            for column, at in self.by_column.items()
         }
 
     @cached_property
     def is_rounded(self) -> Mask:
         """Which suggestions should restore a value exactly, but may have lost digits as floats."""
         marked, lines = np.zeros(len(self.flagged[0]), bool), self.belief.chosen
-        for column, own in self.by_column.items():
-            name, own = self.names[column], own[self._is_exact[own]]
-            marked[own] = are_too_long(self._floats[own].tolist(), self.frame.schema[name])
-            for rule, partner in set(zip(lines.rules[own], lines.partners[own], strict=True)):
-                alike = own[(lines.rules[own] == rule) & (lines.partners[own] == partner)]
+        for column, at in self.by_column.items():
+            name, at = self.names[column], at[self._is_exact[at]]
+            marked[at] = are_too_long(self._floats[at].tolist(), self.frame.schema[name])
+            for rule, partner in set(zip(lines.rules[at], lines.partners[at], strict=True)):
+                alike = at[(lines.rules[at] == rule) & (lines.partners[at] == partner)]
                 sources = {self.names[partner] if partner >= 0 else name}
                 if rule >= 0:
                     sources = {*self.breaks.rulebook.rules[rule].columns} - {name}
@@ -126,12 +126,12 @@ class OtherSuggestions(Flags):
     def _values(self) -> dict[int, pl.Series]:
         """As `typed`, but text is String, since an Enum may lack a level."""
         is_null, values = self.has_mode(["null"]), {}
-        places = np.where(is_null, np.nan, self.belief.chosen.values)
-        for column, own in self.by_column.items():
-            old = self.series(column).gather(self.flagged[1][own])
+        indices = np.where(is_null, np.nan, self.belief.chosen.values)
+        for column, at in self.by_column.items():
+            old = self.series(column).gather(self.flagged[1][at])
             old = old.cast(pl.String) if kind_of(old.dtype) == TEXT else old
-            new = [None if np.isnan(at) else self.others.values[int(at)] for at in places[own]]
-            is_known = pl.Series(is_null[own] | ~np.isnan(places[own]))
+            new = [None if np.isnan(i) else self.others.values[int(i)] for i in indices[at]]
+            is_known = pl.Series(is_null[at] | ~np.isnan(indices[at]))
             values[column] = pl.Series(new, dtype=old.dtype).zip_with(is_known, old)
         return values
 
@@ -144,15 +144,15 @@ class OtherSuggestions(Flags):
     def texts(self) -> tuple[pl.Series, pl.Series]:
         """The observed and the suggested values, as text."""
         old, new = (pl.Series([None] * len(self.flagged[0]), dtype=pl.String) for _ in range(2))
-        for column, own in self.by_column.items():
-            old.scatter(own, to_texts(self.series(column).gather(self.flagged[1][own])))
-            new.scatter(own, to_texts(self._values[column]))
+        for column, at in self.by_column.items():
+            old.scatter(at, to_texts(self.series(column).gather(self.flagged[1][at])))
+            new.scatter(at, to_texts(self._values[column]))
         return old, new
 
     @property
     def is_unchanged(self) -> Mask:
         """Which suggestions are the old value, or one that their column cannot hold."""
         marked = self.texts[0].eq_missing(self.texts[1]).to_numpy(writable=True)
-        for c, own in self.by_column.items():
-            marked[own] |= (self.typed[c].is_null() > self._values[c].is_null()).to_numpy()
+        for c, at in self.by_column.items():
+            marked[at] |= (self.typed[c].is_null() > self._values[c].is_null()).to_numpy()
         return marked

@@ -43,10 +43,10 @@ def are_totals(flags: Flags, rows: Indices) -> Indices:
     marked = (n_extreme > 1) & (n_extreme == np.isfinite(values).sum(axis=0))
 
     names = [name for name in flags.captions if name in flags.frame.schema]
-    if names and len(own := np.flatnonzero(is_large.any(axis=0))):
-        read = [_read(series_of(flags.frame, name).gather(rows[own])) for name in names]
+    if names and len(large := np.flatnonzero(is_large.any(axis=0))):
+        read = [_read(series_of(flags.frame, name).gather(rows[large])) for name in names]
         says_total, is_blank = np.swapaxes(read, 0, 1)
-        marked[own] |= says_total.any(axis=0) | (is_blank.all(axis=0) & (n_extreme[own] > 1))
+        marked[large] |= says_total.any(axis=0) | (is_blank.all(axis=0) & (n_extreme[large] > 1))
     for column, held in () if cells.is_new else zip(cells.observed, values, strict=True):
         parts = column[np.isfinite(column) & (column != 0)]
         if len(parts) > _MIN_PARTS:

@@ -35,7 +35,7 @@ class Calibration:
     negative : of shape (n_checked,)
         How often true values are below zero, as a share of how often the tails would put them
         there.
-    piles : of shape (n_checked, n_piles, 2)
+    point_masses : of shape (n_checked, n_points, 2)
         For the commonest value and for zero: the value, and the density that it has in any row.
     rates : of shape (n_checked, len(KINDS))
         The share of cells that are wrong in each way.
@@ -53,7 +53,7 @@ class Calibration:
     tail_mass: Floats
     tail_shape: Floats
     negative: Floats
-    piles: Floats
+    point_masses: Floats
     rates: Floats
     placeholder_rates: Floats
     span: Floats

@@ -147,8 +147,8 @@ class ErrorModel:
         columns, predicted = cells.columns, self.units.untransformed(cells.mean, cells.columns)
         side = (cells.standardized >= predicted).astype(np.intp)
         width = self._width(columns, predicted, cells.residual_std, side)
-        errors, stretch = self.departures(cells, predicted)
-        return errors / width, width * stretch
+        errors, slope = self.departures(cells, predicted)
+        return errors / width, width * slope
 
     def departures(self, cells: Sample, predicted: Floats) -> tuple[Floats, Floats]:
         """Return each error in the model's units, and the standardized units in one of those."""
@@ -156,13 +156,13 @@ class ErrorModel:
         # Far past the data the logarithm turns straight, or it would make light of any number.
         limit = np.maximum(self.units.extreme[columns, 0], EXTREME * np.abs(predicted))
         known = cells.standardized.clip(-limit, limit)
-        stretch = self.units.slope(known, columns)
-        errors = self.units.transformed(known, columns) + (cells.standardized - known) / stretch
-        return errors - cells.mean, stretch
+        slope = self.units.slope(known, columns)
+        errors = self.units.transformed(known, columns) + (cells.standardized - known) / slope
+        return errors - cells.mean, slope
 
-    def pile_density(self, cells: Sample) -> Floats:
+    def point_mass(self, cells: Sample) -> Floats:
         """Return what a column's commonest value, or zero, has on top of its smooth density."""
-        values, densities = self.calibration.piles.T.take(cells.columns, axis=2)
+        values, densities = self.calibration.point_masses.T.take(cells.columns, axis=2)
         return weighted_sum(densities, cells.values == values)
 
     @cached_property
@@ -180,7 +180,7 @@ class ErrorModel:
         return np.exp(before + (after - before) * (place - knots))  # type: ignore[no-any-return]
 
     def smooth_density(self, cells: Sample) -> Floats:
-        """Return the density of each value if it is true, piles aside."""
+        """Return the density of each value if it is true, point masses aside."""
         errors, unit = self.residuals(cells)
         columns = np.broadcast_to(cells.columns, errors.shape)
         mass, in_tail = self.calibration.tail_mass, np.abs(errors) > TAIL_START
@@ -190,7 +190,7 @@ class ErrorModel:
 
     def true_density(self, cells: Sample) -> Floats:
         """Return the density of each value if it is true."""
-        return self.smooth_density(cells) + self.pile_density(cells)
+        return self.smooth_density(cells) + self.point_mass(cells)
 
     def with_values(self, cells: Sample, values: Floats) -> Sample:
         """Return the cells as if they held other values."""
@@ -213,23 +213,18 @@ class ErrorModel:
         is_possible = np.abs(undone.standardized) <= _MAX_UNDONE * self.units.extreme[columns, 0]
         # Hundreds of times less than its prediction, a value is no likelier for being still less.
         predicted = np.abs(self.predicted(cells))
-        is_possible &= (np.abs(undone.values) * _MAX_SHORTFALL > predicted) | (
-            FACTORS[:, None] <= 10
-        )
-        factors, own = np.nonzero(is_possible & (cells.values != 0))
-        possible = cells.take(own)._replace(
-            values=undone.values[factors, own], standardized=undone.standardized[factors, own]
-        )
+        is_near = np.abs(undone.values) * _MAX_SHORTFALL > predicted
+        is_possible &= is_near | (FACTORS[:, None] <= 10)
+        pairs = np.nonzero(is_possible & (cells.values != 0))  # of a factor and a cell
+        possible = self.with_values(cells.take(pairs[1]), undone.values[pairs])
         slips = np.zeros(is_possible.shape)
-        slips[factors, own] = self.smooth_density(possible) / np.abs(FACTORS[factors])
+        slips[pairs] = self.smooth_density(possible) / np.abs(FACTORS[pairs[0]])
         # A rounded value that was multiplied by ten ends in a zero, as a Float32 before or after.
-        factors, own = np.nonzero((slips > 0) & (FACTORS[:, None] > 1))
-        decimals = known.decimals[columns[own]]
-        fits = has_decimals(cells.values[own], decimals - POWERS[factors])
-        fits |= has_decimals(undone.values[factors, own], decimals)
-        slips[factors, own] *= np.where(
-            np.isnan(decimals), 1, fits / known.round_share[columns[own]]
-        )
+        factors, places = pairs = np.nonzero((slips > 0) & (FACTORS[:, None] > 1))
+        decimals, round_share = known.decimals[columns[places]], known.round_share[columns[places]]
+        fits = has_decimals(cells.values[places], decimals - POWERS[factors])
+        fits |= has_decimals(undone.values[pairs], decimals)
+        slips[pairs] *= np.where(np.isnan(decimals), 1, fits / round_share)
         causes = np.vstack([known.density(cells.standardized, columns), anything, slips])
         return causes * SHARE_OF_KIND[:, None]  # type: ignore[no-any-return]
 

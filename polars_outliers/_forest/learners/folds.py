@@ -28,7 +28,7 @@ def shuffle_rows(
 ) -> Shuffle:
     """Shuffle rows by a hash of their ranks, which no change of unit alters.
 
-    A row's first few copies share a fold, so that they cannot vouch for each other. Further copies
+    A row's first few copies share a fold, so that they cannot predict each other. Further copies
     are a pattern, which every fold should know.
     """
     n_rows, n_folds = numbers.shape[1], options.n_folds

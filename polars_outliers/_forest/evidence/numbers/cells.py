@@ -112,8 +112,8 @@ class Cells:
 
     def copy_rows(self, sources: Indices, targets: Indices) -> None:
         """Give rows the results of other rows that hold the same values."""
-        for own in fields(self)[3:-2]:
-            part = getattr(self, own.name)
+        for result in fields(self)[3:-2]:
+            part = getattr(self, result.name)
             part[..., targets] = part[..., sources]
 
 

@@ -12,15 +12,15 @@ from polars_outliers._forest.columns.decimals import has_decimals
 from polars_outliers._forest.columns.placeholders import looks_like_code
 from polars_outliers._forest.columns.validity import Validity, shared_codes
 from polars_outliers._forest.evidence.numbers.cells import CHUNK_CELLS, Cells
+from polars_outliers._forest.evidence.numbers.confirmation import Confirmation, precision
 from polars_outliers._forest.evidence.numbers.scorer import Scorer
-from polars_outliers._forest.evidence.numbers.witnesses import Witnesses, precision
 from polars_outliers._forest.evidence.proposals import CERTAIN, CLEARED, Proposals
 from polars_outliers._forest.learners.error_model import ODD, SUSPECT, ErrorModel, Sample
 from polars_outliers._forest.learners.slips import COPY, FACTORS, NO_SLIP, PLACEHOLDER, SWAP
 from polars_outliers._threads import run_all
 
 _SWAPS = 2e-4  # the share of rows in which two cells are exchanged
-_WORTH_WITNESSES = -1  # in log odds
+_WORTH_CONFIRMING = -1  # in log odds
 _COMMON = 0.05  # of a column
 _DECISIVE = 1e9  # a weight that leaves nothing to the other causes
 _MIN_COPIED_DIGITS = 3  # fewer are often equal by chance
@@ -33,7 +33,7 @@ def propose(
     cells: Cells, scorer: Scorer, validity: Validity, threshold: float, asked: Mask, n_threads: int
 ) -> Proposals:
     """Explain the cells that are odd, past the threshold, `asked` about, or rivals of others."""
-    checked, witnesses = slice(len(cells.scores)), Witnesses(cells, scorer)
+    checked, confirmation = slice(len(cells.scores)), Confirmation(cells, scorer)
     most, domain = max(CHUNK_CELLS // len(cells.scores), 1), scorer.domain.take(checked)
 
     def explain(start: int) -> Proposals:
@@ -44,16 +44,16 @@ def propose(
         is_wanted = (sizes > min(threshold, ODD)) | (cells.lost_to[part] >= 0) | is_void
         is_scored = cells.rmse[part] != 0  # a fit for a model scores only its sample
         rows, columns = np.nonzero((is_scored & (is_wanted | asked[part] & ~np.isnan(sizes))).T)
-        return Proposals.join(_explanations(witnesses, validity, columns, rows + start))
+        return Proposals.join(_explanations(confirmation, validity, columns, rows + start))
 
     return Proposals.join(run_all(explain, range(0, cells.scores.shape[1], most), n_threads))
 
 
 def _explanations(
-    witnesses: Witnesses, validity: Validity, columns: Indices, rows: Indices
+    confirmation: Confirmation, validity: Validity, columns: Indices, rows: Indices
 ) -> Iterator[Proposals]:
     """Yield the explanations of some cells, which are sorted by row and column."""
-    cells, scorer = witnesses.cells, witnesses.scorer
+    cells, scorer = confirmation.cells, confirmation.scorer
     if (is_infinite := np.isinf(cells.values[columns, rows])).any():
         yield Proposals.of(rows[is_infinite], columns[is_infinite], CERTAIN, is_sure=True)
         columns, rows = columns[~is_infinite], rows[~is_infinite]
@@ -69,8 +69,8 @@ def _explanations(
     wrong = causes.sum(axis=0)
     is_blamed = (sizes > ODD) & scorer.is_blamed(sample, cells.masked[columns, rows])
     matrix = cells.matrix(distinct := np.unique(rows), scorer.domain)
-    masked, own = cells.masked[:, distinct], distinct.searchsorted(rows)
-    true = np.log(scorer.true_density(matrix, masked, sample, own, wrong, is_blamed))
+    masked, places = cells.masked[:, distinct], distinct.searchsorted(rows)
+    true = np.log(scorer.true_density(matrix, masked, sample, places, wrong, is_blamed))
     true[is_invalid] = np.log(wrong[is_invalid]) - CERTAIN
     yield _swaps(errors, sample.take(is_blamed), rows[is_blamed], true[is_blamed])
 
@@ -84,11 +84,9 @@ def _explanations(
     yield rivals
 
     is_sure = np.array([is_invalid, is_invalid])
-    heard = np.flatnonzero((sizes > ODD) & ~is_invalid & (log_odds > _WORTH_WITNESSES))
-    if len(heard) and scorer.method == "robust":
-        is_sure[:, heard] = witnesses.confirm(
-            sample.take(heard), rows[heard], slips[heard], values[heard]
-        )
+    odd = np.flatnonzero((sizes > ODD) & ~is_invalid & (log_odds > _WORTH_CONFIRMING))
+    if len(odd) and scorer.method == "robust":
+        is_sure[:, odd] = confirmation.confirm(sample.take(odd), rows[odd], slips[odd], values[odd])
     yield Proposals.of(rows, columns, other, is_sure=is_sure[0]).take(~is_rival)
     named = Proposals.of(rows, columns, by_slip, slips, values, sources, is_sure=is_sure[1])
     yield named.take(~is_rival & (slips != NO_SLIP))

@@ -27,7 +27,7 @@ _UNFAMILIAR_CELLS = 0.25  # the share of such a row's cells that are unlike thei
 _LOOSE_DEGREES = 4  # of such cells' Student's t
 _ABSURD = 100  # the least odds that a value absurdly far from all others is wrong
 _SMOOTH = 0.25  # of a column's spread
-_JOLT = 2.5  # in residual_std: how far such a row strays between ordinary neighbours
+_STRAY = 2.5  # in residual_std: how far such a row strays between ordinary neighbours
 
 
 @record("robust_scorer", "transform models calibration series extremes")
@@ -192,12 +192,14 @@ class RobustScorer(Scorer):
         errors = self.errors
         width = np.hypot(errors.marginals.spread[cells.columns], cells.residual_std)
         predicted = errors.units.untransformed(cells.mean, cells.columns)
-        distance, stretch = errors.departures(cells, predicted)
-        loose = student_t(distance / width, _LOOSE_DEGREES) / (width * stretch)
+        distance, slope = errors.departures(cells, predicted)
+        loose = student_t(distance / width, _LOOSE_DEGREES) / (width * slope)
         if is_anchored.any():
             residuals, unit = errors.residuals(cells)
-            jolted = np.exp(-((residuals / _JOLT) ** 2) / 2) / (np.sqrt(2 * np.pi) * _JOLT * unit)
-            loose = np.where(is_anchored, jolted, loose)
+            strayed = np.exp(-((residuals / _STRAY) ** 2) / 2) / (
+                np.sqrt(2 * np.pi) * _STRAY * unit
+            )
+            loose = np.where(is_anchored, strayed, loose)
         return loose * errors.rarity(cells.columns, cells.values)  # type: ignore[no-any-return]
 
     def for_own_table(self) -> Scorer:

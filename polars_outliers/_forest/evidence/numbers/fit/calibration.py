@@ -68,7 +68,7 @@ def default_calibration(observed: Floats) -> Calibration:
             tail_mass=np.full((n, 2), _NORMAL_TAIL_MASS),
             tail_shape=np.tile(_normalized(_SHAPE_PRIOR), (n, 2, 1)),
             negative=np.ones(n),
-            piles=np.zeros((n, 2, 2)),
+            point_masses=np.zeros((n, 2, 2)),
             rates=np.zeros((n, len(KINDS))),
             placeholder_rates=np.zeros((n, 2)),
             span=np.zeros((n, 2)),
@@ -122,7 +122,7 @@ class _Tails:
         mass, shape = self.fit(weights)
         survival = tail_survival(_GRID)
         left = mass[:, None] * np.einsum("td,gd->tg", shape, survival / survival[0])
-        ends = [np.interp(-math.log(_FLAGGED), -np.log(own), _GRID) for own in left]
+        ends = [np.interp(-math.log(_FLAGGED), -np.log(tail), _GRID) for tail in left]
         return np.array(ends) / SUSPECT
 
 
@@ -160,7 +160,7 @@ def calibrate(scorer: RobustScorer, matrix: Matrix, estimates: Estimates) -> Rob
     causes = errors.cause_densities(cells)
     kinds = np.array([causes[kind == KIND_OF_CAUSE].sum(axis=0) for kind in KINDS])
     # What these explain says nothing of the tails.
-    apart = errors.pile_density(cells) + errors.placeholder_density(cells)
+    apart = errors.point_mass(cells) + errors.placeholder_density(cells)
     apart += scorer.event_density(matrix, cells, rows)
 
     mass = errors.calibration.tail_mass.ravel()

@@ -51,9 +51,9 @@ class Features:
 
 def _plan(features: Features, sample: Indices, options: FitParameters, n_threads: int) -> FitPlan:
     """Measure the units of each feature, and choose each column's predictors."""
-    n_own = len(features.numbers) - 2 * features.n_checked * features.has_context
-    numbers, codes = features.numbers[:n_own, sample], features.codes[:, sample]
-    may_predict = features.may_predict[:n_own]
+    n_plain = len(features.numbers) - 2 * features.n_checked * features.has_context
+    numbers, codes = features.numbers[:n_plain, sample], features.codes[:, sample]
+    may_predict = features.may_predict[:n_plain]
     domain = fit_domain(numbers, threads_for(len(sample), n_threads))
     standardized = domain.standardized(numbers)
     suspect = domain.is_placeholder(numbers, standardized)
@@ -65,7 +65,7 @@ def _plan(features: Features, sample: Indices, options: FitParameters, n_threads
     transformed = Matrix.of(numbers, in_range, codes, None, domain).transformed
     targets = np.arange(features.n_checked if options.imputation == "linear" else len(numbers))
     choices = choose_predictors(transformed, codes, may_predict, targets)
-    for copies in features.copies:  # none may vouch for another
+    for copies in features.copies:  # none may predict another
         for target in choices.keys() & copies:
             others = np.setdiff1d(choices[target].numbers, copies)
             choices[target] = replace(choices[target], numbers=others)

@@ -8,7 +8,7 @@ from polars_outliers._arrays import Floats, Indices, Mask, quantiles
 from polars_outliers._forest.columns.matrix import Matrix
 from polars_outliers._forest.evidence.numbers.blame import blame
 from polars_outliers._forest.evidence.numbers.fit.column import Fit, fit_line, measured
-from polars_outliers._forest.evidence.numbers.fit.piles import with_piles
+from polars_outliers._forest.evidence.numbers.fit.repeats import with_repeats
 from polars_outliers._forest.evidence.numbers.fit.training_data import FitPlan, TrainingData
 from polars_outliers._forest.evidence.numbers.robust import RobustScorer
 from polars_outliers._forest.evidence.numbers.scorer import Estimates
@@ -90,5 +90,5 @@ def out_of_fold(
         is_stale[columns[:, 0]] = fit.models.predictors.any_of(changed, columns, EVERY)
     columns, rows = np.nonzero(is_stale)
     estimates.state[:, columns, rows] = scorer.states(matrix, columns, rows, estimates.masked)
-    scorer = with_piles(scorer, matrix, estimates.mean)
+    scorer = with_repeats(scorer, matrix, estimates.mean)
     return scorer, scorer.rescaled(matrix, estimates)

@@ -34,7 +34,7 @@ def _oddities(scores: Floats, cells: Where) -> Indices:
 
 @record("company", "rare_levels patterns")
 @dataclass(frozen=True)
-class Company:
+class Peers:
     """What the reference data showed.
 
     `rare_levels` has the rare codes of each category. Each of `patterns`, of shape (n_patterns, 3),
@@ -45,7 +45,7 @@ class Company:
     patterns: Floats
 
     @classmethod
-    def of(cls, table: Rows, scores: Floats, encoding: Encoding) -> Company:
+    def of(cls, table: Rows, scores: Floats, encoding: Encoding) -> Peers:
         """Learn the kinds of row, by their labels, times and keys, in which surprises gather."""
         columns, rows = np.nonzero(np.abs(scores) > SUSPECT)
         odd, rare_levels = _oddities(scores, (columns, rows)), []
@@ -103,6 +103,6 @@ def are_in_run(timeline: Timeline, scores: Floats, cells: Where, wrong: Where) -
     """Mark the cells that make three points in a row with others that are `wrong` in their way."""
     places = np.full(scores.shape[1], np.nan)
     places[timeline.rows] = timeline.points + timeline.series[timeline.points]  # a gap between two
-    own, others = (places[c[1]] + 3 * len(places) * _oddities(scores, c) for c in (cells, wrong))
-    earlier, before, after, later = np.isin(own + np.c_[[-2, -1, 1, 2]], others)
+    keys, others = (places[c[1]] + 3 * len(places) * _oddities(scores, c) for c in (cells, wrong))
+    earlier, before, after, later = np.isin(keys + np.c_[[-2, -1, 1, 2]], others)
     return (before & (earlier | after)) | (after & later)  # type: ignore[no-any-return]

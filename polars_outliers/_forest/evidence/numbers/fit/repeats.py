@@ -15,20 +15,23 @@ from polars_outliers._forest.evidence.numbers.robust import RobustScorer
 _STEP_ROWS = 4096  # rows come in random order, and these show the common values
 _MIN_REPEATS = 5
 _FLOOR = 0.28  # of a departure that should just go unflagged
-_PILE_DENSITY = 0.1  # more than wrong values have anywhere
+_MODE_DENSITY = 0.1  # more than wrong values have anywhere
 _COMMON, _DISCRETE = 0.02, 0.85  # the shares of rows that a common value holds, and all such
 _CLIP = 3  # in standardized units, so that wrong values do not hide a tight relation
 _TIGHT = 0.1  # the unexplained share of variance at which a zero is as likely a code as true
 _LOOSE = 0.5  # the same, where zero is remote from all other values
 
 
-def with_piles(scorer: RobustScorer, matrix: Matrix, mean: Floats) -> RobustScorer:
+def with_repeats(scorer: RobustScorer, matrix: Matrix, mean: Floats) -> RobustScorer:
     """Allow for repeated values: steps, a value that fills most of a column, zeros and codes.
 
     `mean` is as in `Estimates`.
     """
     calibration, steps = scorer.calibration, scorer.errors.marginals.step
-    floors, piles = np.zeros_like(calibration.floors), np.zeros_like(calibration.piles)
+    floors, point_masses = (
+        np.zeros_like(calibration.floors),
+        np.zeros_like(calibration.point_masses),
+    )
     codes = np.full_like(calibration.placeholder_rates, prior_rate(mean.size))
     placeholders = scorer.domain.is_placeholder(matrix.values, matrix.standardized)
     zero = scorer.domain.standardized(np.zeros((len(matrix.values), 1)))
@@ -44,7 +47,7 @@ def with_piles(scorer: RobustScorer, matrix: Matrix, mean: Floats) -> RobustScor
         departures = errors[standardized != 0]
         if _MIN_REPEATS <= len(departures) < len(errors) / 2:
             floors[column] = max(floors[column, 0], np.median(departures) * _FLOOR)
-            piles[column, 0] = scorer.domain.centre[column, 0], _PILE_DENSITY
+            point_masses[column, 0] = scorer.domain.centre[column, 0], _MODE_DENSITY
 
         # A zero may be true, unless the other columns say so much of this one that it would show.
         zeros, others = (
@@ -54,10 +57,10 @@ def with_piles(scorer: RobustScorer, matrix: Matrix, mean: Floats) -> RobustScor
         unexplained = np.square(errors.clip(max=_CLIP)).sum()
         unexplained /= np.square(standardized.clip(-_CLIP, _CLIP)).sum() + 1e-12
         is_true = unexplained / (unexplained + (_LOOSE if is_remote[column] else _TIGHT))
-        piles[column, 1] = 0, zeros * is_true / steps[column]
+        point_masses[column, 1] = 0, zeros * is_true / steps[column]
         codes[column] += zeros * (1 - is_true), others
     return scorer.calibrated(
-        replace(calibration, floors=floors, piles=piles, placeholder_rates=codes)
+        replace(calibration, floors=floors, point_masses=point_masses, placeholder_rates=codes)
     )
 
 

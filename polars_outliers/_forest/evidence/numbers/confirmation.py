@@ -30,7 +30,7 @@ def precision(errors: ErrorModel, undone: Sample) -> Floats:
 
 
 @dataclass(frozen=True)
-class Witnesses:
+class Confirmation:
     """The scored cells of a table, to be asked about some of them."""
 
     cells: Cells
