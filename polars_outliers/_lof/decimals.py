@@ -60,7 +60,7 @@ def _read(values: Array, float32: bool) -> tuple[Array, Array, Array]:
     size = np.abs(values)
     leading = np.floor(np.log10(np.maximum(size, 5e-324))).astype(np.int16)
     finest = (_FLOAT32_DIGITS if float32 else _FULL_DIGITS) - 1 - leading
-    times, over, more = _FACTORS.take(finest + _MAX_PLACES, axis=1, mode="clip")
+    times, over, more = map(pick, _FACTORS, [np.add(finest, _MAX_PLACES, dtype=np.intp)] * 3)
     digits = np.rint(scaled := values * times / over * more)
     back = digits * over / times / more
     full = (back.astype(np.float32) if float32 else back) == values
@@ -115,10 +115,8 @@ def _look_decimal(values: Array, starts: Array, sizes: Array, float32: bool) -> 
     counts = np.minimum((sizes + 2) // 3, _PROBES)
     steps = sizes // counts
     if len(sizes) == 1:  # the same rows, in fewer calls
-        firsts, probes = (
-            np.zeros(1, int),
-            values[starts[0] + steps[0] // 2 :: steps[0]][: counts[0]],
-        )
+        firsts = np.zeros(1, int)
+        probes = values[starts[0] + steps[0] // 2 :: steps[0]][: counts[0]]
     else:
         firsts = np.add.accumulate(counts) - counts
         rows = (starts + steps // 2 - firsts * steps).repeat(counts)
@@ -160,9 +158,8 @@ def _restate(ordered: Array, edges: Array, float32: bool, n_threads: int) -> tup
     rounding = 2.0**-23 if float32 else _ROUNDING
 
     def convert(rows: slice) -> None:
-        restated = _in_units(values[rows], digits[rows], needs[rows], each_places[rows])
-        units[rows] = restated
-        size, noise = np.abs(restated), restated - _move_point(values[rows], each_places[rows])
+        units[rows] = moved = _in_units(values[rows], digits[rows], needs[rows], each_places[rows])
+        size, noise = np.abs(moved), moved - _move_point(values[rows], each_places[rows])
         harmed[rows] = ~(np.abs(noise) <= np.maximum(each_noise[rows], rounding * size))
         harmed[rows] |= (size == np.inf) | ((size < 1e-300) & (values[rows] != 0))
 

@@ -12,7 +12,8 @@ from numpy.testing import assert_allclose
 from sklearn.neighbors import LocalOutlierFactor
 
 from polars_outliers._lof import kernel, sorting
-from polars_outliers._lof.sums import RangeSums
+from polars_outliers._lof.line import Neighbours
+from polars_outliers._lof.sums import DensitySums
 from tests.lof.definition import exact_lof
 
 DBSCAN = json.loads(Path(__file__).with_name("dbscan.json").read_text())["cases"]
@@ -180,7 +181,8 @@ def test_range_sums_keep_their_digits_beside_terms_of_any_size(width):
     terms = rng.random(3000) * 10.0 ** rng.integers(-200, 200, 6).repeat(500)
     first = np.arange(len(terms) - width)
     expected = [math.fsum(terms[start : start + width]) for start in first]
-    assert_allclose(RangeSums(terms, width).of(first, first + width), expected, rtol=1e-13)
+    near = Neighbours(first, first, first + width, (), width)
+    assert_allclose(DensitySums(terms, width).of(near), expected, rtol=1e-13)
 
 
 @pytest.mark.parametrize("n_groups", [1, 7, 100_000])
