@@ -2,14 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Collection, Mapping, Sequence
-from dataclasses import dataclass, replace
-from typing import Any, TypeAlias
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
 from polars_outliers._arguments import check_number, refusal
-from polars_outliers._arrays import Floats, Mask
+from polars_outliers._arrays import Floats, Indices
 from polars_outliers._frames import listed
 
 # A key is a check, or a column and a check. `Mapping` would refuse a dict with only one kind.
@@ -54,7 +53,7 @@ STANDARD_ERRORS = 3.5  # of sampling noise, that every limit allows
 _SPARE_CELLS = 3  # that a tiny batch may have beyond that
 
 
-def share_limit(mean: Numbers, highest: Numbers, margin: Numbers, count: Numbers) -> Numbers:
+def share_limit(mean: Numbers, highest: Numbers, margin: Numbers, count: Numbers) -> Any:
     """Return the limit of a share that is measured on `count` cells.
 
     It lies above the `highest` share of a window by a `margin` of what is left to 100%, or by
@@ -65,45 +64,44 @@ def share_limit(mean: Numbers, highest: Numbers, margin: Numbers, count: Numbers
     return np.minimum(np.maximum(highest + margin * (1 - highest), by_cells), 1)
 
 
-@dataclass(frozen=True)
-class Measurement:
-    """One check of some columns, where None is the whole batch.
+class Measurement(NamedTuple):
+    """One check of a column, or with None of the whole batch. `detail` has words for its failure.
 
-    `observed` is NaN where the check does not apply. `detail` has words for the i-th failure.
+    `observed` or `limit` is NaN if the check does not apply.
     """
 
     check: str
-    columns: Sequence[str | None]
-    expected: Numbers
-    observed: Floats
-    limit: Numbers
-    detail: Callable[[int], str] = lambda _: ""
-    series: Sequence[str] | None = None  # the one that each of `columns` is measured in
-
-    def by_series(self, names: list[str]) -> Measurement:
-        """Keep each column's worst series, of a measure of shape (n_columns, n_series)."""
-        observed, limit = np.broadcast_arrays(np.atleast_2d(self.observed), self.limit)
-        worst = np.argsort(limit - observed, kind="stable")[:, :_MAX_SERIES]
-        at = (worst + len(names) * np.arange(len(worst))[:, None]).ravel()
-        columns = [self.columns[i] for i in at // len(names)]
-        series = None if names == [""] else [names[i] for i in worst.flat]
-        numbers = self.expected, observed.flat[at], limit.flat[at]
-        return Measurement(self.check, columns, *numbers, lambda i: self.detail(at[i]), series)
+    col: str | None
+    expected: float
+    observed: float
+    limit: float
+    detail: str = ""
+    series: str | None = None
 
     @property
-    def failed(self) -> Mask:
-        return self.observed < self.limit if self.check == "empty" else self.observed > self.limit
-
-    def only(self, columns: Collection[str | None]) -> Measurement:
-        """Keep the failures of these columns only."""
-        is_excused = self.failed & np.array([c not in columns for c in self.columns], bool)
-        return replace(self, observed=np.where(is_excused, np.nan, self.observed))
+    def failed(self) -> bool:
+        excess = self.observed - self.limit
+        return bool(excess < 0 if self.check == "empty" else excess > 0)
 
     def under(self, limits: Limits) -> Measurement:
-        """Put the limits in force: a column's own, else the check's, else the default."""
-        given = [limits.get((c, self.check), limits.get((None, self.check))) for c in self.columns]
-        is_default = [limit is None for limit in given]
-        return replace(self, limit=np.where(is_default, self.limit, np.array(given, float)))
+        """Put the limit in force: its column's own, else its check's, else the default."""
+        limit = limits.get((self.col, self.check), limits.get((None, self.check)))
+        return self if limit is None else self._replace(limit=limit)
+
+
+def for_each(
+    check: str, names: Sequence[str], *numbers: Numbers, detail: Callable[[int], str] = lambda _: ""
+) -> Iterator[Measurement]:
+    """Yield a measurement for each column, given `expected`, `observed` and `limit` for all."""
+    for at, (expected, observed, limit) in enumerate(np.broadcast(*numbers)):
+        if not np.isnan(observed):
+            yield Measurement(check, names[at], expected, observed, limit, detail(at))
+
+
+def worst_series(observed: Floats, limit: Numbers) -> Indices:
+    """Return the places of the series that are furthest over their limit, or nearest to it."""
+    worst = np.argsort(limit - observed, kind="stable")[:_MAX_SERIES]
+    return worst[~np.isnan(observed[worst])]
 
 
 def parse_limits(limits: LimitsArgument | None, columns: Collection[str]) -> Limits:
@@ -114,16 +112,13 @@ def parse_limits(limits: LimitsArgument | None, columns: Collection[str]) -> Lim
     for key, limit in (limits or {}).items():
         column, check = key if isinstance(key, tuple) and len(key) == 2 else (None, key)
         if check not in CHECKS:
-            raise ValueError(
-                f"a key of `limits` must be a check or (column, check), got {key!r}; "
-                f"the checks are {listed(CHECKS)}"
-            )
+            problem = f"a key of `limits` must be a check or (column, check), got {key!r}"
+            raise ValueError(f"{problem}; the checks are {listed(CHECKS)}")
         if column is not None and check in _OF_WHOLE_BATCH:
             raise ValueError(f"`limits` has {key!r}, but {check!r} is of the whole batch")
         if column is not None and column not in columns:
-            raise ValueError(
-                f"`limits` names {column!r}, but the model's columns are {listed(columns)}"
-            )
+            problem = f"`limits` names {column!r}, but the model's columns are {listed(columns)}"
+            raise ValueError(problem)
         allowed, low, high = _RANGES.get(check, _SHARE)
         if limit is not None:
             limit = check_number(f"limits[{key!r}]", limit, f"{allowed}, or None", low, high)

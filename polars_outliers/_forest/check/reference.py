@@ -11,11 +11,10 @@ from polars_outliers._arrays import Floats, Indices, Mask, quantiles, thinned
 from polars_outliers._forest.check import measures
 from polars_outliers._forest.check.drift import Drift
 from polars_outliers._forest.check.layout import Layout
-from polars_outliers._forest.check.measures import TAIL, Scored, commonest, count, runs
+from polars_outliers._forest.check.measures import MIN_VALUES, TAIL, Scored, Spread, in_blocks, runs
 from polars_outliers._forest.check.schedule import Schedule
 from polars_outliers._forest.check.series import SeriesProfile
 from polars_outliers._forest.check.tally import Repetition, Tally, row_hashes
-from polars_outliers._forest.check.windows import MIN_VALUES, Spread, in_blocks, window_lengths
 from polars_outliers._forest.columns.profile import Profile, Profiles
 from polars_outliers._forest.detector import Detector
 from polars_outliers._forest.evidence.numbers.cells import Cells
@@ -56,9 +55,11 @@ class ValueProfile:
     def of(cls, values: Floats) -> ValueProfile:
         """Profile values of shape (n_features, n_rows)."""
         values = np.where(np.isinf(values), np.nan, values)
-        mode, blocks = commonest(values)[:, None], in_blocks(values)
+        mode, blocks = measures.commonest(values)[:, None], in_blocks(values)
         sizes = measures.magnitude(values)
-        runner_up = commonest(np.where(blocks == mode[..., None], np.nan, blocks))[..., None]
+        runner_up = measures.commonest(np.where(blocks == mode[..., None], np.nan, blocks))[
+            ..., None
+        ]
         in_rows = blocks.reshape(len(values), np.prod(blocks.shape[1:]))
         return cls(
             mode[:, 0],
@@ -211,7 +212,7 @@ class Reference:
             names,
             list(kinds.values()),
             Repetition.of(frame_hashes[sample], hashes),
-            window_lengths(n_blocks) * hashes.n_values / n_blocks,
+            measures.window_lengths(n_blocks) * hashes.n_values / n_blocks,
             Spread.of(missing, _ODD_NULLS),
             np.array([_transient_share(codes, times) for codes in sampled[n_numbers:]]),
             [max(rivals, key=lambda link: link.correlation) for rivals in links if rivals],
@@ -237,7 +238,7 @@ def _share(marked: Mask, values: Floats) -> Spread:
 
 def _floors(ordered: Floats) -> Floats:
     """Return each measurement's highest low value that is commoner than all below it together."""
-    copies, below, n = runs(ordered), np.arange(ordered.shape[1]), count(ordered)[:, None]
+    copies, below, n = runs(ordered), np.arange(ordered.shape[1]), measures.count(ordered)[:, None]
     is_floor = (copies >= np.maximum(below, _MIN_FLOOR * n)) & (below < TAIL * n)
     is_floor &= np.nansum(1 / copies, axis=1, keepdims=True) > _MIN_READINGS
     return quantiles(np.where(is_floor, ordered, np.nan), 1)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from itertools import combinations
 
 import numpy as np
@@ -10,10 +10,9 @@ import polars as pl
 
 from polars_outliers._arrays import Floats, quantiles
 from polars_outliers._forest.check import measures
-from polars_outliers._forest.check.limits import STANDARD_ERRORS, Measurement, share_limit
-from polars_outliers._forest.check.measures import FEW_ROWS, TAIL, Scored, count, mean
+from polars_outliers._forest.check.limits import STANDARD_ERRORS, Measurement, for_each, share_limit
+from polars_outliers._forest.check.measures import FEW_ROWS, MIN_VALUES, TAIL, Scored, count, mean
 from polars_outliers._forest.check.reference import Reference
-from polars_outliers._forest.check.windows import MIN_VALUES, Spread
 from polars_outliers._forest.columns.matrix import Rows
 from polars_outliers._forest.evidence.rules.kinds import is_kept
 from polars_outliers._forest.evidence.rules.rulebook import Rule
@@ -34,7 +33,7 @@ def swapped(
     scored: Scored,
     reference: Reference | None,
     score: Callable[[pl.DataFrame], Scored],
-) -> Measurement:
+) -> Iterator[Measurement]:
     """Exchange the most surprising columns in pairs, and measure how much surprise that ends."""
     normal = reference.fit.surprise.mean if reference else _NORMAL_SURPRISE
 
@@ -56,10 +55,12 @@ def swapped(
             ended[:], best, least_gain = 0, [a, b], gain
             ended[best] = gain / (gain + after[best].sum())
     pair = " and ".join(repr(names[column]) for column in best)
-    return Measurement("swapped", names, 0, ended, _MOST, lambda _: pair)
+    return for_each("swapped", names, 0, ended, _MOST, detail=lambda _: pair)
 
 
-def shuffled(names: list[str], scored: Scored, reference: Reference, is_thin: bool) -> Measurement:
+def shuffled(
+    names: list[str], scored: Scored, reference: Reference, is_thin: bool
+) -> Iterator[Measurement]:
     """Measure the part of its rank correlation with its predictions that each column has lost.
 
     `names` has the checked columns, then those of text, whose levels predict a linked column. A
@@ -91,38 +92,35 @@ def shuffled(names: list[str], scored: Scored, reference: Reference, is_thin: bo
     def shown(i: int) -> str:
         return f"{partners[i]}, as if shuffled: they correlate {actual[i]:z.2f}, not {due[i]:.2f}"
 
-    return Measurement("shuffled", names, 0, lost, np.clip(noise, _MOST, 1), shown)
+    return for_each("shuffled", names, 0, lost, np.clip(noise, _MOST, 1), detail=shown)
 
 
-def broken_rules(table: Rows, rules: list[Rule]) -> Measurement:
-    """Measure the share of rows that break each exact rule. It stands under its first column."""
-    n_broken, counts = np.zeros((2, len(rules)))
-    for index, rule in enumerate(rules):
-        cells = table.cells(rule.features)
-        if len(rows := np.flatnonzero(rule.check(cells)[1])):
-            n_broken[index] = (~rule.is_exception(table, rows)).sum()
-        # A new row that can break a key's value can keep it too, even if one fitted row held it.
-        counts[index] = is_kept(rule.relation, cells).sum() + n_broken[index]
-    usual, shares = np.array([rule.break_rate for rule in rules]), n_broken / counts
-    margins = np.minimum([_RULE_MARGIN * len(rule.columns) for rule in rules], 1 / 2)
-    names, limits = [rule.columns[0] for rule in rules], share_limit(usual, usual, margins, counts)
-    return Measurement("broken_rule", names, usual, shares, limits, lambda i: repr(rules[i].text))
+def broken_rule(table: Rows, rule: Rule) -> Measurement:
+    """Measure the share of rows that break an exact rule. It stands under its first column."""
+    cells, usual = table.cells(rule.features), rule.break_rate
+    rows = np.flatnonzero(rule.check(cells)[1])
+    n_broken = (~rule.is_exception(table, rows)).sum() if len(rows) else 0
+    # A new row that can break a key's value can keep it too, even if one fitted row held it.
+    n = is_kept(rule.relation, cells).sum() + n_broken
+    limit = share_limit(usual, usual, min(_RULE_MARGIN * len(rule.columns), 1 / 2), n)
+    return Measurement("broken_rule", rule.columns[0], usual, n_broken / n, limit, repr(rule.text))
 
 
-def wrong_cells(names: list[str], scores: Floats, usual: Spread | None, length: int) -> Measurement:
-    """Measure the share of cells that score above 3, in each column and in all together.
+def wrong_cells(
+    names: list[str], scores: Floats, rates: Floats, highest: Floats
+) -> Iterator[Measurement]:
+    """Measure the share of cells that score above 3, against its usual `rates` and their `highest`.
 
     On an odd day all of a column's cells are off together, so a common offset is forgiven, up to
     3 again. `probability` would not do: it starts from the reference data's low rate of errors.
     """
     offset = np.clip(quantiles(scores, 1 / 2), -THRESHOLD, THRESHOLD)[:, None]
     is_wrong = np.minimum(np.abs(scores), np.abs(scores - offset)) > THRESHOLD
-    n_wrong, counts = (np.append(n, n.sum()) for n in (is_wrong.sum(axis=1), count(scores)))
-    rates, highest = (usual.mean, usual.high[:, length]) if usual else np.zeros((2, len(names)))
+    n_wrong, counts = is_wrong.sum(axis=1), count(scores)
+    limits = share_limit(rates, highest, _WRONG_MARGIN, counts)
+    yield from for_each("wrong_cells", names, rates, n_wrong / counts, limits)
     # The columns do not all have their worst window at once.
-    highest = np.append(highest, rates.mean() + np.linalg.norm(highest - rates) / len(names))
-    rates, margins = np.append(rates, rates.mean()), [_WRONG_MARGIN] * len(names)
-    limits = share_limit(rates, highest, np.append(margins, _ALL_WRONG_MARGIN), counts)
-    where = [""] * len(names) + [f", most of all in {names[n_wrong[:-1].argmax()]!r}"]
-    shares = n_wrong / counts
-    return Measurement("wrong_cells", [*names, None], rates, shares, limits, where.__getitem__)
+    rate, excess = rates.mean(), np.linalg.norm(highest - rates) / len(names)
+    limit = share_limit(rate, rate + excess, _ALL_WRONG_MARGIN, counts.sum())
+    words = f", most of all in {names[n_wrong.argmax()]!r}"
+    yield Measurement("wrong_cells", None, rate, n_wrong.sum() / counts.sum(), limit, words)

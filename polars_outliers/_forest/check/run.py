@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 from dataclasses import replace
 from functools import partial
-from itertools import compress
+from itertools import repeat
 
 import numpy as np
 import polars as pl
@@ -25,6 +25,7 @@ from polars_outliers._forest.parameters import THRESHOLD, FlagParameters
 from polars_outliers._frames import Frame, schema_of, with_series
 from polars_outliers._types import is_of_kind
 
+_RANKS = {check: rank for rank, check in enumerate(CHECKS)}
 _NEED_PREDICTIONS = ("unit", "shuffled", "wrong_cells")
 _OF_LEVELS = (*_NEED_PREDICTIONS, "swapped", "out_of_range")
 _OF_VALUES = (*_OF_LEVELS, "zeros", "constant", "frozen", "new_categories")
@@ -57,15 +58,18 @@ def check_batch(
     n_sampled = rows_to_measure(len(kinds)) if detector.rows_are_independent else None
     points = layout.points(schema) if layout and usable >= {layout.time, *layout.series} else None
     tally = Tally(batch, names, texts, n_sampled, key if usable >= {*key} else [], points)
-    # Readers have to guess the type of an empty column, so only values prove it wrong.
-    retyped = {name for name in unfit if tally.n_missing[name] < tally.n_rows}
-    measured = [counts.empty(tally.n_rows), *counts.structure(kinds, schema, retyped)]
+    measured = list(counts.structure(tally, kinds, schema, unfit))
     if tally.n_rows and usable:
         if reference:
-            measured += counts.nulls(tally, reference), counts.repeated_rows(tally, reference)
-            measured.append(counts.duplicate_keys(tally, reference, key, key == detector.index))
+            measured += counts.nulls(tally, reference)
+            measured += counts.repeats(tally, reference, key, is_strict=key == detector.index)
         if schedule and tally.n_by_series:
             measured += schedule.measure(tally, ends)
+        transient = iter(reference.transient) if reference else repeat(0.0)
+        for text, share in zip(detector.encoding.texts, transient, strict=False):
+            if text.name in usable:  # the keys of a series may be all new
+                is_key = detector.ordering and text.name in detector.ordering.by
+                measured.append(counts.new_categories(tally, text, 1 if is_key else share))
         blank = pl.Series().extend_constant(None, tally.sample.height)
         sample = pl.DataFrame({n: tally.sample[n] if n in usable else blank for n in kinds})
         skipped = [name for name, why in detector.skipped if why == "in `skip`" and name in kinds]
@@ -77,11 +81,12 @@ def check_batch(
         for drift in reference.drifts if reference else ():
             changed = drift.undone(sample) | changed
         if changed and _n_failures(judged):
-            pairs = zip(measure(with_series(sample, changed)), judged, strict=True)
-            again = [new.under(given) if old.check in _OF_LEVELS else old for new, old in pairs]
+            again = [m for m in judged if m.check not in _OF_LEVELS]
+            levels = (m for m in measure(with_series(sample, changed)) if m.check in _OF_LEVELS)
+            again += (m.under(given) for m in levels)
             judged = min(judged, again, key=_n_failures)
         measured += judged
-    in_order = sorted((m.under(given) for m in measured), key=lambda m: [*CHECKS].index(m.check))
+    in_order = sorted((m.under(given) for m in measured), key=lambda m: _RANKS[m.check])
     not_run = [] if reference else _NEED_PROFILE.split()
     return Verdict(tally.n_rows, _blame(in_order, checked), not_run)
 
@@ -97,44 +102,45 @@ def _measure(
     """Run the checks of the values in a batch's sample."""
     checked, texts = detector.encoding.checked, detector.encoding.texts
     score = partial(_score, detector, n_threads)
-    scored, series_keys = score(sample), detector.ordering.by if detector.ordering else []
-    yield counts.new_categories(tally, texts, reference.transient if reference else 0, series_keys)
+    scored = score(sample)
     if checked:
-        yield relations.swapped(checked, sample, scored, reference, score)
+        yield from relations.swapped(checked, sample, scored, reference, score)
     if reference is None:
-        yield relations.wrong_cells(checked, scored.scores, None, 0)
+        yield from relations.wrong_cells(checked, scored.scores, *np.zeros((2, len(checked))))
         return
-    values = Values(sample, detector.encoding, reference, tally.n_rows)
+    values, wrong = Values(sample, detector.encoding, reference, tally.n_rows), reference.fit.wrong
     yield from values.out_of_range(skipped)
     if checked:
-        is_thin = bool(series_keys) and sample.height < 2 * len(tally.n_by_series)
-        yield relations.shuffled(checked + [t.name for t in texts], scored, reference, is_thin)
+        has_series = bool(detector.ordering and detector.ordering.by)
+        is_thin = has_series and sample.height < 2 * len(tally.n_by_series)
+        yield from relations.shuffled(checked + [t.name for t in texts], scored, reference, is_thin)
         scores = values.telling_scores(scored)
-        yield relations.wrong_cells(checked, scores, reference.fit.wrong, values.length)
-        rules = [rule for rule in detector.rulebook.rules if {*skipped}.isdisjoint(rule.columns)]
-        yield relations.broken_rules(scored.rows, rules)
+        yield from relations.wrong_cells(checked, scores, wrong.mean, wrong.high[:, values.length])
+        rules = (rule for rule in detector.rulebook.rules if {*skipped}.isdisjoint(rule.columns))
+        yield from (relations.broken_rule(scored.rows, rule) for rule in rules)
     if reference.schedule and reference.series and tally.n_by_series:
         readings = Readings(sample, values.moving, reference.schedule.layout)
         yield from reference.series.measure(values.names, readings)
         if reference.series.is_a_part(readings):
             return
-    yield from (values.zeros(), values.constant(), values.unit(scored))
+    yield from (*values.zeros(), *values.constant(), *values.unit(scored))
 
 
 def _n_failures(measured: list[Measurement]) -> int:
-    return sum(int(m.failed.sum()) for m in measured if m.check in _OF_LEVELS)
+    return sum(m.failed for m in measured if m.check in _OF_LEVELS)
 
 
 def _blame(measured: list[Measurement], checked: set[str]) -> list[Measurement]:
     """Excuse the columns that may fail only because a broken one has spoilt their predictions."""
-    plain = (m for m in measured if m.check not in (*_NEED_PREDICTIONS, "broken_rule"))
-    broken = {column for m in plain for column in compress(m.columns, m.failed)} - {None}
-    for m in measured:
-        if not broken and m.check in ("unit", "shuffled") and m.failed.any():
+    failed = [m for m in measured if m.failed and m.col is not None]
+    broken = {m.col for m in failed if m.check not in (*_NEED_PREDICTIONS, "broken_rule")}
+    for check in ("unit", "shuffled"):
+        if not broken and (suspects := [m for m in failed if m.check == check]):
             # Checked columns predict each other, so of those only the worst is to blame.
-            worst = int(np.where(m.only(checked).failed, m.observed / m.limit, 0).argmax())
-            broken = {*compress(m.columns, m.failed)} - (checked - {m.columns[worst]})
-    return [m.only(broken) if broken and m.check in _NEED_PREDICTIONS else m for m in measured]
+            worst = max(suspects, key=lambda m: m.col in checked and np.divide(m.observed, m.limit))
+            broken = {m.col for m in suspects if m.col not in checked} | {worst.col}
+    excused = _NEED_PREDICTIONS if broken else ()
+    return [m for m in measured if m.col in broken or not (m.check in excused and m.failed)]
 
 
 def _score(detector: Detector, n_threads: int, frame: pl.DataFrame) -> Scored:
@@ -148,7 +154,10 @@ def expected_kinds(detector: Detector, reference: Reference | None) -> dict[str,
     """Return what each column must hold. None stands for anything."""
     if reference is None:
         return dict(detector.encoding.kinds)
-    return dict(zip(reference.names, reference.kinds, strict=True))
+    keys = [*detector.index, *(detector.ordering.by if detector.ordering else ())]
+    # Of the types that have no kind, only one can be a key.
+    pairs = zip(reference.names, reference.kinds, strict=True)
+    return {name: kind or ("Binary" if name in keys else None) for name, kind in pairs}
 
 
 def _suits(dtype: pl.DataType, kind: str | None, is_checked: bool) -> bool:

@@ -10,7 +10,7 @@ import polars as pl
 
 from polars_outliers._arrays import Floats, quantiles
 from polars_outliers._forest.check.layout import Layout
-from polars_outliers._forest.check.limits import STANDARD_ERRORS, STRAYS, Measurement
+from polars_outliers._forest.check.limits import STANDARD_ERRORS, STRAYS, Measurement, worst_series
 from polars_outliers._forest.check.measures import TAIL
 from polars_outliers._forest.check.tally import Tally
 from polars_outliers._frames import series_of
@@ -109,9 +109,9 @@ class Schedule:
         times = to_floats(series_of(tally.sample, self.layout.time))
         far = max(_FAR, self.times[-1] - self.earliest) if self.layout.kind in DATES else np.inf
         start, end = period or (self.earliest - far, self.times[-1] + far)
-        outside = ((times < start) | (times >= end)).mean(keepdims=True)
+        outside = ((times < start) | (times >= end)).mean()
         where = "outside the period" if period else "many years from the reference data"
-        yield Measurement("time_range", [self.layout.time], 0, outside, STRAYS, lambda _: where)
+        yield Measurement("time_range", self.layout.time, 0, outside, STRAYS, where)
         n = np.array([tally.n_by_series[name] for name in self.series])
         if not period:
             if self.series and not n.any():  # another population, of which nothing is due
@@ -119,17 +119,19 @@ class Schedule:
             start, end = float(quantiles(times, STRAYS)), quantiles(times, 1 - STRAYS) + self.step
         (usual, limit), n_rows = self._usual_rows(start, end), tally.n_by_series.total()
         words = "{:,} rows, where {:,.0f} would be usual".format
-        short = np.maximum([1 - n_rows / usual], 0)
-        yield Measurement("row_count", [None], 0, short, limit, lambda _: words(n_rows, usual))
-        if self.layout.series and self.series:
-            is_due = 2 * self.gaps < n_rows
-            chance, n_due = self.absences[is_due].sum(), is_due.sum()
-            missing = (is_due & (n == 0)) * (n[is_due] == 0).sum() / n_due
-            noise = (chance + STANDARD_ERRORS * np.sqrt(chance)) / n_due
-            yield Measurement("missing_series", [None], 0, missing, noise).by_series(self.series)
-            steps = np.floor((end - start) / self.step)
-            is_regular = is_due & (n > 0) & (abs(self.filled - 1) < _ROWS_MARGIN / 2)
-            short = np.where(is_regular, (1 - n / steps).clip(0), np.nan)
-            limit = np.maximum(limit, 1 / steps) + _ROWS_MARGIN
-            each = Measurement("row_count", [None], 0, short, limit, lambda i: words(n[i], steps))
-            yield each.by_series(self.series)
+        short = np.maximum(1 - n_rows / usual, 0)
+        yield Measurement("row_count", None, 0, short, limit, words(n_rows, usual))
+        if not (self.layout.series and (is_due := 2 * self.gaps < n_rows).any()):
+            return
+        chance, is_missing = self.absences[is_due].sum(), is_due & (n == 0)
+        missing = is_missing * is_missing.sum() / is_due.sum()
+        noise = (chance + STANDARD_ERRORS * np.sqrt(chance)) / is_due.sum()
+        for at in worst_series(missing, noise):
+            yield Measurement("missing_series", None, 0, missing[at], noise, "", self.series[at])
+        steps = np.floor((end - start) / self.step)
+        is_regular = is_due & (n > 0) & (abs(self.filled - 1) < _ROWS_MARGIN / 2)
+        short = np.where(is_regular, (1 - n / steps).clip(0), np.nan)
+        limit = np.maximum(limit, 1 / steps) + _ROWS_MARGIN
+        for at in worst_series(short, limit):
+            rows = words(n[at], steps)
+            yield Measurement("row_count", None, 0, short[at], limit, rows, self.series[at])

@@ -12,10 +12,9 @@ import polars as pl
 from polars_outliers._arrays import Floats, quantiles
 from polars_outliers._forest.check import measures
 from polars_outliers._forest.check.layout import Layout
-from polars_outliers._forest.check.limits import Measurement
-from polars_outliers._forest.check.measures import TAIL, count, magnitude, runs, times_larger
+from polars_outliers._forest.check.limits import Measurement, worst_series
+from polars_outliers._forest.check.measures import MIN_VALUES, TAIL, Spread, magnitude, runs
 from polars_outliers._forest.check.schedule import Schedule
-from polars_outliers._forest.check.windows import MIN_VALUES, WINDOW_SLACK, Spread
 from polars_outliers._forest.columns.encoding import Encoding
 from polars_outliers._frames import Frame, column
 from polars_outliers._storage.records import record
@@ -92,7 +91,7 @@ class SeriesProfile:
         levels = readings.means(magnitude(readings.values))
         spreads = [Spread.of(offsets) for offsets in readings.offsets(levels)]
         least = np.fmax(np.log(_MIN_FACTOR), spreads[0].std)[:, None]
-        moves = [WINDOW_SLACK * np.maximum(s.high, -s.low)[:, :1] + least for s in spreads]
+        moves = [measures.WINDOW_SLACK * np.maximum(s.high, -s.low)[:, :1] + least for s in spreads]
         by_series = np.array([levels, readings.by_series(np.fmax, readings.runs)])
         levels, series_runs = np.insert(by_series, len(readings.names), np.nan, axis=2)
         return cls(readings.names, levels, series_runs, longest, np.exp(moves))
@@ -111,13 +110,15 @@ class SeriesProfile:
         n = readings.by_series(np.add, readings.runs > 0)
         least = np.fmin(self.longest_runs, self.series_runs[:, places]) + 1
         limits = np.maximum(np.clip(n - 1, least, _RUN_SLACK * self.longest_runs), _MIN_RUN)
-        frozen = Measurement("frozen", names, np.nan, run, limits, lambda i: f"{run.flat[i]:.0f}")
-        yield frozen.by_series(readings.names)
         offsets = readings.offsets(self.levels[:, places])
-        kind = int(count(offsets[1]).any())
+        kind = int(measures.count(offsets[1]).any())
         shift, side = readings.means(offsets[kind]), readings.means(np.sign(offsets[kind]))
         # A unit moves all the values, and wrong cells leave some behind.
-        factors, limits = np.exp(abs(shift) * (abs(side) > 1 - 2 * TAIL)), self.factors[kind]
-        unit = Measurement("unit", names, 1, factors, limits, lambda i: times_larger(shift.flat[i]))
-        if readings.names != [""]:
-            yield unit.by_series(readings.names)
+        factors, is_keyed = np.exp(abs(shift) * (abs(side) > 1 - 2 * TAIL)), readings.names != [""]
+        for i, (name, most) in enumerate(zip(names, self.factors[kind, :, 0], strict=False)):
+            for at in worst_series(run[i], limits[i]):
+                words, series = f"{run[i, at]:.0f}", readings.names[at] if is_keyed else None
+                yield Measurement("frozen", name, np.nan, run[i, at], limits[i, at], words, series)
+            for at in worst_series(factors[i], most) if is_keyed else ():
+                words = measures.times_larger(shift[i, at])
+                yield Measurement("unit", name, 1, factors[i, at], most, words, readings.names[at])

@@ -9,10 +9,9 @@ import polars as pl
 
 from polars_outliers._arrays import Floats, quantiles
 from polars_outliers._forest.check import measures
-from polars_outliers._forest.check.limits import STANDARD_ERRORS, Measurement, share_limit
-from polars_outliers._forest.check.measures import TAIL, Scored, count, mean, times_larger
+from polars_outliers._forest.check.limits import STANDARD_ERRORS, Measurement, for_each, share_limit
+from polars_outliers._forest.check.measures import MIN_VALUES, TAIL, Scored, Spread, count, mean
 from polars_outliers._forest.check.reference import Reference
-from polars_outliers._forest.check.windows import MIN_VALUES, WINDOW_SLACK, Spread
 from polars_outliers._forest.columns.encoding import Encoding
 from polars_outliers._forest.output.display import number
 
@@ -48,19 +47,19 @@ class Values:
         is_shower = usual.is_episodic & (usual.low <= values) & (values <= usual.high)
         return np.where((is_shower | (values == usual.floor)).T[checked], 0, scores)
 
-    def zeros(self) -> Measurement:
+    def zeros(self) -> Iterator[Measurement]:
         """Measure the share of zeros."""
         usual = self._reference.values.zeros
         shares = np.where(self._is_number, (self.values == 0).sum(axis=1) / self._counts, np.nan)
         limits = share_limit(usual.mean, usual.high[:, self.length], _MARGIN, self._counts)
-        return Measurement("zeros", self.names, usual.mean, shares, limits)
+        return for_each("zeros", self.names, usual.mean, shares, limits)
 
-    def constant(self) -> Measurement:
+    def constant(self) -> Iterator[Measurement]:
         """Measure the share of the commonest value."""
         usual, value = self._reference.values, measures.commonest(self.values)
         is_at_floor = self._is_number & (usual.low <= value) & (value <= usual.floor)
         is_judged = self._is_steady & ~is_at_floor & ~self._is_shared
-        n_equal = np.where(is_judged, (self.values == value[:, None]).sum(axis=1), np.nan)
+        shares = np.where(is_judged, (value == self.values.T).sum(axis=0) / self._counts, np.nan)
         rivals = ([s.mean, s.high[:, self.length]] for s in (usual.at_mode, usual.at_runner_up))
         expected, highest = np.where(value == usual.mode, *rivals)
         limits = share_limit(expected, highest, _CONSTANT_MARGIN, self._counts)
@@ -70,7 +69,7 @@ class Values:
                 return number(value[i])
             return repr(self._encoding.texts[text].levels[int(value[i])])
 
-        return Measurement("constant", self.names, expected, n_equal / self._counts, limits, shown)
+        return for_each("constant", self.names, expected, shares, limits, detail=shown)
 
     def out_of_range(self, skipped: Collection[str]) -> Iterator[Measurement]:
         """Measure the share of values clearly outside the fitted range, and of such rows."""
@@ -84,14 +83,14 @@ class Values:
         def shown(i: int) -> str:
             return f"its fitted range, {number(low[i])} to {number(high[i])},"
 
-        yield Measurement("out_of_range", self.names, 0, shares, limits, shown)
+        yield from for_each("out_of_range", self.names, 0, shares, limits, detail=shown)
         # Such a row may be consistent in itself, and too rare to fail any one column.
         beyond = beyond[:, self._is_number & [name not in skipped for name in self.names]]
-        share = (2 * (beyond > _FAR).sum(axis=1) > count(beyond)).mean(keepdims=True)
+        share = (2 * (beyond > _FAR).sum(axis=1) > count(beyond)).mean()
         limit, words = max(TAIL / 2, 1 / len(beyond)), "the range of most columns"
-        yield Measurement("out_of_range", [None], 0, share, limit, lambda _: words)
+        yield Measurement("out_of_range", None, 0, share, limit, words)
 
-    def unit(self, scored: Scored) -> Measurement:
+    def unit(self, scored: Scored) -> Iterator[Measurement]:
         """Measure the factor by which a column's typical size has changed.
 
         A cold day moves the temperature too, but also its predictions. So the limit is wide unless
@@ -126,11 +125,12 @@ class Values:
         limit = np.exp(np.where(usual.is_episodic, showers, limit))
         is_judged = self._is_number & (quantiles(sizes, 1 / 2) != measures.magnitude(usual.floor))
         factors = np.where(is_judged & (2 * counts >= MIN_VALUES), np.exp(size), np.nan)
-        return Measurement("unit", self.names, 1, factors, limit, lambda i: times_larger(shift[i]))
+        words = list(map(measures.times_larger, shift))
+        return for_each("unit", self.names, 1, factors, limit, detail=words.__getitem__)
 
     def _usual_move(self, usual: Spread, side: Floats, counts: Floats) -> Floats:
         """Return how far a mean may move to one side, by the windows or by sampling noise."""
         edge = np.where(side > 0, usual.high[:, self.length], usual.low[:, self.length])
         noise = STANDARD_ERRORS * usual.std / np.sqrt(counts)
-        move: Floats = np.maximum(WINDOW_SLACK * np.abs(edge - usual.mean), noise)
+        move: Floats = np.maximum(measures.WINDOW_SLACK * np.abs(edge - usual.mean), noise)
         return move

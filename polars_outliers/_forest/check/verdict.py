@@ -2,13 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-from dataclasses import replace
+import math
 from functools import cached_property
 from html import escape
-from itertools import compress, repeat
 
-import numpy as np
 import polars as pl
 
 from polars_outliers._forest.check.limits import CHECKS, Measurement
@@ -27,17 +24,13 @@ class BatchError(ValueError):
 class Verdict:
     """Whether a batch looks like the reference data, from `OutForestModel.check`."""
 
-    def __init__(
-        self, n_rows: int, measurements: list[Measurement], not_run: Sequence[str]
-    ) -> None:
-        self._n_rows, self._not_run = n_rows, list(not_run)
-        self._parts = [replace(m, detail=str) for m in measurements]  # so that it can be pickled
+    def __init__(self, n_rows: int, measured: list[Measurement], not_run: list[str]) -> None:
+        self._n_rows, self._not_run = n_rows, not_run
+        self._measured = [m for m in measured if not math.isnan(m.observed + m.limit)]
+        # A column has only its plainest cause.
         causes: dict[object, str] = {}
-        for m in measurements:
-            for i in np.flatnonzero(m.failed).tolist():
-                stands_alone = m.columns[i] is None or m.check == "broken_rule"
-                cause = _cause(m, i)
-                causes.setdefault((cause,) if stands_alone else m.columns[i], cause)
+        for m in (m for m in measured if m.failed):
+            causes.setdefault(m if m.col is None or m.check == "broken_rule" else m.col, _cause(m))
         self._causes = list(dict.fromkeys(causes.values()))
 
     @property
@@ -52,11 +45,8 @@ class Verdict:
         `col` is null for a check of the whole batch. `series` names the one at fault, if any is.
         """
         rows: list[tuple[object, ...]] = [(None, c, *[None] * 5) for c in self._not_run]
-        for m in self._parts:
-            arrays = np.broadcast_arrays(m.expected, m.observed, m.limit, ~m.failed)
-            values = (array.tolist() for array in arrays)
-            lines = zip(m.columns, repeat(m.check), *values, m.series or repeat(None))
-            rows += compress(lines, ~np.isnan(m.observed + m.limit))
+        for m in self._measured:
+            rows.append((m.col, m.check, m.expected, m.observed, m.limit, not m.failed, m.series))
         failed, series = pl.col("ok").eq_missing(False), pl.col("series")
         # Of the series that pass, the worst stands for all, unless the whole batch has a line.
         is_kept = failed | series.is_null() | pl.struct("col", "check").is_first_distinct()
@@ -99,13 +89,12 @@ class Verdict:
         return f'<div class="tex2jax_ignore mathjax_ignore"><b>{title}</b><ul>{items}</ul></div>'
 
 
-def _cause(m: Measurement, i: int) -> str:
-    """Word the failure of the i-th column."""
-    name = "the batch" if m.columns[i] is None else repr(m.columns[i])
-    share, usual = (_percent(a[i]) for a in np.broadcast_arrays(m.observed, m.expected))
-    words = CHECKS[m.check].format(col=name, share=share, usual=usual, detail=m.detail(i))
-    where = f"in series {m.series[i]!r}, " if m.series else ""
-    return f"{where}{words} [{m.check}]"
+def _cause(m: Measurement) -> str:
+    """Word a failure."""
+    name = "the batch" if m.col is None else repr(m.col)
+    share, usual = _percent(m.observed), _percent(m.expected)
+    words = CHECKS[m.check].format(col=name, share=share, usual=usual, detail=m.detail)
+    return f"in series {m.series!r}, " * (m.series is not None) + f"{words} [{m.check}]"
 
 
 def _percent(share: float) -> str:
