@@ -14,10 +14,10 @@ from itertools import product
 import polars as pl
 
 from polars_outliers._arguments import PathLike, check_choice, one_or_several, thread_count
-from polars_outliers._forest.check.layout import Period
 from polars_outliers._forest.check.limits import LimitsArgument, parse_limits
+from polars_outliers._forest.check.panel import Period
 from polars_outliers._forest.check.reference import Reference
-from polars_outliers._forest.check.run import check_batch, expected_kinds
+from polars_outliers._forest.check.run import Checker
 from polars_outliers._forest.check.verdict import Verdict
 from polars_outliers._forest.detector import Detector
 from polars_outliers._forest.files import Orphans
@@ -157,8 +157,8 @@ class OutForestModel:
         -------
         A verdict, with `ok`, `report` and `raise_if_failed()`.
         """
-        n_threads = thread_count(n_threads)
-        return check_batch(self._detector, self._reference, batch, limits, period, n_threads)
+        checker = Checker(self._detector, self._reference, thread_count(n_threads))
+        return checker.check(batch, parse_limits(limits, checker.kinds), period)
 
     def _check_file(
         self, limits: LimitsArgument, n_threads: int | None, file: Frame, keys: Collection[str]
@@ -228,11 +228,11 @@ class OutForestModel:
         options = FlagParameters(
             threshold, max_n_outliers, max_prop_outliers, pmm_k, seed, min_probability
         ).with_modes(replace, self.method)
-        thread_count(n_threads)
         check_choice("check", check, (True, False))
         if limits is not None and not check:
             raise ValueError("`limits` needs `check=True`")
-        parse_limits(limits, expected_kinds(self._detector, self._reference))
+        checker = Checker(self._detector, self._reference, thread_count(n_threads))
+        parse_limits(limits, checker.kinds)
         limits = dict(limits or {})  # a worker may have to unpickle it
         index = None if index is None else one_or_several(index)  # each file reads it again
         keys = index and [k.meta.serialize() if isinstance(k, pl.Expr) else k for k in index]

@@ -165,3 +165,11 @@ def test_lazy_scores_are_null_for_a_column_that_the_data_rules_out():
     frame = NEW.with_columns(constant=1, id=pl.int_range(pl.len()))
     expected = frame.outliers.outforest().scores.with_columns(constant=pl.lit(None, pl.Float64))
     assert_frame_equal(frame.lazy().outliers.outforest().scores.collect(), expected)
+
+
+def test_a_large_batch_streams_in_slices(model, monkeypatch):
+    from polars_outliers._forest.output import lazy
+
+    monkeypatch.setattr(lazy, "_MAX_ROWS", 400)
+    for sliced, whole in zip(model.predict(DIRTY.lazy()), model.predict(DIRTY), strict=True):
+        assert_frame_equal(sliced.collect(), whole)

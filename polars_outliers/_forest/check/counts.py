@@ -25,7 +25,7 @@ _DATE_AS_TEXT = re.compile(
 
 
 def structure(
-    tally: Tally, kinds: dict[str, str | None], schema: pl.Schema, unfit: set[str]
+    tally: Tally, kinds: dict[str, str | None], schema: pl.Schema, usable: set[str]
 ) -> Iterator[Measurement]:
     """Require rows, and each column with its kind of values."""
     words = f"has only {tally.n_rows:,} rows" if tally.n_rows else "is empty"
@@ -34,7 +34,7 @@ def structure(
         yield Measurement("missing_column", name, 0, float(name not in schema), 0)
         if name in schema:
             # Readers have to guess the type of an empty column, so only values prove it wrong.
-            is_retyped = name in unfit and tally.n_missing[name] < tally.n_rows
+            is_retyped = name not in usable and tally.n_missing[name] < tally.n_rows
             words = f"{schema[name].base_type()}, but held {kind}"
             yield Measurement("wrong_type", name, 0, float(is_retyped), 0, words)
 

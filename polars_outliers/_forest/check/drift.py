@@ -15,7 +15,7 @@ from polars_outliers._storage.records import record
 from polars_outliers._types import nullable, to_floats
 
 _SLOTS = 40  # of time, with as many rows each
-_MAX_WANDER = np.log(1.5)  # any more, beyond the trend, could hide a change of unit
+_MAX_WALK = np.log(1.5)  # any more, beyond the trend, could hide a change of unit
 
 
 @record("drift", "name time span is_ratio levels")
@@ -47,16 +47,16 @@ class Drift:
     def undone(self, sample: pl.DataFrame) -> dict[str, pl.Series]:
         """Return the column moved back towards its known levels, unless it is within them.
 
-        It may have gone on at twice its trend, and wandered as a random walk of its steps would.
+        It may have gone on at twice its trend, and strayed as a random walk of its steps would.
         """
         values, times = (to_floats(series_of(sample, name)) for name in (self.name, self.time))
         level, time, steps = quantiles(values, 1 / 2), quantiles(times, 1 / 2), np.diff(self.levels)
         level = np.log(level) if self.is_ratio else level
         ahead = (time - np.clip(time, *self.span)) / np.ptp(self.span)
-        most = _MAX_WANDER if self.is_ratio else np.ptp(self.levels) / 2
-        wander = np.minimum(STANDARD_ERRORS * np.sqrt(abs(ahead) * steps @ steps), most)
+        most = _MAX_WALK if self.is_ratio else np.ptp(self.levels) / 2
+        walk = np.minimum(STANDARD_ERRORS * np.sqrt(abs(ahead) * steps @ steps), most)
         down, up = sorted([0, 2 * steps.sum() * ahead])
         beyond = level - np.clip(level, self.levels.min(), self.levels.max())
-        move = np.clip(beyond, down - wander, up + wander)
+        move = np.clip(beyond, down - walk, up + walk)
         back = values / np.exp(move) if self.is_ratio else values - move
         return {self.name: nullable(back)} if abs(move) > 0 else {}

@@ -15,7 +15,7 @@ from polars_outliers._frames import listed
 LimitsArgument: TypeAlias = Mapping[Any, float | None]
 # By column and check; the column None stands for all. NaN turns a check off.
 Limits: TypeAlias = dict[tuple[str | None, str], float]
-Numbers: TypeAlias = Floats | float  # one for each column, or one for all
+PerColumn: TypeAlias = Floats | float  # one for each column, or one for all
 
 # Each check and the words for its failure, from the plainest cause to the vaguest.
 CHECKS = {
@@ -53,7 +53,7 @@ STANDARD_ERRORS = 3.5  # of sampling noise, that every limit allows
 _SPARE_CELLS = 3  # that a tiny batch may have beyond that
 
 
-def share_limit(mean: Numbers, highest: Numbers, margin: Numbers, count: Numbers) -> Any:
+def share_limit(mean: PerColumn, highest: PerColumn, margin: PerColumn, count: PerColumn) -> Any:
     """Return the limit of a share that is measured on `count` cells.
 
     It lies above the `highest` share of a window by a `margin` of what is left to 100%, or by
@@ -90,7 +90,10 @@ class Measurement(NamedTuple):
 
 
 def for_each(
-    check: str, names: Sequence[str], *numbers: Numbers, detail: Callable[[int], str] = lambda _: ""
+    check: str,
+    names: Sequence[str],
+    *numbers: PerColumn,
+    detail: Callable[[int], str] = lambda _: "",
 ) -> Iterator[Measurement]:
     """Yield a measurement for each column, given `expected`, `observed` and `limit` for all."""
     for at, (expected, observed, limit) in enumerate(np.broadcast(*numbers)):
@@ -98,7 +101,7 @@ def for_each(
             yield Measurement(check, names[at], expected, observed, limit, detail(at))
 
 
-def worst_series(observed: Floats, limit: Numbers) -> Indices:
+def worst_series(observed: Floats, limit: PerColumn) -> Indices:
     """Return the places of the series that are furthest over their limit, or nearest to it."""
     worst = np.argsort(limit - observed, kind="stable")[:_MAX_SERIES]
     return worst[~np.isnan(observed[worst])]

@@ -10,8 +10,8 @@ import polars as pl
 from polars_outliers._arrays import Floats, Indices, Mask, quantiles, thinned
 from polars_outliers._forest.check import measures
 from polars_outliers._forest.check.drift import Drift
-from polars_outliers._forest.check.layout import Layout
 from polars_outliers._forest.check.measures import MIN_VALUES, TAIL, Scored, Spread, in_blocks, runs
+from polars_outliers._forest.check.panel import Panel
 from polars_outliers._forest.check.schedule import Schedule
 from polars_outliers._forest.check.series import SeriesProfile
 from polars_outliers._forest.check.tally import Repetition, Tally, row_hashes
@@ -57,9 +57,8 @@ class ValueProfile:
         values = np.where(np.isinf(values), np.nan, values)
         mode, blocks = measures.commonest(values)[:, None], in_blocks(values)
         sizes = measures.magnitude(values)
-        runner_up = measures.commonest(np.where(blocks == mode[..., None], np.nan, blocks))[
-            ..., None
-        ]
+        others = np.where(blocks == mode[..., None], np.nan, blocks)
+        runner_up = measures.commonest(others)[..., None]
         in_rows = blocks.reshape(len(values), np.prod(blocks.shape[1:]))
         return cls(
             mode[:, 0],
@@ -186,12 +185,12 @@ class Reference:
         frame_hashes = row_hashes(frame, names)
         hashes = hashes or Profiles.of(frame_hashes.to_frame("hash"))["hash"]
         rows, encoding, n_numbers = frame[sample], detector.encoding, len(detector.encoding.numbers)
-        layout, sampled = Layout.of(rows, detector), measures.feature_values(rows, encoding)
+        panel, sampled = Panel.of(rows, detector), measures.feature_values(rows, encoding)
         kinds = {name: kind_of(series_of(frame, name).dtype) for name in names}
-        time = layout.time if layout else next((n for n in names if kinds[n] in DATES), None)
+        time = panel.time if panel else next((n for n in names if kinds[n] in DATES), None)
         times = np.full(len(sample), np.nan) if time is None else to_floats(series_of(rows, time))
         measured = thinned(np.arange(len(sample)), measures.rows_to_measure(len(names)))
-        if layout:
+        if panel:
             measured = measured[times[measured].argsort(kind="stable")]
         kept, values = sample[measured], sampled[:, measured]
         steady = {f.name: v for f, v in zip(encoding.numbers, sampled, strict=False) if not f.known}
@@ -204,9 +203,9 @@ class Reference:
             for text, codes in zip(encoding.texts, values[n_numbers:], strict=True)
         ]
         shared = quantiles(runs(sampled[:, times.argsort(kind="stable")]), 1 / 2)
-        key, schedule, series = layout.key if layout else detector.index, None, None
-        if layout and np.isfinite(times).any():
-            schedule = Schedule.of(whole.lazy(), layout, times[np.isfinite(times)])
+        key, schedule, series = panel.key if panel else detector.index, None, None
+        if panel and np.isfinite(times).any():
+            schedule = Schedule.of(whole.lazy(), panel, times[np.isfinite(times)])
             series = SeriesProfile.of(whole, schedule, encoding, alone.moving) if steady else None
         return cls(
             names,

@@ -3,17 +3,16 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from dataclasses import replace
-from functools import partial
-from itertools import repeat
+from dataclasses import dataclass, replace
+from itertools import product, repeat
 
 import numpy as np
 import polars as pl
 
 from polars_outliers._forest.check import counts, relations
-from polars_outliers._forest.check.layout import Period
-from polars_outliers._forest.check.limits import CHECKS, LimitsArgument, Measurement, parse_limits
+from polars_outliers._forest.check.limits import CHECKS, Limits, Measurement
 from polars_outliers._forest.check.measures import Scored, rows_to_measure
+from polars_outliers._forest.check.panel import Period
 from polars_outliers._forest.check.reference import Reference
 from polars_outliers._forest.check.series import Readings
 from polars_outliers._forest.check.tally import Tally
@@ -32,98 +31,115 @@ _OF_VALUES = (*_OF_LEVELS, "zeros", "constant", "frozen", "new_categories")
 _NEED_PROFILE = "repeated_rows nulls zeros constant unit out_of_range shuffled broken_rule"
 
 
-@np.errstate(all="ignore")
-def check_batch(
-    detector: Detector,
-    reference: Reference | None,
-    batch: Frame,
-    limits: LimitsArgument | None,
-    period: Period | None,
-    n_threads: int,
-) -> Verdict:
-    """Read a batch once, and compare it with the reference data."""
-    schema, kinds = schema_of(batch, "batch"), expected_kinds(detector, reference)
-    given, schedule = parse_limits(limits, kinds), reference.schedule if reference else None
-    layout = schedule.layout if schedule else None
-    if period is not None and not layout:
-        raise ValueError(
-            "`period` needs a model with a time: fit it with `order_by`, or with one date in "
-            "`index`. A model saved before 0.3.0 must be fitted again."
-        )
-    ends = layout.parse(period, schema) if layout and period is not None else None
-    names, checked = [name for name in kinds if name in schema], set(detector.encoding.checked)
-    unfit = {name for name in names if not _suits(schema[name], kinds[name], name in checked)}
-    usable, key = set(names) - unfit, layout.key if layout else detector.index
-    texts = [text for text in detector.encoding.texts if text.name in usable]
-    n_sampled = rows_to_measure(len(kinds)) if detector.rows_are_independent else None
-    points = layout.points(schema) if layout and usable >= {layout.time, *layout.series} else None
-    tally = Tally(batch, names, texts, n_sampled, key if usable >= {*key} else [], points)
-    measured = list(counts.structure(tally, kinds, schema, unfit))
-    if tally.n_rows and usable:
-        if reference:
-            measured += counts.nulls(tally, reference)
-            measured += counts.repeats(tally, reference, key, is_strict=key == detector.index)
-        if schedule and tally.n_by_series:
-            measured += schedule.measure(tally, ends)
-        transient = iter(reference.transient) if reference else repeat(0.0)
-        for text, share in zip(detector.encoding.texts, transient, strict=False):
-            if text.name in usable:  # the keys of a series may be all new
-                is_key = detector.ordering and text.name in detector.ordering.by
-                measured.append(counts.new_categories(tally, text, 1 if is_key else share))
+@dataclass(frozen=True)
+class Checker:
+    """Compares batches with a model's reference data. The oldest models have no `reference`."""
+
+    detector: Detector
+    reference: Reference | None
+    n_threads: int
+
+    @property
+    def kinds(self) -> dict[str, str | None]:
+        """What each column must hold. None stands for anything."""
+        if self.reference is None:
+            return dict(self.detector.encoding.kinds)
+        # Of the types that have no kind, only one can be a key.
+        keys = dict.fromkeys([*self.detector.index, *self._by], "Binary")
+        pairs = zip(self.reference.names, self.reference.kinds, strict=True)
+        return {name: kind or keys.get(name) for name, kind in pairs}
+
+    @property
+    def _by(self) -> list[str]:
+        return self.detector.ordering.by if self.detector.ordering else []
+
+    @np.errstate(all="ignore")
+    def check(self, batch: Frame, limits: Limits, period: Period | None) -> Verdict:
+        """Read a batch once, and give the verdict."""
+        detector, reference, kinds = self.detector, self.reference, self.kinds
+        schema, schedule = schema_of(batch, "batch"), reference.schedule if reference else None
+        panel = schedule.panel if schedule else None
+        if period is not None and not panel:
+            raise ValueError(
+                "`period` needs a model with a time: fit it with `order_by`, or with one date in "
+                "`index`. A model saved before 0.3.0 must be fitted again."
+            )
+        ends = panel.parse(period, schema) if panel and period is not None else None
+        names, checked = [name for name in kinds if name in schema], set(detector.encoding.checked)
+        usable = {name for name in names if _suits(schema[name], kinds[name], name in checked)}
+        texts = [text for text in detector.encoding.texts if text.name in usable]
+        n_sampled = rows_to_measure(len(kinds)) if detector.rows_are_independent else None
+        key = panel.key if panel else detector.index
+        points = panel.points(schema) if panel and usable >= {panel.time, *panel.series} else None
+        tally = Tally(batch, names, texts, n_sampled, key if usable >= {*key} else [], points)
+
+        measured = list(counts.structure(tally, kinds, schema, usable))
+        if tally.n_rows and usable:
+            skipped = [n for n, why in detector.skipped if why == "in `skip`" and n in kinds]
+            limits = dict.fromkeys(product(skipped, _OF_VALUES), np.nan) | limits
+            transient = reference.transient if reference else repeat(0)
+            for text, share in zip(detector.encoding.texts, transient, strict=False):
+                if text.name in usable:  # the keys of a series may be all new
+                    usual = 1 if text.name in self._by else share
+                    measured.append(counts.new_categories(tally, text, usual))
+            if reference:
+                measured += counts.nulls(tally, reference)
+                measured += counts.repeats(tally, reference, key, is_strict=key == detector.index)
+            if schedule and tally.n_by_series:
+                measured += schedule.measure(tally, ends)
+            measured += self._judge_values(tally, usable, skipped, limits)
+        measured = sorted((m.under(limits) for m in measured), key=lambda m: _RANKS[m.check])
+        not_run = [] if reference else _NEED_PROFILE.split()
+        return Verdict(tally.n_rows, _blame(measured, checked), not_run)
+
+    def _judge_values(
+        self, tally: Tally, usable: set[str], skipped: list[str], limits: Limits
+    ) -> list[Measurement]:
+        """Judge the sample. Levels that fail are judged again, without drift and `skip`."""
         blank = pl.Series().extend_constant(None, tally.sample.height)
-        sample = pl.DataFrame({n: tally.sample[n] if n in usable else blank for n in kinds})
-        skipped = [name for name, why in detector.skipped if why == "in `skip`" and name in kinds]
-        given = {(name, check): np.nan for name in skipped for check in _OF_VALUES} | given
-        measure = partial(_measure, detector, reference, tally, skipped, n_threads)
-        judged = [m.under(given) for m in measure(sample)]
-        # Levels that fail are judged again, without drift and without the columns in `skip`.
-        changed = {n: blank for n in skipped if np.isnan([given[n, c] for c in _OF_LEVELS]).all()}
-        for drift in reference.drifts if reference else ():
+        sample = pl.DataFrame({n: tally.sample[n] if n in usable else blank for n in self.kinds})
+        first = [m.under(limits) for m in self._measure(sample, tally, skipped)]
+        changed = {n: blank for n in skipped if np.isnan([limits[n, c] for c in _OF_LEVELS]).all()}
+        for drift in self.reference.drifts if self.reference else ():
             changed = drift.undone(sample) | changed
-        if changed and _n_failures(judged):
-            again = [m for m in judged if m.check not in _OF_LEVELS]
-            levels = (m for m in measure(with_series(sample, changed)) if m.check in _OF_LEVELS)
-            again += (m.under(given) for m in levels)
-            judged = min(judged, again, key=_n_failures)
-        measured += judged
-    in_order = sorted((m.under(given) for m in measured), key=lambda m: _RANKS[m.check])
-    not_run = [] if reference else _NEED_PROFILE.split()
-    return Verdict(tally.n_rows, _blame(in_order, checked), not_run)
+        if not (changed and _n_failures(first)):
+            return first
+        again = self._measure(with_series(sample, changed), tally, skipped)
+        second = [m.under(limits) for m in again if m.check in _OF_LEVELS]
+        return min(first, second + [m for m in first if m.check not in _OF_LEVELS], key=_n_failures)
 
-
-def _measure(
-    detector: Detector,
-    reference: Reference | None,
-    tally: Tally,
-    skipped: list[str],
-    n_threads: int,
-    sample: pl.DataFrame,
-) -> Iterator[Measurement]:
-    """Run the checks of the values in a batch's sample."""
-    checked, texts = detector.encoding.checked, detector.encoding.texts
-    score = partial(_score, detector, n_threads)
-    scored = score(sample)
-    if checked:
-        yield from relations.swapped(checked, sample, scored, reference, score)
-    if reference is None:
-        yield from relations.wrong_cells(checked, scored.scores, *np.zeros((2, len(checked))))
-        return
-    values, wrong = Values(sample, detector.encoding, reference, tally.n_rows), reference.fit.wrong
-    yield from values.out_of_range(skipped)
-    if checked:
-        has_series = bool(detector.ordering and detector.ordering.by)
-        is_thin = has_series and sample.height < 2 * len(tally.n_by_series)
-        yield from relations.shuffled(checked + [t.name for t in texts], scored, reference, is_thin)
-        scores = values.telling_scores(scored)
-        yield from relations.wrong_cells(checked, scores, wrong.mean, wrong.high[:, values.length])
-        rules = (rule for rule in detector.rulebook.rules if {*skipped}.isdisjoint(rule.columns))
-        yield from (relations.broken_rule(scored.rows, rule) for rule in rules)
-    if reference.schedule and reference.series and tally.n_by_series:
-        readings = Readings(sample, values.moving, reference.schedule.layout)
-        yield from reference.series.measure(values.names, readings)
-        if reference.series.is_a_part(readings):
+    def _measure(
+        self, sample: pl.DataFrame, tally: Tally, skipped: list[str]
+    ) -> Iterator[Measurement]:
+        encoding, reference, scored = self.detector.encoding, self.reference, self._score(sample)
+        if checked := encoding.checked:
+            yield from relations.swapped(checked, sample, scored, reference, self._score)
+        if reference is None:
+            yield from relations.wrong_cells(checked, scored.scores, *np.zeros((2, len(checked))))
             return
-    yield from (*values.zeros(), *values.constant(), *values.unit(scored))
+        values, usual = Values(sample, encoding, reference, tally.n_rows), reference.fit.wrong
+        yield from values.out_of_range(skipped)
+        if checked:
+            is_thin = bool(self._by) and sample.height < 2 * len(tally.n_by_series)
+            names = checked + [text.name for text in encoding.texts]
+            yield from relations.shuffled(names, scored, reference, is_thin)
+            scores, highest = values.telling_scores(scored), usual.high[:, values.length]
+            yield from relations.wrong_cells(checked, scores, usual.mean, highest)
+        for rule in self.detector.rulebook.rules:
+            if {*skipped}.isdisjoint(rule.columns):
+                yield relations.broken_rule(scored.rows, rule)
+        if reference.schedule and reference.series and tally.n_by_series:
+            readings = Readings(sample, values.moving, reference.schedule.panel)
+            yield from reference.series.measure(values.names, readings)
+            if reference.series.is_a_part(readings):
+                return
+        yield from (*values.zeros(), *values.constant(), *values.unit(scored))
+
+    def _score(self, frame: pl.DataFrame) -> Scored:
+        """Score rows without the rules, which are measured apart."""
+        sources = [source for source in self.detector.sources if not source.needs_context]
+        plain = replace(self.detector, rulebook=Rulebook([]), sources=sources)
+        return Scored.of(plain.find(frame, FlagParameters(THRESHOLD), self.n_threads).cells)
 
 
 def _n_failures(measured: list[Measurement]) -> int:
@@ -141,23 +157,6 @@ def _blame(measured: list[Measurement], checked: set[str]) -> list[Measurement]:
             broken = {m.col for m in suspects if m.col not in checked} | {worst.col}
     excused = _NEED_PREDICTIONS if broken else ()
     return [m for m in measured if m.col in broken or not (m.check in excused and m.failed)]
-
-
-def _score(detector: Detector, n_threads: int, frame: pl.DataFrame) -> Scored:
-    """Score rows without the rules, which are measured apart."""
-    sources = [source for source in detector.sources if not source.needs_context]
-    plain = replace(detector, rulebook=Rulebook([]), sources=sources)
-    return Scored.of(plain.find(frame, FlagParameters(THRESHOLD), n_threads).cells)
-
-
-def expected_kinds(detector: Detector, reference: Reference | None) -> dict[str, str | None]:
-    """Return what each column must hold. None stands for anything."""
-    if reference is None:
-        return dict(detector.encoding.kinds)
-    keys = [*detector.index, *(detector.ordering.by if detector.ordering else ())]
-    # Of the types that have no kind, only one can be a key.
-    pairs = zip(reference.names, reference.kinds, strict=True)
-    return {name: kind or ("Binary" if name in keys else None) for name, kind in pairs}
 
 
 def _suits(dtype: pl.DataType, kind: str | None, is_checked: bool) -> bool:

@@ -9,9 +9,9 @@ import numpy as np
 import polars as pl
 
 from polars_outliers._arrays import Floats, quantiles
-from polars_outliers._forest.check.layout import Layout
 from polars_outliers._forest.check.limits import STANDARD_ERRORS, STRAYS, Measurement, worst_series
 from polars_outliers._forest.check.measures import TAIL
+from polars_outliers._forest.check.panel import Panel
 from polars_outliers._forest.check.tally import Tally
 from polars_outliers._frames import series_of
 from polars_outliers._storage.records import record
@@ -36,7 +36,7 @@ class Schedule:
     rows a step.
     """
 
-    layout: Layout
+    panel: Panel
     step: float
     earliest: float
     times: Floats
@@ -47,13 +47,13 @@ class Schedule:
     filled: Floats
 
     @classmethod
-    def of(cls, whole: pl.LazyFrame, layout: Layout, times: Floats) -> Schedule:
+    def of(cls, whole: pl.LazyFrame, panel: Panel, times: Floats) -> Schedule:
         """Count all rows. The `times` of a sample only say how finely."""
         step, c = float(np.nan_to_num(quantiles(np.diff(np.unique(times)), TAIL), nan=_DAY)), pl.col
         earliest, end = float(quantiles(times, STRAYS)), quantiles(times, 1 - STRAYS) + step
-        past = max(_YEAR, _PAST_STEPS * step) if layout.kind in DATES else np.inf
+        past = max(_YEAR, _PAST_STEPS * step) if panel.kind in DATES else np.inf
         span = min(past, end - earliest)
-        rows = whole.select(layout.points(whole.collect_schema()))
+        rows = whole.select(panel.points(whole.collect_schema()))
         rows = rows.filter(c("time").is_between(end - (1 + TAIL) * span, end + TAIL * span))
 
         def census(n_slots: int, *by: str) -> pl.DataFrame:
@@ -85,7 +85,7 @@ class Schedule:
         # Where series come and go, as the numbers of flights do, none is sure to stay.
         most_stay = c("n").filter("has_left").sum() <= TAIL * c("n").sum()
         names, *arrays = series.filter(most_stay, "is_old", ~c("has_left")).sort("series")[:, :4]
-        return cls(layout, step, earliest, *curve, names.to_list(), *map(np.array, arrays))
+        return cls(panel, step, earliest, *curve, names.to_list(), *map(np.array, arrays))
 
     def _usual_rows(self, start: float, end: float) -> tuple[float, float]:
         """Return the rows that such a period usually has, and the share that it may lack, or NaN.
@@ -96,7 +96,7 @@ class Schedule:
         if not 0 < latest - earliest < np.inf:
             return np.nan, np.nan
         finest = max(self.step, (latest - earliest) / _MAX_WINDOWS)
-        for cycle in [_WEEK, _DAY] * (self.layout.kind in DATES) + [finest]:
+        for cycle in [_WEEK, _DAY] * (self.panel.kind in DATES) + [finest]:
             starts = np.arange(earliest + (start - earliest) % cycle, latest + cycle / 2, cycle)
             before, after = np.interp([starts, starts + end - start], self.times, self.totals)
             if len(counts := (after - before)[after - before >= 1 / 2]) >= _MIN_WINDOWS:
@@ -106,12 +106,12 @@ class Schedule:
 
     def measure(self, tally: Tally, period: list[float] | None) -> Iterator[Measurement]:
         """Judge the times of a batch, and its rows: those of a period, or else of its own span."""
-        times = to_floats(series_of(tally.sample, self.layout.time))
-        far = max(_FAR, self.times[-1] - self.earliest) if self.layout.kind in DATES else np.inf
+        times = to_floats(series_of(tally.sample, self.panel.time))
+        far = max(_FAR, self.times[-1] - self.earliest) if self.panel.kind in DATES else np.inf
         start, end = period or (self.earliest - far, self.times[-1] + far)
         outside = ((times < start) | (times >= end)).mean()
         where = "outside the period" if period else "many years from the reference data"
-        yield Measurement("time_range", self.layout.time, 0, outside, STRAYS, where)
+        yield Measurement("time_range", self.panel.time, 0, outside, STRAYS, where)
         n = np.array([tally.n_by_series[name] for name in self.series])
         if not period:
             if self.series and not n.any():  # another population, of which nothing is due
@@ -121,7 +121,7 @@ class Schedule:
         words = "{:,} rows, where {:,.0f} would be usual".format
         short = np.maximum(1 - n_rows / usual, 0)
         yield Measurement("row_count", None, 0, short, limit, words(n_rows, usual))
-        if not (self.layout.series and (is_due := 2 * self.gaps < n_rows).any()):
+        if not (self.panel.series and (is_due := 2 * self.gaps < n_rows).any()):
             return
         chance, is_missing = self.absences[is_due].sum(), is_due & (n == 0)
         missing = is_missing * is_missing.sum() / is_due.sum()

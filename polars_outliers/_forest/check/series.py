@@ -11,9 +11,9 @@ import polars as pl
 
 from polars_outliers._arrays import Floats, quantiles
 from polars_outliers._forest.check import measures
-from polars_outliers._forest.check.layout import Layout
 from polars_outliers._forest.check.limits import Measurement, worst_series
 from polars_outliers._forest.check.measures import MIN_VALUES, TAIL, Spread, magnitude, runs
+from polars_outliers._forest.check.panel import Panel
 from polars_outliers._forest.check.schedule import Schedule
 from polars_outliers._forest.columns.encoding import Encoding
 from polars_outliers._frames import Frame, column
@@ -32,8 +32,8 @@ Moving = Callable[[Floats], Floats]  # blanks the values at which a reading may 
 class Readings:
     """The median of each series at each time, in order. `values` is (n_numbers, n_rows)."""
 
-    def __init__(self, frame: pl.DataFrame, values: Floats, layout: Layout) -> None:
-        rows = frame.select(*layout.points(frame.schema), *pl.DataFrame(values.T, orient="row"))
+    def __init__(self, frame: pl.DataFrame, values: Floats, panel: Panel) -> None:
+        rows = frame.select(*panel.points(frame.schema), *pl.DataFrame(values.T, orient="row"))
         rows = rows.fill_nan(None).drop_nulls("time").group_by("series", "time").median()
         rows = rows.sort("series", "time")
         self.names: list[str] = rows["series"].unique(maintain_order=True).to_list()
@@ -77,14 +77,14 @@ class SeriesProfile:
     @classmethod
     def of(cls, whole: Frame, schedule: Schedule, encoding: Encoding, moving: Moving) -> Self:
         """Profile a sample that keeps together the rows of a span of time, and of a series."""
-        layout, (series, time) = schedule.layout, schedule.layout.points(whole.collect_schema())
-        names = map(column, dict.fromkeys([layout.time, *layout.series, *encoding.kinds]))
+        panel, (series, time) = schedule.panel, schedule.panel.points(whole.collect_schema())
+        names = map(column, dict.fromkeys([panel.time, *panel.series, *encoding.kinds]))
         n_rows = _SAMPLES * measures.rows_to_measure(len(encoding.kinds))
         span = schedule.step * np.clip(n_rows // (len(schedule.series) + 1), MIN_VALUES, _SPAN)
-        keys = [series.hash()] if layout.series else []  # Polars 1 cannot sort by a constant
+        keys = [series.hash()] if panel.series else []  # Polars 1 cannot sort by a constant
         order = (time // span).hash(), *keys, time, pl.struct(pl.all()).hash()
         rows = whole.lazy().select(names).bottom_k(n_rows, by=order).collect(engine="streaming")
-        readings = Readings(rows, moving(encoding.encode(rows)[0]), layout)
+        readings = Readings(rows, moving(encoding.encode(rows)[0]), panel)
         longest = quantiles(readings.runs, 1 - _ODD_RUNS)[:, None]
         # A run that fills much of what was seen of a series may go on for any time.
         longest[2 * longest >= min(_SPAN, len(readings.series) / len(readings.names))] = np.nan

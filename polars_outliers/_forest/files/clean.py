@@ -14,7 +14,7 @@ from polars_outliers._arguments import PathLike, as_path, check_choice, refusal
 from polars_outliers._forest.files import CleanFilesError, Orphans, outputs
 from polars_outliers._forest.files.dispatch import dispatch
 from polars_outliers._forest.files.orphans import delete, find_orphans
-from polars_outliers._forest.files.sources import USE_A_SINK, Source, find_sources
+from polars_outliers._forest.files.sources import USE_A_SINK, SourceFile, find_sources
 from polars_outliers._forest.files.worker import Cleaner, FileReport
 from polars_outliers._frames import listed
 from polars_outliers._progress import check_progress, progress_bar
@@ -24,7 +24,7 @@ _FAILURES_SHOWN = 10
 
 
 def clean_files(
-    cleaner_for: Callable[[Sequence[Source], Path], Cleaner],
+    cleaner_for: Callable[[Sequence[SourceFile], Path], Cleaner],
     paths: PathLike | Iterable[PathLike],
     output_dir: PathLike,
     orphans: Orphans | None,
@@ -61,7 +61,7 @@ def clean_files(
     return report
 
 
-def _report(results: list[tuple[Source, FileReport]]) -> pl.DataFrame:
+def _report(results: list[tuple[SourceFile, FileReport]]) -> pl.DataFrame:
     """Return the report, or raise it if a file has failed."""
     rows = [(str(s.path), s.name.as_posix(), *report) for s, report in results]
     frame = pl.DataFrame(rows, {**_REPORT, "reused": bool}, orient="row")

@@ -6,19 +6,22 @@ from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 
 from polars_outliers._forest.files.outputs import FOLDERS, MARK_KEY, notes_in
-from polars_outliers._forest.files.sources import Pattern, Source, digest
+from polars_outliers._forest.files.sources import Pattern, SourceFile, digest
 
 ORIGIN_KEY = "polars_outliers.folders"
 
 
-def origin_of(source: Source) -> str:
+def origin_of(source: SourceFile) -> str:
     """List stand-ins for the folders above an input, nearest first: as named, then as they are."""
     above = source.path.parents, source.real.parents
     return "\n".join(" ".join(digest(f / source.mark) for f in folders) for folders in above)
 
 
 def find_orphans(
-    earlier: Mapping[str, list[Path]], sources: list[Source], patterns: list[Pattern], folder: Path
+    earlier: Mapping[str, list[Path]],
+    sources: list[SourceFile],
+    patterns: list[Pattern],
+    folder: Path,
 ) -> dict[Path, str]:
     """Return the name and the mark of each orphan among the `earlier` outputs in a folder."""
     orphans = {}

@@ -20,7 +20,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from polars_outliers._atomic import DRAFT_SUFFIX, Access
-from polars_outliers._forest.files.sources import Source, relative_paths
+from polars_outliers._forest.files.sources import SourceFile, relative_paths
 
 # In the order of writing: where a cleaned file is, its outliers are too.
 FOLDERS = ("outliers", "cleaned")
@@ -50,7 +50,7 @@ def _read_notes(output: Path, *_version: int) -> dict[str, str]:
     return {key: value for key, value in metadata.items() if key.startswith("polars_outliers.")}
 
 
-def has_output(output: Path, source: Source) -> bool:
+def has_output(output: Path, source: SourceFile) -> bool:
     """Tell whether there is an output to replace, and raise if the file there is another's."""
     if not os.path.lexists(output):
         return False
@@ -73,8 +73,8 @@ def earlier_outputs(output_dir: Path) -> dict[str, list[Path]]:
 
 
 def place(
-    sources: Sequence[Source], earlier: dict[str, list[Path]], output_dir: Path
-) -> list[Source]:
+    sources: Sequence[SourceFile], earlier: dict[str, list[Path]], output_dir: Path
+) -> list[SourceFile]:
     """Give each input the name of its earlier output, if it has one, so that no row repeats.
 
     An earlier output moves to the input's own name if it lacks folders that the files need, to
@@ -93,7 +93,7 @@ def place(
     return placed
 
 
-def _move(old: Path, source: Source, output_dir: Path) -> bool:
+def _move(old: Path, source: SourceFile, output_dir: Path) -> bool:
     moves = [(output_dir / kind / old, output_dir / kind / source.name) for kind in FOLDERS]
     try:
         for _, target in moves:
@@ -107,7 +107,7 @@ def _move(old: Path, source: Source, output_dir: Path) -> bool:
     return True
 
 
-def access_for(source: Source, output_dir: Path) -> Access:
+def access_for(source: SourceFile, output_dir: Path) -> Access:
     """Open the outputs to nobody whom the input, its folders or an earlier output shut out."""
     mode, _, group = Access.of(source.real)
     mode &= Access.default(output_dir / STAGING).mode

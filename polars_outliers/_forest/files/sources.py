@@ -39,7 +39,7 @@ def digest(path: Path) -> str:
     return hashlib.sha256(os.fsencode(path)).hexdigest()[:16]
 
 
-class Source(NamedTuple):
+class SourceFile(NamedTuple):
     """An input. `name` is its path below what the user named; `real` has no links."""
 
     path: Path
@@ -76,7 +76,7 @@ class Pattern(NamedTuple):
 
 def find_sources(
     paths: PathLike | Iterable[PathLike], output_dir: Path, reserved: Collection[Path]
-) -> tuple[list[Source], list[Pattern]]:
+) -> tuple[list[SourceFile], list[Pattern]]:
     """Expand folders and patterns, leaving out what lies in the `reserved` folders."""
     given = [as_path("paths", path, USE_A_SINK) for path in one_or_several(paths)]
     patterns = {path: Pattern.of(path) for path in given}
@@ -90,7 +90,7 @@ def find_sources(
         seen.update(fresh.values())
     pairs = zip(found.items(), relative_paths(list(found), output_dir, roots), strict=True)
     sources = [
-        Source(file, real, name, digest(real), file in named) for (file, real), name in pairs
+        SourceFile(file, real, name, digest(real), file in named) for (file, real), name in pairs
     ]
     return sources, list(filter(None, patterns.values()))
 
@@ -192,7 +192,7 @@ def partition_texts(path: Path) -> dict[str, str | None]:
 
 
 def partition_values(
-    sources: Iterable[Source], text_columns: Collection[str]
+    sources: Iterable[SourceFile], text_columns: Collection[str]
 ) -> dict[str, dict[str | None, pl.Expr]]:
     """Return each hive column's values by their text, in a type that is inferred from all of them.
 

@@ -18,7 +18,7 @@ from polars_outliers._forest.check.verdict import BatchError, Verdict
 from polars_outliers._forest.columns.decimals import as_typed
 from polars_outliers._forest.files import outputs, rewrite, sources
 from polars_outliers._forest.files.orphans import ORIGIN_KEY, origin_of
-from polars_outliers._forest.files.sources import Source, partition_texts
+from polars_outliers._forest.files.sources import SourceFile, partition_texts
 from polars_outliers._frames import Frame, MissingColumnError, listed
 from polars_outliers._types import from_texts
 
@@ -54,10 +54,10 @@ class Cleaner:
     check: Callable[[Frame, Collection[str]], Verdict] | None
     settings: str
     text_columns: Collection[str]
-    sources: Sequence[Source]
+    sources: Sequence[SourceFile]
     output_dir: Path
 
-    def __call__(self, source: Source) -> FileReport:
+    def __call__(self, source: SourceFile) -> FileReport:
         """Write both outputs of a file, or report why not."""
         try:
             return self._clean(source)
@@ -69,10 +69,10 @@ class Cleaner:
         """Parsed in the worker, as the caller may be a forked process, where Polars would hang."""
         return sources.partition_values(self.sources, self.text_columns)
 
-    def _hive(self, source: Source) -> dict[str, pl.Expr]:
+    def _hive(self, source: SourceFile) -> dict[str, pl.Expr]:
         return {k: self._partitions[k][text] for k, text in partition_texts(source.path).items()}
 
-    def _clean(self, source: Source) -> FileReport:
+    def _clean(self, source: SourceFile) -> FileReport:
         if not source.real.is_file():
             raise FileNotFoundError("no such file, or no Parquet file in it")
         targets = [self.output_dir / kind / source.name for kind in outputs.FOLDERS]
@@ -117,7 +117,7 @@ class Cleaner:
                     outputs.has_output(target, source)
         return FileReport(n_rows, outliers.height, "ok")
 
-    def _find(self, source: Source, data: pl.LazyFrame, n_rows: int) -> pl.DataFrame:
+    def _find(self, source: SourceFile, data: pl.LazyFrame, n_rows: int) -> pl.DataFrame:
         """Check a file, if that is asked for, and return its `outliers`."""
         stored = data.collect_schema()
         absent = {k: value for k, value in self._hive(source).items() if k not in stored}

@@ -19,7 +19,7 @@ from polars_outliers._review import DECISIONS, ORIGINAL, SHEET, excel_module
 from polars_outliers._types import FLOAT_DIGITS
 
 Cell = int | float | str | None
-Table = list[tuple[str, list[Cell]]]  # each column's title and cells
+Sheet = list[tuple[str, list[Cell]]]  # each column's title and cells
 
 _MAX_LINES, _MAX_COLUMNS = 2**20 - 1, 2**14  # of a sheet
 _MAX_DRIVERS = 30  # more do not help a reader, and each sentence quotes its own
@@ -66,7 +66,7 @@ def write_review(
     if keys:  # they have their own columns here
         sentences = sentences.str.strip_prefix(row_labels(found, rows) + ": ")
     original = [*named, *_values(frame, flags, exact=True), ("slip", flags["slip"].to_list())]
-    lines: Table = [*named, *_values(frame, flags, exact=False)]
+    lines: Sheet = [*named, *_values(frame, flags, exact=False)]
     lines += ("decision", ["keep"] * flags.height), ("sentence", sentences.to_list())
     taken = dict(lines)
     for name in (name for name in shown if name not in keys):
@@ -86,7 +86,7 @@ def write_review(
         _add_sheet(book, ORIGINAL, original, decision).hide()
 
 
-def _values(frame: pl.DataFrame, flags: pl.DataFrame, *, exact: bool) -> Table:
+def _values(frame: pl.DataFrame, flags: pl.DataFrame, *, exact: bool) -> Sheet:
     """Return `observed` and `suggested`, each cell in the type of its own column."""
     observed, suggested = np.empty((2, flags.height), object)
     for (name,), part in flags.with_row_index().group_by("col"):
@@ -119,7 +119,7 @@ def _cells(series: pl.Series, *, exact: bool) -> list[Cell]:
     return [number(t) if t and dtype.is_numeric() else t for t in series.cast(pl.String)]
 
 
-def _add_sheet(book: Any, name: str, columns: Table, decision: int) -> Any:
+def _add_sheet(book: Any, name: str, columns: Sheet, decision: int) -> Any:
     """Write a table. Text is formatted as such, so that an edit of it stays text too."""
     sheet = book.add_worksheet(name)
     heading = book.add_format({"bold": True, "bg_color": "#DDE5EE", "num_format": "@"})

@@ -238,3 +238,12 @@ def test_a_period_longer_than_the_reference_data_has_no_usual_rows(end):
     verdict = po.fit_outforest(frame, order_by="t", n_trees=1).check(frame, period=(0, end))
     assert verdict.ok
     assert "row_count" not in verdict.report["check"]
+
+
+@pytest.mark.parametrize("roles", [{"index": KEYS}, {"order_by": "time", "by": "site"}], ids=str)
+def test_a_binary_key_must_keep_its_type(roles):
+    table = readings(2).select(c("site").cast(pl.Binary), "time", "temp")
+    model = po.fit_outforest(table, n_trees=1, **roles)
+    assert model.check(table).ok
+    for key in (pl.concat_list("site"), pl.struct("site"), c("site").cast(pl.String)):
+        assert failures(model.check(table.with_columns(key))) == {("site", "wrong_type")}

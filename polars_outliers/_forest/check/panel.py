@@ -20,7 +20,7 @@ Period: TypeAlias = tuple[date, date] | tuple[float, float]
 
 @record("layout", "time kind series key")
 @dataclass(frozen=True)
-class Layout:
+class Panel:
     """The column of `time` and its `kind`, the columns that name a series, and a row's key."""
 
     time: str
@@ -29,7 +29,7 @@ class Layout:
     key: list[str]
 
     @classmethod
-    def of(cls, sample: pl.DataFrame, detector: Detector) -> Layout | None:
+    def of(cls, sample: pl.DataFrame, detector: Detector) -> Panel | None:
         """Take them from `order_by` and `by`, or else from the index, if it has one date."""
         index, ordering = detector.index, detector.ordering
         dates = [name for name in index if kind_of(sample.schema[name]) in DATES]
