@@ -13,7 +13,6 @@ from polars_outliers._frames import Frame, series_of
 from polars_outliers._types import to_floats
 
 _MAX_VALUES = 1024
-_N_PROBES = 8 * _MAX_VALUES  # cells of a batch, in which a common value shows at least thrice
 _MAX_TRUSTED_COUNT = 0.99  # a quantile; a few values that were drawn by luck must not stand for all
 _BATCH_CELLS, _MIN_BATCH_ROWS, MAX_BATCH_ROWS = 2**22, 2**10, 2**17
 
@@ -53,44 +52,23 @@ class Profile:
         """Take in more rows."""
         values: pl.Series | Floats
         if self.is_text:
-            values = series.drop_nulls()
-            hashes = values.hash().to_numpy()
+            values, sizes = series.drop_nulls().value_counts(name="n").get_columns()
+            hashes, counts = values.hash().to_numpy(), sizes.to_numpy()
             if self.unparsed is None:
-                is_unparsed = values.cast(pl.Float64, strict=False).is_null()
-                self.unparsed = next(iter(values.filter(is_unparsed).head(1)), None)
+                is_unparsed = series.cast(pl.Float64, strict=False).is_null() & series.is_not_null()
+                self.unparsed = next(iter(series.filter(is_unparsed).head(1)), None)
         else:
-            floats = to_floats(series)
-            values = floats[np.isfinite(floats)] + 0.0  # which turns -0.0 into 0.0
+            floats = to_floats(series) + 0.0  # which turns -0.0 into 0.0
+            values, counts = np.unique(floats[np.isfinite(floats)], return_counts=True)
             hashes = scramble(values.view(np.uint64))
-        self.n_values += len(hashes)
-        rows = self._contenders(hashes)
-        seen, counts = np.unique(hashes[rows], return_counts=True)
-        seen, counts = seen[is_notable := _is_notable(counts)], counts[is_notable]
-        is_new = ~np.isin(seen, self._hashes, assume_unique=True)
-        self._counts[self._hashes.searchsorted(seen[~is_new])] += counts[~is_new]
-        if not len(new := seen[is_new]):
-            return
-        rows = rows[hashes[rows] <= new[-1]]
-        rows = rows[np.argsort(hashes[rows])]
+        self.n_values += int(counts.sum())
+        new = _notable(hashes, counts)
+        hashes, first, which = np.unique(np.append(self._hashes, hashes[new]), True, True)
+        counts = np.bincount(which, np.append(self._counts, counts[new])).astype(np.int64)
         # Without a type, NumPy would make every text as wide as the longest.
-        added = np.asarray(values[rows[hashes[rows].searchsorted(new)]], self._values.dtype)
-        found = np.append(self._values, added)
-        joined, counts = np.append(self._hashes, new), np.append(self._counts, counts[is_new])
-        kept = (order := np.argsort(joined))[_is_notable(counts[order])]
-        self._values, self._counts, self._hashes = found[kept], counts[kept], joined[kept]
-
-    def _contenders(self, hashes: Array) -> Indices:
-        """Return the rows that may be among the lowest or the commonest. Sorting all is slow."""
-        if self.is_complete:
-            return np.arange(len(hashes))
-        is_contender = hashes <= self._hashes[_MAX_VALUES - 1]
-        probed = np.sort(hashes[:: len(hashes) // _N_PROBES + 1])
-        common = np.append(self._hashes[_MAX_VALUES:], probed[2:][probed[2:] == probed[:-2]])
-        if len(common):
-            is_watched = np.zeros(2**16, bool)
-            is_watched[common.astype(np.uint16)] = True
-            is_contender |= is_watched.take(hashes.astype(np.uint16))
-        return np.flatnonzero(is_contender)
+        found = np.append(self._values, np.asarray(values[new], self._values.dtype))[first]
+        kept = _notable(hashes, counts)
+        self._values, self._counts, self._hashes = found[kept], counts[kept], hashes[kept]
 
     @property
     def values(self) -> Array:
@@ -118,10 +96,12 @@ class Profile:
         return Distribution(self._values[is_common | is_drawn], weights[is_common | is_drawn])
 
 
-def _is_notable(counts: Indices) -> Mask:
-    """Given the counts of sorted hashes, mark the lowest hashes and the highest counts."""
-    is_low = np.arange(len(counts)) < _MAX_VALUES
-    return is_low if is_low.all() else is_low | (counts > np.sort(counts)[-_MAX_VALUES - 1])
+def _notable(hashes: Array, counts: Indices) -> Indices:
+    """Return the places of the lowest hashes and of the highest counts."""
+    if len(hashes) <= _MAX_VALUES:
+        return np.arange(len(hashes))
+    is_low = hashes < np.partition(hashes, _MAX_VALUES)[_MAX_VALUES]
+    return np.flatnonzero(is_low | (counts > np.sort(counts)[-_MAX_VALUES - 1]))
 
 
 class Profiles(dict[str, Profile]):
