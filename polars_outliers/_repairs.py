@@ -103,8 +103,10 @@ def _apply(
 ) -> tuple[pl.DataFrame, pl.Series]:
     """Return the repaired frame, and the row of each repair."""
     wanted = {key: series_of(repairs, key) for key in keys or ["row"]}
-    held_keys = {key: series_of(frame, key) for key in keys}
-    rows = find_rows(held_keys or {"row": pl.Series(np.arange(frame.height))}, wanted)
+    if keys:
+        rows = find_rows({key: series_of(frame, key) for key in keys}, wanted)
+    elif not _are_positions(rows := wanted["row"], frame.height):
+        rows = find_rows({"row": pl.Series(np.arange(frame.height))}, wanted)
     names, partners, schema = repairs["col"], _partners(repairs), frame.schema
     lines = repairs[[name for name in repairs.columns if name not in keys]]
 
@@ -142,12 +144,16 @@ def _apply(
     return repaired, rows
 
 
-def _places(names: pl.Series) -> dict[str, list[int]]:
+def _are_positions(rows: pl.Series, height: int) -> bool:
+    return rows.dtype == pl.Int64 and rows.is_between(0, height - 1).sum() == len(rows)
+
+
+def _places(names: pl.Series) -> dict[str, Indices]:
     """Return where each name occurs."""
     places = defaultdict(list)
     for at, name in enumerate(names.to_list()):
         places[name].append(at)
-    return places
+    return {name: np.array(at) for name, at in places.items() if name is not None}
 
 
 def _shown(cell: object, dtype: pl.DataType) -> object:

@@ -53,9 +53,8 @@ class FitParameters:
         self.min_node_size = check_integer("min_node_size", self.min_node_size, 1, 2**31)
         self.seed = check_integer("seed", self.seed, 0, _MAX_SEED)
         if self.max_train_rows is not None:
-            self.max_train_rows = check_integer(
-                "max_train_rows", self.max_train_rows, self.min_rows
-            )
+            least = self.min_rows
+            self.max_train_rows = check_integer("max_train_rows", self.max_train_rows, least)
         if not isinstance(self.xgb_params, Mapping | None):
             raise TypeError(refusal("xgb_params", "a dict or None", self.xgb_params))
         self.xgb_params = dict(self.xgb_params or {})

@@ -173,3 +173,12 @@ def test_a_large_batch_streams_in_slices(model, monkeypatch):
     monkeypatch.setattr(lazy, "_MAX_ROWS", 400)
     for sliced, whole in zip(model.predict(DIRTY.lazy()), model.predict(DIRTY), strict=True):
         assert_frame_equal(sliced.collect(), whole)
+
+
+def test_the_frames_of_a_result_are_built_without_queries(model, monkeypatch):
+    """A query would cost a single row more than its forests do."""
+    result = model.predict(with_cells(NEW[:1], 0, a=1e6), replace="null")
+    assert result._frames.repaired.any()
+    monkeypatch.delattr(pl.DataFrame, "lazy")
+    outliers, cleaned = result
+    assert cleaned[0, outliers[0, "col"]] is None

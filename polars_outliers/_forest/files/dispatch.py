@@ -88,10 +88,9 @@ def _load(store: Path, digest: bytes) -> Any:
 
 def _is_forked() -> bool:
     """Polars and XGBoost hang in a forked process, if its parent has used them."""
-    return os.getpid() != _IMPORTING_PROCESS or (
-        multiprocessing.parent_process() is not None
-        and multiprocessing.get_start_method() in ("fork", "forkserver")
-    )
+    is_child = multiprocessing.parent_process() is not None
+    forks = is_child and multiprocessing.get_start_method() in ("fork", "forkserver")
+    return forks or os.getpid() != _IMPORTING_PROCESS
 
 
 @cache

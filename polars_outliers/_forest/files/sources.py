@@ -75,7 +75,7 @@ class Pattern(NamedTuple):
 
 
 def find_sources(
-    paths: PathLike | Iterable[PathLike], output_dir: Path, reserved: Collection[Path]
+    paths: PathLike | Iterable[PathLike], output_dir: Path, reserved: list[Path]
 ) -> tuple[list[SourceFile], list[Pattern]]:
     """Expand folders and patterns, leaving out what lies in the `reserved` folders."""
     given = [as_path("paths", path, USE_A_SINK) for path in one_or_several(paths)]
@@ -84,20 +84,16 @@ def find_sources(
     roots, found, seen = [], dict[Path, Path](), set[Path]()
     for path, pattern in patterns.items():
         # A file named twice counts once. Two links in one folder count twice, as in Polars.
-        fresh = {f: real for f, real in _inputs(path, pattern, reserved) if real not in seen}
+        fresh = {f: to for f, to in _inputs(path, pattern, reserved).items() if to not in seen}
         roots += [pattern.root] if pattern and fresh else []
         found |= fresh
         seen.update(fresh.values())
-    pairs = zip(found.items(), relative_paths(list(found), output_dir, roots), strict=True)
-    sources = [
-        SourceFile(file, real, name, digest(real), file in named) for (file, real), name in pairs
-    ]
+    files = zip(found.items(), relative_paths(list(found), output_dir, roots), strict=True)
+    sources = [SourceFile(f, real, name, digest(real), f in named) for (f, real), name in files]
     return sources, list(filter(None, patterns.values()))
 
 
-def relative_paths(
-    files: Sequence[Path], output_dir: Path, roots: Sequence[Path] = ()
-) -> list[Path]:
+def relative_paths(files: list[Path], output_dir: Path, roots: Sequence[Path] = ()) -> list[Path]:
     """Return the paths below the deepest folder that holds all the files and roots.
 
     That folder is never itself a partition, or the partition's column would be lost.
@@ -115,9 +111,7 @@ def _absolute(folder: Path) -> Path:
     return folder.resolve() if ".." in folder.parts else folder.absolute()
 
 
-def _inputs(
-    path: Path, pattern: Pattern | None, reserved: Collection[Path]
-) -> list[tuple[Path, Path]]:
+def _inputs(path: Path, pattern: Pattern | None, reserved: list[Path]) -> dict[Path, Path]:
     """Return the files that one path means, each with its real path."""
     files = sorted(_matches(*pattern), key=str) if pattern else [path]
     real = {file: file.resolve() for file in [path, *files]}
@@ -129,7 +123,7 @@ def _inputs(
         _refuse_tables({folder for file in inputs for folder in (file.parent, real[file].parent)})
     inputs = _parquet_among(inputs) if path.is_dir() else inputs
     # A path that means no file stays, to be reported as one that failed.
-    return [(_absolute(file.parent) / file.name, real[file]) for file in inputs or [path]]
+    return {_absolute(file.parent) / file.name: real[file] for file in inputs or [path]}
 
 
 def _refuse_tables(folders: Iterable[Path]) -> None:

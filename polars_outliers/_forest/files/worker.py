@@ -103,11 +103,8 @@ class Cleaner:
             rewrite.rewrite(source.real, cleaned_draft, repairs, mark)
             if _version(source.real.stat()) != _version(status):
                 raise OSError("it changed while it was being cleaned")
-            notes = {
-                ORIGIN_KEY: origin_of(source),
-                _STAMP_KEY: _stamp(task, settle(cleaned_draft)),
-                _ROWS_KEY: f"{n_rows} {outliers.height}",
-            }
+            notes = {ORIGIN_KEY: origin_of(source), _ROWS_KEY: f"{n_rows} {outliers.height}"}
+            notes[_STAMP_KEY] = _stamp(task, settle(cleaned_draft))
             outliers.write_parquet(outliers_draft, metadata=mark | notes)
             for draft, target in zip((outliers_draft, cleaned_draft), targets, strict=True):
                 target.parent.mkdir(parents=True, exist_ok=True)
