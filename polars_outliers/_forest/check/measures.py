@@ -155,10 +155,11 @@ def commonest(values: Floats) -> Floats:
 
 def rank_correlation(first: Floats, second: Floats) -> Floats:
     """Return Spearman's correlation of each pair of rows. A constant gives 0."""
-    from scipy.stats import rankdata
-
     pair = thinned(np.where(np.isnan(first + second), np.nan, [first, second]), FEW_ROWS)
-    ranks = rankdata(pair, axis=-1, nan_policy="omit")
+    ranks = 0 * np.sign(pair)  # `scipy.stats` would take half a second to import
+    for at in np.ndindex(pair.shape[:-1]):
+        ordered = np.sort(pair[at])
+        ranks[at] += ordered.searchsorted(pair[at]) + ordered.searchsorted(pair[at], "right")
     a, b = ranks - mean(ranks)[..., None]
     correlations: Floats = mean(a * b) / np.sqrt(mean(a * a) * mean(b * b))
     return np.where(np.isnan(correlations), 0, correlations)

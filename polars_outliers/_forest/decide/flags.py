@@ -125,4 +125,4 @@ class Flags:
 
     def written(self, column: int, rows: Indices) -> list[Decimal]:
         """Return some cells of a column of numbers as the decimals that they stand for."""
-        return as_decimals(self.series(column).gather(rows)) if len(rows) else []
+        return as_decimals(self.series(column)[rows]) if len(rows) else []

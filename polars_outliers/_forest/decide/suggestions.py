@@ -61,11 +61,10 @@ class Suggestions(Flags):
             reach = rmse * (_DONOR_REACH if self.scorer.method == "robust" else np.inf)
             return donors.draw(predicted, reach, self.observed[at], options.pmm_k, options.seed)
 
-        lines, matched = self.belief.chosen.take(at), donors.best(predicted, rmse, options.pmm_k)
-        estimates = np.where(np.isnan(matched), self.scorer.as_recorded(predicted, column), matched)
-        values = np.where(
-            self._is_exact[at] | (lines.causes == PLACEHOLDER), lines.values, estimates
-        )
+        lines, values = self.belief.chosen.take(at), donors.best(predicted, rmse, options.pmm_k)
+        if (is_far := np.isnan(values)).any():
+            values[is_far] = self.scorer.as_recorded(predicted[is_far], column)
+        values = np.where(self._is_exact[at] | (lines.causes == PLACEHOLDER), lines.values, values)
         values[self.cells.is_invalid[column, rows] & ~self._is_exact[at]] = np.nan
         # Read from the frame, these are exact as decimals, whatever the column's type.
         moved = np.flatnonzero(is_factor(lines.causes) & (lines.rules < 0))
@@ -97,7 +96,7 @@ class Suggestions(Flags):
                 if rule >= 0:
                     sources = {*self.breaks.rulebook.rules[rule].columns} - {name}
                 for source in sources:
-                    held = series_of(self.frame, source).gather(self.flagged[1][alike])
+                    held = series_of(self.frame, source)[self.flagged[1][alike]]
                     marked[alike] |= are_too_long(held.to_list(), held.dtype)
         return marked
 
@@ -128,7 +127,7 @@ class OtherSuggestions(Flags):
         is_null, values = self.has_mode(["null"]), {}
         indices = np.where(is_null, np.nan, self.belief.chosen.values)
         for column, at in self.by_column.items():
-            old = self.series(column).gather(self.flagged[1][at])
+            old = self.series(column)[self.flagged[1][at]]
             old = old.cast(pl.String) if kind_of(old.dtype) == TEXT else old
             new = [None if np.isnan(i) else self.others.values[int(i)] for i in indices[at]]
             is_known = pl.Series(is_null[at] | ~np.isnan(indices[at]))
@@ -145,7 +144,7 @@ class OtherSuggestions(Flags):
         """The observed and the suggested values, as text."""
         old, new = (pl.Series([None] * len(self.flagged[0]), dtype=pl.String) for _ in range(2))
         for column, at in self.by_column.items():
-            old.scatter(at, to_texts(self.series(column).gather(self.flagged[1][at])))
+            old.scatter(at, to_texts(self.series(column)[self.flagged[1][at]]))
             new.scatter(at, to_texts(self._values[column]))
         return old, new
 

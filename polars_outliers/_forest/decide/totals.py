@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import re
+
 import numpy as np
 import polars as pl
 
@@ -10,7 +12,7 @@ from polars_outliers._forest.decide.flags import Flags
 from polars_outliers._frames import series_of
 from polars_outliers._types import TEXT, kind_of
 
-_CAPTION = r"(?i)^\W*(grand\W*|sub\W*)?(totals?|sum)\W*$"
+_CAPTION = re.compile(r"(?i)\W*(grand\W*|sub\W*)?(totals?|sum)\W*")
 _SUM_TOLERANCE = 1e-3  # relative, since the parts may have been rounded after they were added
 _MIN_PARTS = 4
 CAPTION_ROWS = 100  # enough to see that a column is mostly blank, or mostly says "sum"
@@ -28,8 +30,8 @@ def _read(captions: pl.Series) -> tuple[Mask, Mask]:
     """Mark the cells that say "Total" or the like, and the blank ones."""
     if kind_of(captions.dtype) != TEXT:
         return np.zeros(len(captions), bool), captions.is_null().to_numpy()
-    texts = captions.cast(pl.String).fill_null("")
-    return texts.str.contains(_CAPTION).to_numpy(), (texts == "").to_numpy()
+    texts = np.array([text or "" for text in captions.to_list()], object)
+    return np.array([bool(_CAPTION.fullmatch(text)) for text in texts], bool), texts == ""
 
 
 def are_totals(flags: Flags, rows: Indices) -> Indices:
@@ -44,7 +46,7 @@ def are_totals(flags: Flags, rows: Indices) -> Indices:
 
     names = [name for name in flags.captions if name in flags.frame.schema]
     if names and len(large := np.flatnonzero(is_large.any(axis=0))):
-        read = [_read(series_of(flags.frame, name).gather(rows[large])) for name in names]
+        read = [_read(series_of(flags.frame, name)[rows[large]]) for name in names]
         says_total, is_blank = np.swapaxes(read, 0, 1)
         marked[large] |= says_total.any(axis=0) | (is_blank.all(axis=0) & (n_extreme[large] > 1))
     for column, held in () if cells.is_new else zip(cells.observed, values, strict=True):

@@ -85,7 +85,7 @@ class ColumnModels:
         """Return the fold of each prediction to average. A training row has just its own."""
         if folds is None:
             return list(range(self.n_serving))
-        is_new, folds = folds == NO_FOLD, folds.astype(np.intp)
+        is_new, folds = folds == NO_FOLD, folds.astype(np.intp) % len(self.forests[0])
         return [np.where(is_new, k, folds) for k in range(self.n_serving if is_new.any() else 1)]
 
     def features(self, inputs: Inputs, fold: Indices | int, prediction: Floats) -> Floats:

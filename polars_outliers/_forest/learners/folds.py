@@ -29,7 +29,8 @@ def shuffle_rows(
     """Shuffle rows by a hash of their ranks, which no change of unit alters.
 
     A row's first few copies share a fold, so that they cannot predict each other. Further copies
-    are a pattern, which every fold should know.
+    are a pattern, which every fold should know. There are twice `n_folds`, so that a model may take
+    them modulo that, or modulo 2.
     """
     n_rows, n_folds = numbers.shape[1], options.n_folds
     keys, chance = np.full(n_rows, options.seed, np.uint64), np.full(n_rows, float(n_rows))
@@ -50,4 +51,5 @@ def shuffle_rows(
     # One row that fills a table, far beyond chance, would make every other row look odd.
     max_copies = max(_MUCH_REPEATED * len(firsts), n_folds * _COPIES_PER_FOLD)
     kept = copy < np.maximum(chance[order], max_copies)
-    return Shuffle(order[kept], ((group + copy // _COPIES_PER_FOLD) % n_folds)[kept], equals)
+    folds = (group + copy // _COPIES_PER_FOLD) % (2 * n_folds)
+    return Shuffle(order[kept], folds[kept], equals)

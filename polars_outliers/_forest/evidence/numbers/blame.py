@@ -44,7 +44,7 @@ class _Search:
     ) -> None:
         self.scorer, self.matrix, self.now, self.min_score = scorer, matrix, estimates, min_score
         self.state, self.errors = estimates.state, scorer.for_new_data.errors
-        self._predict = partial(scorer.states, matrix, masked=estimates.masked)
+        self._predict = partial(scorer.states, matrix, estimates.masked)
 
     def run(self, rows: Indices, tries_swaps: bool) -> None:
         """Mask the worst suspects of some rows, round by round."""
@@ -138,7 +138,7 @@ class _Search:
         """Try masking each suspect, and keep the best of those that bear on each other."""
         cells = self.now.sample(self.matrix, suspects, rows)
         columns, trials = self._affected(cells, rows)
-        outcomes = self._predict(columns, rows[trials], also=suspects[trials])
+        outcomes = self._predict(columns, rows[trials], suspects[trials])
         before = self.now.sample(self.matrix, columns, rows[trials])
         after = before._replace(mean=outcomes[0], residual_std=outcomes[1])
         together = Sample(*map(np.concatenate, zip(cells, before, after, strict=True)))

@@ -13,7 +13,7 @@ from polars_outliers._forest.columns.matrix import NO_FOLD, Matrix, Rows
 from polars_outliers._forest.evidence.numbers.scorer import Estimates, Scorer
 from polars_outliers._forest.learners.error_model import Sample
 from polars_outliers._progress import Advance
-from polars_outliers._threads import run_all, threads_for
+from polars_outliers._threads import run_all
 
 CHUNK_CELLS = 1 << 18
 
@@ -133,7 +133,7 @@ def score_rows(
     by_rows = len(rows) >= n_threads * _MIN_CHUNK_ROWS
     if by_rows:
         most = -(-len(rows) // (n_threads * -(-len(rows) // (n_threads * most))))
-    inner = 1 if by_rows else threads_for(len(rows), n_threads)
+    inner = 1 if by_rows else n_threads
 
     def score(part: slice) -> None:
         matrix = cells.matrix(rows[part], scorer.domain)

@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import ClassVar, NamedTuple, Self
+from typing import Any, ClassVar, NamedTuple, Self
 
 import numpy as np
 
@@ -19,9 +19,9 @@ from polars_outliers._forest.learners.error_model import SUSPECT, ErrorModel, Sa
 from polars_outliers._forest.learners.marginals import Marginals
 from polars_outliers._forest.learners.predictors import EVERY, UNUSED, Inputs, RowsOf, gather
 from polars_outliers._storage.records import record
-from polars_outliers._threads import run_all
+from polars_outliers._threads import run_all, threads_for
 
-_CACHED_CELLS = 8192  # arrays of this size stay in the processor's cache
+_CACHED_CELLS = 16_384  # arrays of this size stay in the processor's cache
 
 
 class Estimates(NamedTuple):
@@ -115,7 +115,7 @@ class Scorer:
         return scorer
 
     def inputs(
-        self, matrix: Matrix, columns: Indices, rows: RowsOf, masked: Mask, also: Indices | int = -1
+        self, matrix: Matrix, columns: Indices, rows: RowsOf, masked: Mask, also: Any = -1
     ) -> Inputs:
         """Gather some cells' predictors, less the masked cells and `also` one feature each."""
         predictors = self.models.predictors
@@ -127,7 +127,7 @@ class Scorer:
         return predictors.inputs(columns, numbers, codes)
 
     def predict(
-        self, matrix: Matrix, columns: Indices, rows: RowsOf, masked: Mask, also: Indices | int = -1
+        self, matrix: Matrix, columns: Indices, rows: RowsOf, masked: Mask, also: Any = -1
     ) -> Sample:
         """Return some cells with their mean and residual_std."""
         folds = None if matrix.folds is None else matrix.folds[rows]
@@ -152,12 +152,7 @@ class Scorer:
         return cells.mean, cells.residual_std
 
     def states(
-        self,
-        matrix: Matrix,
-        columns: Indices,
-        rows: Indices,
-        masked: Mask,
-        also: Indices | int = -1,
+        self, matrix: Matrix, masked: Mask, columns: Indices, rows: Indices, also: Any = -1
     ) -> Floats:
         """Return the `state` of any cells, which are best sorted by column."""
         states, also = np.empty((4, len(rows))), np.broadcast_to(also, len(rows))
@@ -166,17 +161,21 @@ class Scorer:
             states[:, part] = cells.mean, cells.residual_std, *self.scale(cells)
         return states
 
-    def blocks(self, matrix: Matrix) -> list[Indices]:
-        """Part the checked columns into arrays of shape (n_columns, 1), to take one at a time."""
+    def by_block(self, job: Callable[[Indices], None], matrix: Matrix, n_threads: int) -> None:
+        """Run a job on the checked columns, a few at a time, of shape (n_columns, 1)."""
         parts = slices(len(self.models), _CACHED_CELLS // len(matrix) + 1)
-        return [np.arange(part.start, part.stop)[:, None] for part in parts]
+        blocks = [np.arange(part.start, part.stop)[:, None] for part in parts]
+        run_all(job, blocks, threads_for(len(matrix), n_threads))
 
-    def rescaled(self, matrix: Matrix, estimates: Estimates) -> Estimates:
+    def rescaled(self, matrix: Matrix, estimates: Estimates, n_threads: int) -> Estimates:
         """Work out the last two parts of the state from the first two, in place."""
-        for columns in self.blocks(matrix):
+
+        def rescale(columns: Indices) -> None:
             parts = matrix.values, matrix.standardized, *estimates.state[:2]
             cells = Sample(columns, *(part[columns[:, 0]] for part in parts))
             estimates.state[2:, columns[:, 0]] = self.scale(cells)
+
+        self.by_block(rescale, matrix, n_threads)
         return estimates
 
     def estimate(self, matrix: Matrix, masked: Mask, n_threads: int) -> Estimates:
@@ -187,7 +186,7 @@ class Scorer:
             cells = self.predict(matrix, columns, EVERY, masked)
             estimates.state[:, columns[:, 0]] = cells.mean, cells.residual_std, *self.scale(cells)
 
-        run_all(predict, self.blocks(matrix), n_threads)
+        self.by_block(predict, matrix, n_threads)
         return estimates
 
     def score(self, matrix: Matrix, set_aside: Mask, n_threads: int) -> Estimates:

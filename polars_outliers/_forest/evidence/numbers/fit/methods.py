@@ -37,7 +37,7 @@ def fit_classic(matrix: Matrix, plan: FitPlan, advance: Advance) -> tuple[Scorer
 
     models, *predictions = Fit.join(run_sharing(fit, plan.blocks(len(matrix)), plan.n_threads))
     scorer = Scorer(plan.domain, models, plan.calibration)
-    return scorer, scorer.rescaled(matrix, Estimates.of(predictions, nothing))
+    return scorer, scorer.rescaled(matrix, Estimates.of(predictions, nothing), plan.n_threads)
 
 
 def fit_robust(matrix: Matrix, plan: FitPlan, advance: Advance) -> tuple[Scorer, Estimates]:
@@ -55,4 +55,4 @@ def fit_robust(matrix: Matrix, plan: FitPlan, advance: Advance) -> tuple[Scorer,
     scorer, estimates = out_of_fold(fitted, matrix, masked, plan)
     estimates = blame(scorer, matrix, estimates, plan.n_threads)
     scorer = calibrate(scorer, matrix, estimates)
-    return scorer, scorer.rescaled(matrix, estimates)
+    return scorer, scorer.rescaled(matrix, estimates, plan.n_threads)

@@ -109,7 +109,7 @@ def fit_cells(
         features.numbers[:, sample], features.codes[:, sample], options, n_threads
     )
     learnt = sample[shuffle.rows]
-    folds = np.full(features.numbers.shape[1], NO_FOLD, np.int8)
+    folds = np.full(features.numbers.shape[1], NO_FOLD, np.int16)
     folds[learnt] = shuffle.folds
     if not features.n_checked:
         rows = Rows(features.numbers, features.codes)

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from functools import partial
+
 import numpy as np
 
 from polars_outliers._arrays import Floats, Indices, Mask, quantiles
@@ -33,9 +35,11 @@ def screen(matrix: Matrix, plan: FitPlan) -> tuple[Mask, Mask, Floats]:
     domain = plan.domain
     out_of_range = domain.is_out_of_range(matrix.standardized)
     training = TrainingData(matrix, out_of_range, plan)
+    blocks = plan.blocks(min(len(matrix), _TRIAL_ROWS))
+    is_transformed = np.hstack(run_all(partial(_suit_logarithm, training), blocks, plan.n_threads))
 
     def fit(columns: Indices) -> Fit:
-        data = training.of_columns(columns, _suit_logarithm(training, columns))
+        data = training.of_columns(columns, is_transformed[columns])
         models = fit_line(data)
         return measured(models, data, models.mean(data.inputs), {}, 1)
 
@@ -50,14 +54,14 @@ def screen(matrix: Matrix, plan: FitPlan) -> tuple[Mask, Mask, Floats]:
     floor = MIN_RESIDUAL_STD * scorer.errors.marginals.spread[:, None]
     variance = estimates.residual_std**2 + floor**2
     weights = np.minimum(np.median(variance, axis=1, keepdims=True) / variance, _MAX_ROW_WEIGHT)
-    return masked, scorer.models.predictors.transformed, weights
+    return masked, is_transformed, weights
 
 
-def _suit_logarithm(training: TrainingData, columns: Indices) -> Mask | bool:
+def _suit_logarithm(training: TrainingData, columns: Indices) -> Mask:
     """Mark the columns that the logarithm predicts better, or as well with more even errors."""
     domain, each = training.plan.domain, columns[:, None]
     if not domain.curvature.any():
-        return False
+        return np.zeros(len(columns), bool)
     trials = [training.of_columns(columns, b, rows=slice(_TRIAL_ROWS)) for b in (False, True)]
     plain, logarithm = (fit_line(data).mean(data.inputs) for data in trials)
     observed, transformed = (np.where(d.sample_weight, d.target, np.nan) for d in trials)
@@ -83,12 +87,15 @@ def out_of_fold(
     """Join the models into a scorer, and score the cells that they did without like new data."""
     scorer = RobustScorer(plan.domain, fit.models, plan.calibration, plan.series, plan.extremes)
     estimates = Estimates.of(fit[1:], scorer.unusable(matrix))
-    changed, is_stale = masked != estimates.masked, np.empty(fit.predicted.shape, bool)
-    for columns in scorer.blocks(matrix):
-        block = estimates.state[:2, columns[:, 0]]
-        estimates.state[:2, columns[:, 0]] = scorer.adjusted(matrix, columns, EVERY, masked, *block)
-        is_stale[columns[:, 0]] = fit.models.predictors.any_of(changed, columns, EVERY)
-    columns, rows = np.nonzero(is_stale)
-    estimates.state[:, columns, rows] = scorer.states(matrix, columns, rows, estimates.masked)
+    changed = masked != estimates.masked
+
+    def restore(columns: Indices) -> None:
+        both = estimates.state[:2, columns[:, 0]]
+        estimates.state[:2, columns[:, 0]] = scorer.adjusted(matrix, columns, EVERY, masked, *both)
+        places, rows = np.nonzero(fit.models.predictors.any_of(changed, columns, EVERY))
+        stale = columns[places, 0]
+        estimates.state[:, stale, rows] = scorer.states(matrix, estimates.masked, stale, rows)
+
+    scorer.by_block(restore, matrix, plan.n_threads)
     scorer = with_repeats(scorer, matrix, estimates.mean)
-    return scorer, scorer.rescaled(matrix, estimates)
+    return scorer, scorer.rescaled(matrix, estimates, plan.n_threads)

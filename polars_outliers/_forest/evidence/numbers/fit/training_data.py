@@ -23,6 +23,7 @@ from polars_outliers._forest.parameters import FitParameters
 FOREST_ROWS = 12_000  # more add little to trees of bounded depth
 PROBE_ROWS = 128  # in which each predictor is masked, to see what it is worth
 
+_LEVEL_ROWS = 50  # on average
 _BLOCK_CELLS = 400_000  # of predictors: the columns that are fitted at once stay in cache
 
 
@@ -83,6 +84,11 @@ class TrainingData:
 
     def __init__(self, matrix: Matrix, masked: Mask, plan: FitPlan) -> None:
         self.matrix, self.masked, self.plan = matrix, masked, plan
+        # Two folds do where half of the rows are all that a forest, or a level's mean, can use.
+        enough = max(FOREST_ROWS, _LEVEL_ROWS * max(plan.n_levels, default=0))
+        is_long = (~matrix.missing[: plan.n_checked]).sum(axis=1).min() >= 2 * enough
+        n_folds = 2 if is_long else plan.options.n_folds
+        self.folds = None if matrix.folds is None else matrix.folds % n_folds
         self.numbers = np.where(masked, np.nan, matrix.units)
         ranges = [plan.domain.fitted_range(transformed=each) for each in (False, True)]
         self.low, self.high = np.swapaxes(ranges, 0, 1)
@@ -100,7 +106,7 @@ class TrainingData:
         predictors = Predictors(numbers, categories, n_levels, transformed, imputer, low, high)
         gathered = self.numbers[units, numbers, rows], self.matrix.codes[categories, rows]
         inputs = predictors.inputs(np.c_[: len(units)], *gathered)
-        return Block(predictors, inputs, target, sample_weight, self.matrix.folds)
+        return Block(predictors, inputs, target, sample_weight, self.folds)
 
     def of_columns(
         self,
