@@ -3,11 +3,10 @@
 from __future__ import annotations
 
 import threading
-from collections.abc import Callable, Collection, Iterator, Sequence
-from concurrent.futures import CancelledError, Future, ThreadPoolExecutor
-from contextlib import contextmanager, suppress
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import CancelledError
+from contextlib import contextmanager
 from functools import cache
-from queue import Empty, SimpleQueue
 from typing import Any, TypeVar
 
 import numpy as np
@@ -40,33 +39,43 @@ def shared_threads(n_threads: int) -> Iterator[int]:
 
 
 def run_all(job: Callable[[Item], Output], items: Sequence[Item], n_threads: int) -> list[Output]:
-    """Return `job(item)` for each item, in order.
+    """Return `job(item)` for each item, in order. The calling thread is one of the workers.
 
     An error or Ctrl-C drops the jobs that have not started and waits for the others, so no thread
     outlives the call. Jobs inherit the caller's `np.errstate`.
     """
     if n_threads == 1 or len(items) < 2:
         return [job(item) for item in items]
-    errors, abandoned = np.geterr(), threading.Event()
-    callers = getattr(_worker, "callers", [])
-    workers: list[threading.Thread] = []
+    errors, failures, outer = np.geterr(), list[BaseException](), getattr(_worker, "failures", [])
+    outputs, waiting = list[Any](items), enumerate(items)
 
-    def prepare() -> None:
-        workers.append(threading.current_thread())
-        np.seterr(**errors)
-        _worker.callers = [*callers, abandoned]
+    def work() -> None:
+        _worker.failures = [*outer, failures]
+        try:
+            with np.errstate(**errors):
+                for index, item in waiting:
+                    stop_if_abandoned()
+                    outputs[index] = job(item)
+        except BaseException as failure:
+            failures.append(failure)
+        finally:
+            _worker.failures = outer
 
-    pool = ThreadPoolExecutor(n_threads, "polars-outliers", prepare)
+    helpers = [threading.Thread(target=work, name="polars-outliers") for _ in items[1:n_threads]]
     try:
-        futures = [pool.submit(job, item) for item in items]
-        for future in as_finished(futures):
-            future.result()
-        return [future.result() for future in futures]
-    finally:
-        abandoned.set()
-        pool.shutdown(cancel_futures=True)
-        for worker in workers:  # the pool loses track of one that Ctrl-C caught starting
-            worker.join()
+        for helper in helpers:
+            helper.start()
+        work()
+        for helper in helpers:
+            while helper.is_alive():  # Polars makes an endless wait deaf to Ctrl-C
+                helper.join(0.1)
+    except BaseException as failure:
+        failures.append(failure)
+        for helper in filter(threading.Thread.is_alive, helpers):
+            helper.join()
+    if failures:
+        raise failures[0]
+    return outputs
 
 
 def run_sharing(
@@ -78,22 +87,9 @@ def run_sharing(
     return run_all(lambda pair: job(*pair), list(zip(items, shares, strict=True)), n_threads)
 
 
-def as_finished(futures: Collection[Future[Output]]) -> Iterator[Future[Output]]:
-    """Yield futures as they end. Polars makes an endless wait deaf to Ctrl-C, so this one wakes."""
-    ended: SimpleQueue[Future[Output]] = SimpleQueue()
-    for future in futures:
-        future.add_done_callback(ended.put)
-    for _ in futures:
-        while True:
-            with suppress(Empty):
-                future = ended.get(timeout=0.1)
-                break
-        yield future
-
-
 def stop_if_abandoned() -> None:
     """End the current job if nobody waits for it any more. Long jobs call this between steps."""
-    if any(abandoned.is_set() for abandoned in getattr(_worker, "callers", ())):
+    if any(getattr(_worker, "failures", ())):
         raise CancelledError
 
 

@@ -13,16 +13,16 @@ import pickle
 import subprocess
 import sys
 import threading
-from collections.abc import Callable, Generator, Iterable, Iterator
+from collections.abc import Callable, Collection, Generator, Iterable, Iterator
 from concurrent.futures import Executor, Future
 from contextlib import suppress
 from functools import cache, lru_cache
 from multiprocessing.connection import Connection
 from pathlib import Path
+from queue import Empty, SimpleQueue
 from typing import Any
 
 from polars_outliers._atomic import draft_in
-from polars_outliers._threads import as_finished
 
 _IMPORTING_PROCESS = os.getpid()
 _loading = threading.Lock()
@@ -52,7 +52,7 @@ def _submit(tasks: Iterable[bytes], executor: Executor) -> Iterator[tuple[int, A
                 futures[executor.submit(_run, task)] = index
             except RuntimeError as error:  # a pool that lost a worker takes no more
                 yield index, error
-        for future in as_finished(futures):
+        for future in _as_finished(futures):
             try:
                 yield futures[future], future.result()
             except Exception as error:
@@ -111,3 +111,16 @@ def serve() -> None:
                 pipe.send(_run(task))
             except Exception as error:
                 pipe.send(error)
+
+
+def _as_finished(futures: Collection[Future[Any]]) -> Iterator[Future[Any]]:
+    """Yield futures as they end. Polars makes an endless wait deaf to Ctrl-C, so this one wakes."""
+    ended: SimpleQueue[Future[Any]] = SimpleQueue()
+    for future in futures:
+        future.add_done_callback(ended.put)
+    for _ in futures:
+        while True:
+            with suppress(Empty):
+                future = ended.get(timeout=0.1)
+                break
+        yield future
