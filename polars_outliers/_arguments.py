@@ -1,7 +1,5 @@
 """Checks of arguments. Each error names the parameter, what is allowed and what was given."""
 
-from __future__ import annotations
-
 import math
 import os
 import re

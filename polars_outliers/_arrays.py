@@ -1,7 +1,5 @@
 """Array types and helpers that both detectors use."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Sequence
 from dataclasses import fields, is_dataclass
 from itertools import pairwise

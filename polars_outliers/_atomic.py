@@ -1,7 +1,5 @@
 """Files that appear whole or not at all, and that only their owner can read until then."""
 
-from __future__ import annotations
-
 import os
 import stat
 import sys
@@ -10,7 +8,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from functools import partial
 from pathlib import Path
-from typing import BinaryIO, NamedTuple
+from typing import BinaryIO, NamedTuple, Self
 
 from polars_outliers._arguments import refusal
 
@@ -25,13 +23,13 @@ class Access(NamedTuple):
     group: int = -1
 
     @classmethod
-    def of(cls, path: Path) -> Access:
+    def of(cls, path: Path) -> Self:
         """Return the access to an existing file."""
         status = path.stat()
         return cls(stat.S_IMODE(status.st_mode), status.st_uid, status.st_gid)
 
     @classmethod
-    def default(cls, folder: Path) -> Access:
+    def default(cls, folder: Path) -> Self:
         """Return the access to a new file there. Asking for the umask would race with threads."""
         probe = _draft_name(folder)
         probe.touch(exist_ok=False)

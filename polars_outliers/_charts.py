@@ -1,7 +1,5 @@
 """What all charts share. The chart modules alone use Altair, and are imported on first use."""
 
-from __future__ import annotations
-
 import re
 
 import polars as pl

@@ -3,8 +3,6 @@
 Masks are NumPy's, since a call of Polars takes longer than the work on a few lines does.
 """
 
-from __future__ import annotations
-
 from collections.abc import Iterable
 from functools import partial
 

@@ -1,7 +1,5 @@
 """Helpers for frames. They take any name literally, where `pl.col` reads `^a$` as a pattern."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Collection, Iterable, Mapping
 from typing import TypeAlias, TypeVar
 

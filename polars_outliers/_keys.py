@@ -1,7 +1,5 @@
 """Naming rows by their keys, and finding them by keys that may have been through a CSV file."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping, Sequence
 
 import polars as pl

@@ -1,7 +1,5 @@
 """A progress bar for slow work, where a person is watching."""
 
-from __future__ import annotations
-
 import sys
 import threading
 from collections.abc import Callable, Iterator

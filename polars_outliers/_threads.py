@@ -1,7 +1,5 @@
 """Independent jobs on threads. NumPy and XGBoost release the GIL."""
 
-from __future__ import annotations
-
 import threading
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import CancelledError

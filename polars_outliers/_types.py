@@ -1,7 +1,5 @@
 """Which Polars types can stand in for each other, and moving values between them."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Mapping
 from fractions import Fraction

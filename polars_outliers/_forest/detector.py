@@ -1,7 +1,5 @@
 """All that a fitted model knows, and its use on new frames."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial

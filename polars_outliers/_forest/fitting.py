@@ -1,7 +1,5 @@
 """Fitting a detector to a frame."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial

@@ -1,10 +1,8 @@
 """The validated arguments of fitting and of flagging."""
 
-from __future__ import annotations
-
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field, replace
-from typing import Any, Literal, get_args
+from typing import Any, Literal, Self, get_args
 
 from polars_outliers._arguments import (
     check_choice,
@@ -98,7 +96,7 @@ class FlagParameters:
         """Return how a column is cleaned."""
         return self.modes.get(name, self.replace)
 
-    def with_modes(self, given: ReplaceArgument, method: str) -> FlagParameters:
+    def with_modes(self, given: ReplaceArgument, method: str) -> Self:
         """Return the parameters under the argument `replace`, or the method's own choice."""
         modes = dict(given) if isinstance(given, Mapping) else {}
         mode = None if isinstance(given, Mapping) else given

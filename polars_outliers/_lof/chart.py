@@ -1,7 +1,5 @@
 """The chart of a fitted model: a histogram, and the score along the value axis."""
 
-from __future__ import annotations
-
 from typing import Any
 
 import numpy as np

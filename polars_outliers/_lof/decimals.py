@@ -4,8 +4,6 @@ A group is restated when most of its values are short decimals. It is left exact
 restating would blur real differences. Each group is judged alone, so `by` equals `over`.
 """
 
-from __future__ import annotations
-
 import numpy as np
 
 from polars_outliers._arrays import Array, edges_of, group_slices, pick, ranges, slices

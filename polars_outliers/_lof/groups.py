@@ -3,8 +3,6 @@
 Overflow and division by zero are part of the arithmetic, so callers silence NumPy's warnings.
 """
 
-from __future__ import annotations
-
 import sys
 from dataclasses import dataclass
 from typing import TypeAlias

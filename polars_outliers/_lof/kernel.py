@@ -7,8 +7,6 @@ neighbour in turn. Each equation is therefore a few range sums.
 In this folder, `count_nonzero` and `argmin` stand for `any` and `min`, which are slower to call.
 """
 
-from __future__ import annotations
-
 from functools import partial
 
 import numpy as np

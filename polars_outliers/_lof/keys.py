@@ -1,7 +1,5 @@
 """Group keys: numbering them, and finding those of new data among a model's."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -9,7 +7,7 @@ from datetime import datetime, timedelta
 from decimal import Decimal
 from fractions import Fraction
 from functools import cached_property
-from typing import Any, cast
+from typing import Any, Self, cast
 
 import numpy as np
 import polars as pl
@@ -60,7 +58,7 @@ class Key:
     values: list[Any]
 
     @classmethod
-    def of(cls, name: str, series: pl.Series) -> Key:
+    def of(cls, name: str, series: pl.Series) -> Self:
         """Describe the column that holds each group's key."""
         if (dtype := series.dtype) == pl.Object:
             raise TypeError(f"a model cannot store Python objects, which the key {name!r} holds")

@@ -5,8 +5,6 @@ value and its row number are packed into one integer. Rows that those bits canno
 then sorted by the remaining bits, in the same way.
 """
 
-from __future__ import annotations
-
 from functools import cache, partial
 from timeit import repeat
 

@@ -6,8 +6,6 @@ also several times as fast. Where terms differ too much in size for one unit, wh
 over is counted again in a finer one.
 """
 
-from __future__ import annotations
-
 import math
 from collections.abc import Iterator
 from typing import Any

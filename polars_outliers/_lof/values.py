@@ -1,7 +1,5 @@
 """Polars columns as positions, with no digit lost."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Callable
 from dataclasses import dataclass

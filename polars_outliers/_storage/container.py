@@ -3,8 +3,6 @@
 docs/model-format.md specifies it.
 """
 
-from __future__ import annotations
-
 import hashlib
 import json
 import os

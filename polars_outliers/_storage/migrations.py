@@ -1,7 +1,5 @@
 """Records of old format versions, rewritten as today's. No other module knows of old versions."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Callable
 from typing import Any

@@ -1,7 +1,5 @@
 """Dataclasses as JSON and raw bytes, under tags that do not follow their Python names."""
 
-from __future__ import annotations
-
 import dataclasses
 from collections.abc import Callable
 from typing import Any, NamedTuple, TypeVar

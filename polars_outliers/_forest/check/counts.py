@@ -1,7 +1,5 @@
 """Checks that count over the whole batch: its rows, columns, nulls, categories and repeats."""
 
-from __future__ import annotations
-
 import re
 import reprlib
 from collections.abc import Iterator

@@ -1,9 +1,8 @@
 """Which columns move with time, and how far they may have gone by the time of a batch."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 from dataclasses import dataclass
+from typing import Self
 
 import numpy as np
 import polars as pl
@@ -30,7 +29,7 @@ class Drift:
     levels: Floats
 
     @classmethod
-    def find(cls, columns: dict[str, Floats], time: str, times: Floats) -> Iterator[Drift]:
+    def find(cls, columns: dict[str, Floats], time: str, times: Floats) -> Iterator[Self]:
         """Yield the columns whose steps are too small beside their spread for them to be noise."""
         order = np.argsort(times)[: np.isfinite(times).sum()]
         cuts = np.unique(times[order].searchsorted(times[order][:: len(order) // _SLOTS + 1]))

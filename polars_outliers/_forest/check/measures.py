@@ -1,8 +1,7 @@
 """What is measured alike in the reference data and in a batch. NaN is a missing value."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
+from typing import Self
 
 import numpy as np
 import polars as pl
@@ -37,7 +36,7 @@ class Scored:
     rows: Rows
 
     @classmethod
-    def of(cls, cells: Cells, rows: Indices | slice = slice(None)) -> Scored:
+    def of(cls, cells: Cells, rows: Indices | slice = slice(None)) -> Self:
         """Take some of the rows."""
         scores = np.where(cells.is_invalid, _MAX_SCORE, cells.scores)  # out of `bounds`, or a code
         matrices = (cells.observed, cells.predicted, cells.rmse, scores)
@@ -72,7 +71,7 @@ class Spread:
     high: Floats
 
     @classmethod
-    def of(cls, measures: Floats, odd: float = _ODD_WINDOWS) -> Spread:
+    def of(cls, measures: Floats, odd: float = _ODD_WINDOWS) -> Self:
         """Summarise a measure of shape (n_columns, n_rows), which is NaN where it has no value."""
         overall, blocks = mean(measures)[:, None], in_blocks(measures)
         n_blocks = blocks.shape[1]

@@ -1,10 +1,8 @@
 """Which columns of a table are its time, its series and its key."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 from datetime import date, datetime
-from typing import TypeAlias
+from typing import Self, TypeAlias
 from zoneinfo import ZoneInfo
 
 import polars as pl
@@ -29,7 +27,7 @@ class Panel:
     key: list[str]
 
     @classmethod
-    def of(cls, sample: pl.DataFrame, detector: Detector) -> Panel | None:
+    def of(cls, sample: pl.DataFrame, detector: Detector) -> Self | None:
         """Take them from `order_by` and `by`, or else from the index, if it has one date."""
         index, ordering = detector.index, detector.ordering
         dates = [name for name in index if kind_of(sample.schema[name]) in DATES]

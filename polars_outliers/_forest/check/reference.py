@@ -1,8 +1,7 @@
 """What the reference data looks like, as a whole and window by window."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
+from typing import Self
 
 import numpy as np
 import polars as pl
@@ -52,7 +51,7 @@ class ValueProfile:
     floor: Floats
 
     @classmethod
-    def of(cls, values: Floats) -> ValueProfile:
+    def of(cls, values: Floats) -> Self:
         """Profile values of shape (n_features, n_rows)."""
         values = np.where(np.isinf(values), np.nan, values)
         mode, blocks = measures.commonest(values)[:, None], in_blocks(values)
@@ -101,7 +100,7 @@ class FitProfile:
     min_correlation: float = _MIN_CORRELATION
 
     @classmethod
-    def of(cls, scored: Scored) -> FitProfile:
+    def of(cls, scored: Scored) -> Self:
         """Profile the scored reference rows."""
         excess, surprise = scored.excess, Spread.of(scored.surprise)
         wrong = _share(np.abs(scored.scores) > THRESHOLD, scored.scores)
@@ -123,7 +122,7 @@ class Link:
     std: Floats
 
     @classmethod
-    def of(cls, column: int, values: Floats, codes: Floats, n_levels: int) -> Link:
+    def of(cls, column: int, values: Floats, codes: Floats, n_levels: int) -> Self:
         """Describe one column by level."""
         is_known = ~np.isnan(values + codes)
         values, codes = values[is_known], codes[is_known].astype(np.intp)
@@ -177,7 +176,7 @@ class Reference:
         detector: Detector,
         cells: Cells,
         whole: Frame,
-    ) -> Reference:
+    ) -> Self:
         """Profile the named columns of a scored frame, by its sampled rows.
 
         `hashes` profiles the row hashes of the `whole` data, if the frame is only a part of it.

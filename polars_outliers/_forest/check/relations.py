@@ -1,7 +1,5 @@
 """Checks of how the columns go together: swapped, shuffled, broken rules and wrong cells."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Iterator
 from itertools import combinations
 

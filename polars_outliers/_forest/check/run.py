@@ -1,7 +1,5 @@
 """All the checks of one batch, from the plainest to those that need the forests."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from itertools import product, repeat

@@ -1,9 +1,8 @@
 """What a complete period looks like: its times, how many rows it has, and of which series."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 from dataclasses import dataclass
+from typing import Self
 
 import numpy as np
 import polars as pl
@@ -47,7 +46,7 @@ class Schedule:
     filled: Floats
 
     @classmethod
-    def of(cls, whole: pl.LazyFrame, panel: Panel, times: Floats) -> Schedule:
+    def of(cls, whole: pl.LazyFrame, panel: Panel, times: Floats) -> Self:
         """Count all rows. The `times` of a sample only say how finely."""
         step, c = float(np.nan_to_num(quantiles(np.diff(np.unique(times)), TAIL), nan=_DAY)), pl.col
         earliest, end = float(quantiles(times, STRAYS)), quantiles(times, 1 - STRAYS) + step

@@ -1,7 +1,5 @@
 """Checks of each series by itself: a reading that is frozen, or in another unit."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Self

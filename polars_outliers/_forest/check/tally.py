@@ -1,11 +1,10 @@
 """One pass over a batch, in flat memory: exact counts, and a sample for all else."""
 
-from __future__ import annotations
-
 import math
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Self
 
 import numpy as np
 import polars as pl
@@ -34,7 +33,7 @@ class Repetition:
     decay: float
 
     @classmethod
-    def of(cls, sample: pl.Series, whole: Profile) -> Repetition:
+    def of(cls, sample: pl.Series, whole: Profile) -> Self:
         """Combine the row hashes of a sample with the profile of those of the whole data.
 
         The sample shows the rows with very many copies, and the profile those with a few.

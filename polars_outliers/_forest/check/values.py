@@ -1,7 +1,5 @@
 """Checks of each column's values: constant, zero, in another unit, or out of range."""
 
-from __future__ import annotations
-
 from collections.abc import Collection, Iterator
 
 import numpy as np

@@ -4,8 +4,6 @@ As levels they can follow any daily or yearly shape, in the linear stage as well
 and one that the reference never saw, such as July after a winter, is known to be unseen.
 """
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 
 import numpy as np

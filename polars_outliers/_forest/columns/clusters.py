@@ -3,8 +3,6 @@
 Seen alone they look like gross errors, and fitting would set them aside and then overwrite them.
 """
 
-from __future__ import annotations
-
 import numpy as np
 
 from polars_outliers._arrays import Floats, Indices, Mask, bisect

@@ -1,7 +1,5 @@
 """Numbers as the decimals that they were written as: their grid, and their exact digits."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Collection
 from decimal import Context, Decimal

@@ -4,8 +4,6 @@ A name alone misleads ("hr" may be a heart rate) and so do values alone (1 to 12
 the weaker the one, the more is asked of the other. A few stray cells change nothing.
 """
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 from typing import Literal
 

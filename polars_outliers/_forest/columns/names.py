@@ -1,9 +1,8 @@
 """What a column's name says, in any letter case or word style."""
 
-from __future__ import annotations
-
 import re
 from dataclasses import dataclass
+from typing import Self
 
 
 def _words(text: str) -> frozenset[str]:
@@ -77,7 +76,7 @@ class Name:
     is_indexed: bool  # as in a wide table's "week12"
 
     @classmethod
-    def of(cls, name: str) -> Name:
+    def of(cls, name: str) -> Self:
         """Split at case changes and punctuation, and take apart such words as "customerid"."""
         spaced = " ".join(_WORD.findall(name)).lower()
         spaced = re.sub(

@@ -1,7 +1,5 @@
 """The values that people and programs write where they have none."""
 
-from __future__ import annotations
-
 import re
 
 import numpy as np

@@ -3,13 +3,12 @@
 They count as missing from the first step on, so that nothing is learnt or predicted from them.
 """
 
-from __future__ import annotations
-
 from collections.abc import Mapping
 from dataclasses import dataclass
 from datetime import date, datetime, time
 from decimal import Decimal
 from numbers import Real
+from typing import Self
 from zoneinfo import ZoneInfo
 
 import numpy as np
@@ -73,7 +72,7 @@ class Validity:
 
     @classmethod
     @np.errstate(all="ignore")
-    def of(cls, sample: Floats, schema: Mapping[str, pl.DataType], bounds: Bounds) -> Validity:
+    def of(cls, sample: Floats, schema: Mapping[str, pl.DataType], bounds: Bounds) -> Self:
         """Seek codes in a sample, of shape (n_checked, n_rows), of the columns in `schema`."""
         ends = np.array([bounds.get(name, (None, None)) for name in schema], float).reshape(-1, 2)
         ends = np.where(np.isnan(ends), [-np.inf, np.inf], ends)

@@ -1,7 +1,5 @@
 """A frame, the evidence on it, and the cells that the posterior flags."""
 
-from __future__ import annotations
-
 from collections.abc import Collection
 from dataclasses import dataclass
 from decimal import Decimal

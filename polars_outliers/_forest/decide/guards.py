@@ -4,8 +4,6 @@ A guard marks the cells that it keeps, and its phrase becomes their `kept_becaus
 that applies gives the reason.
 """
 
-from __future__ import annotations
-
 from collections.abc import Callable, Collection
 from typing import Any, NamedTuple, cast
 

@@ -4,10 +4,9 @@ Errors are independent accidents. Cells that are odd alike, and share a label, a
 the calendar, are a pattern that was too small for the forests.
 """
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 from dataclasses import dataclass
+from typing import Self
 
 import numpy as np
 
@@ -45,7 +44,7 @@ class Peers:
     patterns: Floats
 
     @classmethod
-    def of(cls, table: Rows, scores: Floats, encoding: Encoding) -> Peers:
+    def of(cls, table: Rows, scores: Floats, encoding: Encoding) -> Self:
         """Learn the kinds of row, by their labels, times and keys, in which surprises gather."""
         columns, rows = np.nonzero(np.abs(scores) > SUSPECT)
         odd, rare_levels = _oddities(scores, (columns, rows)), []

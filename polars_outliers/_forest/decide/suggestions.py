@@ -1,7 +1,5 @@
 """The best value to put in each flagged cell, in its column's type."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 from functools import cached_property
 

@@ -1,7 +1,5 @@
 """Rows that add up other rows, as at the foot of a spreadsheet. They are far out, yet true."""
 
-from __future__ import annotations
-
 import re
 
 import numpy as np

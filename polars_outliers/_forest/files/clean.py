@@ -1,7 +1,5 @@
 """Many Parquet files: planning their outputs, handing them out, and reporting."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Iterable, Sequence
 from concurrent.futures import Executor
 from contextlib import closing

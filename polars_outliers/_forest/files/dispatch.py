@@ -4,8 +4,6 @@ The function is stored once, in a folder that the workers share. A task carries 
 checksum, and each process loads it once.
 """
 
-from __future__ import annotations
-
 import hashlib
 import multiprocessing
 import os

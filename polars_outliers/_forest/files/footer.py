@@ -5,8 +5,6 @@ legacy timestamps, and has no call that sets them. So they are copied in the foo
 Thrift's compact protocol. The fields' numbers are those of `SchemaElement` in parquet.thrift.
 """
 
-from __future__ import annotations
-
 import io
 import os
 from collections.abc import Iterator

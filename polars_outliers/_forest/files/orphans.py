@@ -1,7 +1,5 @@
 """Outputs whose input has gone from a folder or pattern that a call covers."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 

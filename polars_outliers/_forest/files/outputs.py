@@ -3,8 +3,6 @@
 Each output carries a mark of its input, so the folder is its own record.
 """
 
-from __future__ import annotations
-
 import os
 import stat
 import sys

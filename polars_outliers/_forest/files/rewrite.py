@@ -3,8 +3,6 @@
 PyArrow makes it, because Polars would turn the other columns into its own types.
 """
 
-from __future__ import annotations
-
 import json
 from collections.abc import Collection, Iterator, Mapping
 from contextlib import suppress

@@ -1,7 +1,5 @@
 """The files that `paths` means, their relative paths, and their hive partitions."""
 
-from __future__ import annotations
-
 import glob
 import hashlib
 import os
@@ -11,7 +9,7 @@ from fnmatch import fnmatchcase
 from functools import partial
 from itertools import takewhile
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Self
 from urllib.parse import unquote
 
 import polars as pl
@@ -56,7 +54,7 @@ class Pattern(NamedTuple):
     parts: tuple[str, ...]
 
     @classmethod
-    def of(cls, path: Path) -> Pattern | None:
+    def of(cls, path: Path) -> Self | None:
         """Read a folder or a glob pattern. Any other path means one file."""
         if path.is_dir():
             return cls(_absolute(path), ("**",))

@@ -1,7 +1,5 @@
 """Cleaning one Parquet file: find its outliers as `predict` does, then copy it with the repairs."""
 
-from __future__ import annotations
-
 import hashlib
 import os
 from collections.abc import Callable, Collection, Iterator, Sequence
@@ -9,7 +7,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cached_property, partial
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Self
 
 import polars as pl
 
@@ -36,7 +34,7 @@ class FileReport(NamedTuple):
     reused: bool = False
 
     @classmethod
-    def of(cls, error: BaseException) -> FileReport:
+    def of(cls, error: BaseException) -> Self:
         """Report an error: in the status by its first line, and in the reason in full."""
         status = f"failed: {type(error).__name__}: {error}".partition("\n")[0]
         return cls(None, None, status, str(error) or repr(error))

@@ -1,7 +1,5 @@
 """What the error model knows of a table. `evidence/numbers/fit/calibration.py` learns it."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass, replace
 
 import numpy as np

@@ -1,11 +1,10 @@
 """The model of each column: its prediction from other columns, and the error to expect."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import pairwise
+from typing import Self
 
 import numpy as np
 
@@ -62,7 +61,7 @@ class ColumnModels:
     extrapolation_error: Floats
 
     @classmethod
-    def of(cls, predictors: Predictors, linear: Linear, n_serving: int) -> ColumnModels:
+    def of(cls, predictors: Predictors, linear: Linear, n_serving: int) -> Self:
         """Return models with a linear stage alone, whose errors are not measured yet."""
         n_folds, n = linear.intercept.shape
         by_number, by_category = 0.0 * predictors.numbers, 0.0 * predictors.categories
@@ -74,7 +73,7 @@ class ColumnModels:
     def __len__(self) -> int:
         return len(self.forests)
 
-    def without_spare_folds(self) -> ColumnModels:
+    def without_spare_folds(self) -> Self:
         """Drop the folds that only the training rows need."""
         linear = Linear(
             *(part[..., : self.n_serving, :].copy() for part in vars(self.linear).values())

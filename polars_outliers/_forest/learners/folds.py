@@ -1,7 +1,5 @@
 """An order and a fold for each training row that depend on the rows' values alone."""
 
-from __future__ import annotations
-
 from functools import partial
 from typing import NamedTuple
 

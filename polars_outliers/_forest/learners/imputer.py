@@ -6,10 +6,8 @@ Buck (1960), "A method of estimation of missing values in multivariate data suit
 an electronic computer", Journal of the Royal Statistical Society 22(2).
 """
 
-from __future__ import annotations
-
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
 import numpy as np
 
@@ -55,7 +53,7 @@ class GaussianImputer:
     precision: Floats
 
     @classmethod
-    def of(cls, measured: list[Moments], features: Indices) -> GaussianImputer:
+    def of(cls, measured: list[Moments], features: Indices) -> Self:
         """Take for each column the part of its moments that covers its `features`."""
         mean, std = np.zeros(features.T.shape), np.ones(features.T.shape)
         correlation = np.tile(np.eye(len(features)), (len(measured), 1, 1))

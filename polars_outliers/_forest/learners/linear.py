@@ -5,8 +5,6 @@ Technometrics 12(1). Micci-Barreca (2001), "A preprocessing scheme for high-card
 attributes in classification and prediction problems", SIGKDD Explorations 3(1).
 """
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 from functools import partial
 

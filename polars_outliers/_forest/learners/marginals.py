@@ -1,7 +1,5 @@
 """What a column's values look like whatever their row, read from a fixed number of quantiles."""
 
-from __future__ import annotations
-
 import numpy as np
 
 from polars_outliers._arrays import Floats, Indices

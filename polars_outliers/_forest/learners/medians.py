@@ -1,8 +1,7 @@
 """The median of one column along another: a prediction that wrong values hardly move."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
+from typing import Self
 
 import numpy as np
 
@@ -23,7 +22,7 @@ class Medians:
     is_label: bool
 
     @classmethod
-    def fit(cls, is_label: bool, values: Floats, target: Floats) -> Medians:
+    def fit(cls, is_label: bool, values: Floats, target: Floats) -> Self:
         """Group the rows by label, or a few at a time along a number."""
         rows = np.flatnonzero(np.isfinite(values + target))
         rows = rows[np.argsort(values[rows])]

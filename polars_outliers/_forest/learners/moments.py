@@ -1,7 +1,5 @@
 """Means, standard deviations and correlations of features that have gaps."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 from functools import cached_property
 

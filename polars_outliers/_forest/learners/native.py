@@ -4,8 +4,6 @@ Its Python package takes a second and 150 MB to import where scikit-learn is ins
 wrappers take longer than the work on a small table. Rows are of shape (n_rows, n_features).
 """
 
-from __future__ import annotations
-
 import ctypes
 import math
 import runpy

@@ -5,8 +5,6 @@ categories, as any other has; the slots that it does not need are `UNUSED`. So o
 any cells at once. Their `columns` broadcast with their values, whose shape is called (*cells).
 """
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple, TypeAlias

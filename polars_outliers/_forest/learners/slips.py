@@ -1,7 +1,5 @@
 """The slips of a hand or a program that can be named, and most of them undone."""
 
-from __future__ import annotations
-
 from decimal import Decimal
 
 import numpy as np

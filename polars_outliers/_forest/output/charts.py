@@ -3,8 +3,6 @@
 Their frames have fixed column names, since Altair gives `.` and `:` in a name a meaning.
 """
 
-from __future__ import annotations
-
 from typing import Any
 
 import numpy as np

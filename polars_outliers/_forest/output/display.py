@@ -1,7 +1,5 @@
 """A result as text and as HTML."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 from html import escape
 

@@ -4,8 +4,6 @@ The forests' part in a prediction is split among columns as in Lundberg and Lee 
 approach to interpreting model predictions", NeurIPS 30.
 """
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 
 import numpy as np

@@ -1,7 +1,5 @@
 """Why a cell was flagged: the range expected, the columns behind it, and a likely slip."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Callable, Iterator
 from decimal import Decimal

@@ -1,7 +1,5 @@
 """Scored cells as the frames that users get."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass, field, fields
 from functools import cache, cached_property
 from typing import Any

@@ -1,7 +1,5 @@
 """The frames of a result as views of one lazy node, so that `collect_all` runs it once."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Iterable
 from functools import partial
 

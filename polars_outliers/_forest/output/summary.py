@@ -1,7 +1,5 @@
 """How well each column is predicted, and how much of it is flagged."""
 
-from __future__ import annotations
-
 import numpy as np
 import polars as pl
 

@@ -1,9 +1,8 @@
 """What a date is measured from: another date of its row, or medians along another column."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
+from typing import Self
 
 import numpy as np
 
@@ -35,7 +34,7 @@ class Baseline:
     gain: float
     residuals: Floats = field(default_factory=lambda: np.empty(0))
 
-    def measured(self, values: Floats, days: Floats) -> Baseline:
+    def measured(self, values: Floats, days: Floats) -> Self:
         """Keep the residuals of true dates, given the feature's `values`."""
         residuals = self._scaled(values, days)[0]
         known = thinned(residuals[np.isfinite(residuals)], _MAX_KEPT)

@@ -1,7 +1,5 @@
 """Dates as days since 1970, and the slips that move them by whole days."""
 
-from __future__ import annotations
-
 import numpy as np
 import polars as pl
 

@@ -1,9 +1,7 @@
 """How likely a date is as it stands, and with its year, or its day and month, put right."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 
@@ -51,7 +49,7 @@ class DateModel:
     @classmethod
     def fit(
         cls, feature: int, batch: Batch, dates: list[int], is_label: dict[int, bool], bounds: Floats
-    ) -> DateModel | None:
+    ) -> Self | None:
         """Learn from all dates but those of the wrong century, which would confirm each other."""
         features = batch.features[:, ~np.isnan(batch.features[feature])]
         distinct, which, counts = np.unique(features[feature], False, True, True)

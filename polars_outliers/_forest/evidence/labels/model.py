@@ -1,9 +1,7 @@
 """How much less likely a row makes its label than the label's own frequency does."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 import polars as pl
@@ -51,7 +49,7 @@ class LabelModel:
     @classmethod
     def fit(
         cls, feature: int, batch: Batch, keys: dict[KeyGroups, Indices], steady: set[int], seed: int
-    ) -> LabelModel | None:
+    ) -> Self | None:
         """Choose the best `keys`. If measurements help, add a forest on the `steady` features."""
         rows = np.flatnonzero(np.isfinite(codes := batch.features[feature]))
         labels = codes[rows].astype(np.intp)

@@ -6,8 +6,6 @@ The row's likelihood is the product of its cells', each given the others: Besag 
 analysis of non-lattice data", The Statistician 24(3).
 """
 
-from __future__ import annotations
-
 from functools import partial
 from typing import NamedTuple
 

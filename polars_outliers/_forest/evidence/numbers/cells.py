@@ -1,9 +1,7 @@
 """From matrices to a prediction and a surprise for every cell of the checked numbers."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass, field, fields, replace
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 
@@ -45,9 +43,7 @@ class Cells:
     ages: dict[int, Floats] = field(default_factory=dict)
 
     @classmethod
-    def blank(
-        cls, rows: Rows, standardized: Floats, folds: Indices | None, n_checked: int
-    ) -> Cells:
+    def blank(cls, rows: Rows, standardized: Floats, folds: Indices | None, n_checked: int) -> Self:
         """Make room for the scores."""
         shape, masked = (n_checked, standardized.shape[1]), np.zeros(standardized.shape, bool)
         dtypes = float, float, np.float32, np.int16, float, float, float, bool

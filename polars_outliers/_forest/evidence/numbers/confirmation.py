@@ -1,7 +1,5 @@
 """What else says that a number is wrong, beside its distance from its prediction."""
 
-from __future__ import annotations
-
 import math
 from dataclasses import dataclass
 from functools import cached_property, partial

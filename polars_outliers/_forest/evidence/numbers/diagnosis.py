@@ -1,7 +1,5 @@
 """The explanations of a surprising number: a slip, a swap, any other error, or a rival's."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Iterator
 

@@ -4,9 +4,8 @@ Little (1988), "Missing-data adjustments in large surveys", Journal of Business 
 Statistics 6.
 """
 
-from __future__ import annotations
-
 from dataclasses import dataclass
+from typing import Self
 
 import numpy as np
 
@@ -27,9 +26,7 @@ class Donors:
     observed: Floats
 
     @classmethod
-    def of(
-        cls, cells: Cells, domain: Domain, rows: Indices, threshold: float, column: int
-    ) -> Donors:
+    def of(cls, cells: Cells, domain: Domain, rows: Indices, threshold: float, column: int) -> Self:
         """Keep those of the rows whose cell scores within the threshold, and holds a real value."""
         rows = rows[np.abs(cells.scores[column, rows]) <= threshold]
         held = cells.values[column, rows], cells.standardized[column, rows]

@@ -4,9 +4,8 @@ A column's largest values show how fast its tail thins: Hill (1975), "A simple g
 inference about the tail of a distribution", The Annals of Statistics 3(5).
 """
 
-from __future__ import annotations
-
 from dataclasses import dataclass
+from typing import Self
 
 import numpy as np
 
@@ -32,7 +31,7 @@ class Extremes:
     n_past: Floats
 
     @classmethod
-    def of(cls, standardized: Floats, domain: Domain) -> Extremes:
+    def of(cls, standardized: Floats, domain: Domain) -> Self:
         """Measure the checked columns, of shape (n_checked, n_rows)."""
         n_top = min(_MOST_ABSURD + _TAIL_VALUES + 1, standardized.shape[1])
         top = -np.sort(np.partition(-np.abs(np.nan_to_num(standardized)), n_top - 1)[:, :n_top])

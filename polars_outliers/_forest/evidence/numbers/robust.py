@@ -1,7 +1,5 @@
 """The robust method's scorer: its steps for a row, in order."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 from functools import cached_property
 from typing import ClassVar

@@ -3,10 +3,9 @@
 Sugiyama and Borgwardt (2013), "Rapid distance-based outlier detection via sampling", NIPS 26.
 """
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Self
 
 import numpy as np
 
@@ -33,7 +32,7 @@ class Landmarks:
     features: Indices
 
     @classmethod
-    def of(cls, cells: Cells, sample: Indices, encoding: Encoding) -> Landmarks:
+    def of(cls, cells: Cells, sample: Indices, encoding: Encoding) -> Self:
         """Draw some rows. Times and keys move on, so they take no part."""
         features = np.flatnonzero([number.known is None for number in encoding.numbers])
         hashes = row_hashes(np.vstack(cells.rows.take(sample)))  # an order that rows keep anywhere

@@ -1,7 +1,5 @@
 """Broken rules as evidence: the value that each one demands, and a term in every likelihood."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass

@@ -5,8 +5,6 @@ rounding could take it. `solve` returns the value that the other cells demand of
 tolerance. `describe` writes the rule out.
 """
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import reduce

@@ -3,9 +3,8 @@
 They follow a table's own numbers: a level for each checked column, and then a spread for each.
 """
 
-from __future__ import annotations
-
 from dataclasses import dataclass, replace
+from typing import Self
 
 import numpy as np
 
@@ -42,7 +41,7 @@ class Context:
 
     @classmethod
     @np.errstate(all="ignore")
-    def fit(cls, observed: Floats, timeline: Timeline, n_threads: int) -> Context:
+    def fit(cls, observed: Floats, timeline: Timeline, n_threads: int) -> Self:
         """Measure the checked columns, of shape (n_checked, n_rows)."""
         timeline = timeline.thinned(_MAX_POINTS)
 

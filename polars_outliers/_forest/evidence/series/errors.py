@@ -4,9 +4,8 @@ They are too few for a forest to learn, so their effect on a cell's scale and on
 worked out from its spread.
 """
 
-from __future__ import annotations
-
 from dataclasses import dataclass
+from typing import Self
 
 import numpy as np
 
@@ -31,7 +30,7 @@ class SeriesErrors:
     usual_spreads: Floats
 
     @classmethod
-    def of(cls, numbers: Floats, domain: Domain, n_checked: int) -> SeriesErrors:
+    def of(cls, numbers: Floats, domain: Domain, n_checked: int) -> Self:
         """Measure the training rows' numbers, of shape (n_numbers, n_rows)."""
         columns = np.arange(n_checked)[:, None]
         levels, spreads = np.split(domain.standardized(numbers)[-2 * n_checked :], 2)

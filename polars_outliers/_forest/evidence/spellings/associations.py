@@ -1,7 +1,5 @@
 """What the rest of a row says to a reading: Niger is not Nigeria if its currency is another."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 
 import numpy as np

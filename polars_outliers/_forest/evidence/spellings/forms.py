@@ -1,7 +1,5 @@
 """Faults that need no edit distance: placeholders, variants, encodings, zeros and formats."""
 
-from __future__ import annotations
-
 import re
 import unicodedata
 from collections import Counter

@@ -4,8 +4,6 @@ Only neighbours in alphabetical order, read forwards and backwards, are compared
 with the number of texts, and not with its square.
 """
 
-from __future__ import annotations
-
 import re
 from collections import Counter, defaultdict
 from collections.abc import Iterator

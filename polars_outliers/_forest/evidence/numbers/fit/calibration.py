@@ -5,8 +5,6 @@ likelihood from incomplete data via the EM algorithm", Journal of the Royal Stat
 39.
 """
 
-from __future__ import annotations
-
 import math
 from dataclasses import replace
 

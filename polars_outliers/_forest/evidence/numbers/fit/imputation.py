@@ -1,7 +1,5 @@
 """Missing predictors filled in before any fit, by chained forests or by sampling."""
 
-from __future__ import annotations
-
 from functools import partial
 from typing import NamedTuple
 

@@ -1,7 +1,5 @@
 """The two methods, each as its list of steps."""
 
-from __future__ import annotations
-
 from dataclasses import replace
 
 import numpy as np

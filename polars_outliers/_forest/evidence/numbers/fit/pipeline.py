@@ -1,7 +1,5 @@
 """The steps that both methods share: prepare a table, fit on a sample, and score the rest."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass, replace
 
 import numpy as np

@@ -1,7 +1,5 @@
 """Allowances for repeated values, which a smooth density would take for errors."""
 
-from __future__ import annotations
-
 from dataclasses import replace
 
 import numpy as np

@@ -3,8 +3,6 @@
 Errors are of shape (n_columns, n_rows), and NaN where there is none.
 """
 
-from __future__ import annotations
-
 from dataclasses import replace
 
 import numpy as np

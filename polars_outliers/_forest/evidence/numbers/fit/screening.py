@@ -1,7 +1,5 @@
 """A linear first look at a table, and the joining of columns' models into a robust scorer."""
 
-from __future__ import annotations
-
 from functools import partial
 
 import numpy as np

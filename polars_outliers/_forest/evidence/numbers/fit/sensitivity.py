@@ -1,7 +1,5 @@
 """Measuring how each column's prediction depends on each of its predictors."""
 
-from __future__ import annotations
-
 from dataclasses import replace
 
 import numpy as np

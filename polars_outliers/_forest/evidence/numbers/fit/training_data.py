@@ -1,7 +1,5 @@
 """What a pass of fitting learns from."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 from typing import NamedTuple
 

@@ -1,7 +1,5 @@
 """The weights, powers and constants of an equation: fitted, then made as plain as they can be."""
 
-from __future__ import annotations
-
 import math
 from dataclasses import replace
 

@@ -1,7 +1,5 @@
 """Features that have one value for each key, such as a patient's year of birth."""
 
-from __future__ import annotations
-
 import numpy as np
 
 from polars_outliers._arrays import Floats, Indices, Mask, count

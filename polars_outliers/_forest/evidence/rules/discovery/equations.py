@@ -1,7 +1,5 @@
 """From a guess to an equation, if the data bears one out."""
 
-from __future__ import annotations
-
 from dataclasses import replace
 
 import numpy as np

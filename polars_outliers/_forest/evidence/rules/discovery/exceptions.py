@@ -3,8 +3,6 @@
 A kind is one value of a feature, or an interval of a time or a key.
 """
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 
 import numpy as np

@@ -5,13 +5,11 @@ exactly however wide the table is. Reweighting shrinks the residual onto those r
 logarithms finds products. Nothing here decides: `equations` tests each guess on the raw values.
 """
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import chain
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
 import numpy as np
 
@@ -60,7 +58,7 @@ class _Design:
     slack: Floats
 
     @classmethod
-    def of(cls, probes: Floats, steps: Floats) -> _Design:
+    def of(cls, probes: Floats, steps: Floats) -> Self:
         sizes = np.where(probes == 0, np.nan, np.abs(probes))
         both = np.vstack([probes, np.log(sizes)])
         centres, spreads = measure(both)

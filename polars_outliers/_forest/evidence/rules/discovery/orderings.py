@@ -1,7 +1,5 @@
 """Pairs of features of which one never exceeds the other, though it easily could."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Sequence
 

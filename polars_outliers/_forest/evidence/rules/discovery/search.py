@@ -1,7 +1,5 @@
 """Finding all the rules of a table."""
 
-from __future__ import annotations
-
 import numpy as np
 
 from polars_outliers._arrays import Floats, Indices, count, slices

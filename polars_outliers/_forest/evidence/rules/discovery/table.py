@@ -1,8 +1,7 @@
 """The rows that rules are sought in, and how often a rule may fail in them."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
+from typing import Self
 
 import numpy as np
 
@@ -30,7 +29,7 @@ class Dataset:
     spreads: Floats
 
     @classmethod
-    def of(cls, values: Floats) -> Dataset:
+    def of(cls, values: Floats) -> Self:
         """Order and measure the rows. This overwrites `values`."""
         values += 0.0  # no -0.0
         values[~np.isfinite(values)] = np.nan
