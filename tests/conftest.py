@@ -31,16 +31,6 @@ def pytest_collection_finish():
     gc.freeze()
 
 
-@pytest.fixture
-def lean_children(tmp_path_factory, monkeypatch):
-    """New processes lack what a plain install lacks, and XGBoost would take a second to import."""
-    folder = tmp_path_factory.mktemp("absent")
-    for name in ("sklearn", "pandas"):
-        (folder / f"{name}.py").write_text("raise ImportError")
-    monkeypatch.syspath_prepend(folder)
-    monkeypatch.setenv("PYTHONPATH", str(folder), prepend=os.pathsep)
-
-
 class Engine:
     """One kind of frame: how to make it from a DataFrame, and how to get a DataFrame back."""
 

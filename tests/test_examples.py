@@ -29,7 +29,6 @@ def run(tmp_path, monkeypatch, capfd):
     return run
 
 
-@pytest.mark.usefixtures("lean_children")
 def test_quickstart_finds_what_it_plants(tmp_path):
     command = [sys.executable, EXAMPLES / "quickstart.py"]
     ended = subprocess.run(command, cwd=tmp_path, capture_output=True, encoding="utf-8")

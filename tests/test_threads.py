@@ -1,4 +1,5 @@
 import threading
+import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 
@@ -94,3 +95,32 @@ def test_a_limit_for_each_thread_is_given_back_to_each(callers, monkeypatch):
     for caller in callers:
         caller.leave()
         assert caller.run(limits) == {4}
+
+
+@pytest.mark.parametrize("n_threads", [2, 3, 9])
+def test_jobs_keep_their_order_and_leave_no_thread(n_threads):
+    before = threading.active_count()
+    assert _threads.run_all(str, range(5), n_threads) == list("01234")
+    assert threading.active_count() == before
+
+
+def test_a_failure_stops_the_jobs_that_other_jobs_started():
+    has_begun, done = threading.Event(), []
+
+    def step(_):
+        has_begun.set()
+        done.append(time.sleep(0.01))
+
+    def job(fails):
+        if fails:
+            has_begun.wait()
+            raise KeyError("the first")
+        _threads.run_all(step, range(1000), 2)
+
+    with pytest.raises(KeyError, match="the first"):
+        _threads.run_all(job, [True, False], 2)
+    assert len(done) < 1000
+
+
+def test_the_last_jobs_share_the_idle_threads():
+    assert _threads.run_sharing(lambda _, n: n, range(6), 4) == [1, 1, 1, 1, 2, 2]

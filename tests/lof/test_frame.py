@@ -156,6 +156,6 @@ def test_lazy_reads_nothing_and_later_filters_do_not_change_scores():
 def test_lof_does_not_import_the_heavy_libraries():
     program = (
         "import sys, polars as pl, polars_outliers; pl.Series([1, 2, 4]).outliers.lof1d();"
-        "print({'xgboost', 'altair', 'tqdm', 'pyarrow'} & set(sys.modules))"
+        "print({'threadpoolctl', 'scipy', 'altair', 'tqdm', 'pyarrow'} & set(sys.modules))"
     )
     assert subprocess.check_output([sys.executable, "-c", program], text=True).strip() == "set()"

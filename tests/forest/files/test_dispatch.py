@@ -29,7 +29,6 @@ with ProcessPoolExecutor(1, multiprocessing.get_context("fork")) as pool:
 
 pytestmark = [
     pytest.mark.filterwarnings("ignore:.*fork.*"),
-    pytest.mark.usefixtures("lean_children"),
 ]
 
 

@@ -46,3 +46,13 @@ def test_a_table_of_few_distinct_rows_is_learnt():
     size = np.random.default_rng(0).integers(0, 3, 900)
     frame = pl.DataFrame({"size": np.array(["S", "M", "L"])[size], "price": 5.0 + 3 * size})
     assert po.outforest(frame).outliers.is_empty()
+
+
+@pytest.mark.parametrize(("n_levels", "n_folds"), [(3, 2), (500, 3)])
+def test_a_long_table_takes_two_folds_unless_its_levels_are_small(n_levels, n_folds):
+    rng = np.random.default_rng(0)
+    levels = pl.Series(rng.integers(0, n_levels, 24_000)).cast(pl.String).cast(pl.Categorical)
+    frame = pl.DataFrame({"x": rng.normal(size=24_000), "y": rng.normal(size=24_000), "g": levels})
+    result = po.outforest(frame, "x", method="classic", n_trees=2, min_node_size=1)
+    assert len(result._run().detector.scorer.models.forests[0]) == n_folds
+    assert abs(np.corrcoef(result.predictions["x"], frame["x"])[0, 1]) < 0.025  # out of fold

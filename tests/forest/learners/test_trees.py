@@ -1,4 +1,6 @@
 import pickle
+import subprocess
+import sys
 
 import numpy as np
 import pytest
@@ -29,3 +31,13 @@ def test_the_c_api_gives_what_the_python_package_does(forest):
         assert_array_equal(copy.leaves(FEATURES).T, booster.predict(data, pred_leaf=True))
         expected = booster.predict(data, pred_contribs=True)[:, :-1]
         assert_array_equal(copy.contributions(FEATURES).T, expected)
+
+
+def test_a_fit_imports_nothing_slow():
+    program = (
+        "import sys, polars as pl, polars_outliers as po;"
+        "po.fit_outforest(pl.DataFrame({'x': [i**0.5 for i in range(50)]})"
+        ".with_columns(y=pl.col('x').sin()));"
+        "print({'xgboost', 'sklearn', 'pandas', 'scipy.stats'} & set(sys.modules))"
+    )
+    assert subprocess.check_output([sys.executable, "-c", program], text=True).strip() == "set()"

@@ -72,20 +72,13 @@ class RobustScorer(Scorer):
         is_alike = np.abs(np.log(np.sign(slopes) * reach[:-1] / reach[-1])) < np.log(EXTREME)
         return (follows[:-1] & is_alike & (np.abs(slopes) > _RELATED)).any(axis=0)  # type: ignore[no-any-return]
 
-    def adjusted(
-        self,
-        matrix: Matrix,
-        columns: Indices,
-        rows: RowsOf,
-        masked: Mask,
-        mean: Floats,
-        std: Floats,
-    ) -> tuple[Floats, Floats]:
+    def adjusted(self, matrix: Matrix, masked: Mask, cells: Sample, rows: RowsOf) -> Sample:
         """Bound the mean. Allow for drift since the reference data, and for a series' events.
 
         A column is taken to go on moving with a time as it did: along its trend, and at random.
         """
         predictors, moves = self.models.predictors, self.models.sensitivity
+        columns, std = cells.columns, cells.residual_std
         for feature, age in matrix.ages.items():
             span = (predictors.high - predictors.low) * (predictors.numbers == feature)
             slope, loss = ((span * p).sum(axis=0)[columns] for p in (moves.slopes, moves.losses))
@@ -93,7 +86,7 @@ class RobustScorer(Scorer):
         if self.series:
             added = self.series.added_variance(matrix, self.domain, self.models, columns, rows)
             std = np.sqrt(std**2 + added)
-        return self._bounded(matrix, columns, rows, masked, mean), std
+        return cells._replace(mean=self._bounded(matrix, masked, cells, rows), residual_std=std)
 
     def is_smooth(self, columns: Indices) -> Mask:
         """Mark the columns of a series that move little from one reading to the next."""
@@ -105,17 +98,15 @@ class RobustScorer(Scorer):
             return np.zeros(len(rows))
         return self.series.event_density(matrix, self.domain, self.errors, cells, rows)
 
-    def _bounded(
-        self, matrix: Matrix, columns: Indices, rows: RowsOf, masked: Mask, mean: Floats
-    ) -> Floats:
+    def _bounded(self, matrix: Matrix, masked: Mask, cells: Sample, rows: RowsOf) -> Floats:
         """Let a prediction leave its column's range only as far as its predictors leave theirs.
 
         While they are all in range, it stays above zero in a column that does.
         """
-        lowest, highest, zero = self._limits[:, columns]
+        mean, (lowest, highest, zero) = cells.mean, self._limits.take(cells.columns, axis=1)
         if not (is_far := (mean < np.maximum(lowest, zero)) | (mean > highest)).any():
             return mean
-        parts = np.broadcast_arrays(columns, np.arange(len(matrix))[rows], zero)
+        parts = np.broadcast_arrays(cells.columns, np.arange(len(matrix))[rows], zero)
         columns, rows, zero = (part[is_far] for part in parts)
         features, units = self.models.predictors.numbers[:, columns], self.errors.units
         is_unused = masked[features, rows] | (features == UNUSED)

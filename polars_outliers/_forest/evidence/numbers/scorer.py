@@ -9,7 +9,7 @@ from typing import Any, ClassVar, NamedTuple, Self
 
 import numpy as np
 
-from polars_outliers._arrays import Floats, Indices, Mask, at, edges_of, slices
+from polars_outliers._arrays import Floats, Indices, Mask, edges_of, slices
 from polars_outliers._forest.columns.decimals import to_grid
 from polars_outliers._forest.columns.domain import Domain
 from polars_outliers._forest.columns.matrix import Matrix
@@ -60,10 +60,10 @@ class Estimates(NamedTuple):
         errors = np.abs(matrix.standardized[checked, rows] - predicted)
         return np.where(matrix.missing[checked, rows], 0, errors / scale)
 
-    def sample(self, matrix: Matrix, columns: Indices, rows: Indices) -> Sample:
+    def sample(self, matrix: Matrix, columns: Indices, rows: RowsOf = EVERY) -> Sample:
         """Return some cells as the error model reads them."""
         parts = matrix.values, matrix.standardized, self.mean, self.residual_std
-        return Sample(columns, *(at(part, columns, rows) for part in parts))
+        return Sample(columns, *(gather(part, columns, rows) for part in parts))
 
 
 @record("scorer", "transform models calibration")
@@ -133,19 +133,11 @@ class Scorer:
         folds = None if matrix.folds is None else matrix.folds[rows]
         both = self.models.predict(self.inputs(matrix, columns, rows, masked, also), folds)
         observed = gather(matrix.values, columns, rows), gather(matrix.standardized, columns, rows)
-        return Sample(columns, *observed, *self.adjusted(matrix, columns, rows, masked, *both))
+        return self.adjusted(matrix, masked, Sample(columns, *observed, *both), rows)
 
-    def adjusted(
-        self,
-        matrix: Matrix,
-        columns: Indices,
-        rows: RowsOf,
-        masked: Mask,
-        mean: Floats,
-        std: Floats,
-    ) -> tuple[Floats, Floats]:
-        """Return the mean and residual_std of some cells, given those that their models gave."""
-        return mean, std
+    def adjusted(self, matrix: Matrix, masked: Mask, cells: Sample, rows: RowsOf) -> Sample:
+        """Return some cells, given the mean and residual_std that their models gave."""
+        return cells
 
     def scale(self, cells: Sample) -> tuple[Floats, Floats]:
         """Return predictions, and the unit of the score on the side of the observed values."""
@@ -171,9 +163,7 @@ class Scorer:
         """Work out the last two parts of the state from the first two, in place."""
 
         def rescale(columns: Indices) -> None:
-            parts = matrix.values, matrix.standardized, *estimates.state[:2]
-            cells = Sample(columns, *(part[columns[:, 0]] for part in parts))
-            estimates.state[2:, columns[:, 0]] = self.scale(cells)
+            estimates.state[2:, columns[:, 0]] = self.scale(estimates.sample(matrix, columns))
 
         self.by_block(rescale, matrix, n_threads)
         return estimates

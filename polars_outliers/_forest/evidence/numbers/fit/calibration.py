@@ -137,13 +137,7 @@ def calibrate(scorer: RobustScorer, matrix: Matrix, estimates: Estimates) -> Rob
     errors, n_checked = scorer.errors, len(scorer.models)
     known = ~matrix.missing[:n_checked]
     n_known = np.maximum(known.sum(axis=1), 1)
-    everything = Sample(
-        np.arange(n_checked)[:, None],
-        matrix.values[:n_checked],
-        matrix.standardized[:n_checked],
-        estimates.mean,
-        estimates.residual_std,
-    )
+    everything = estimates.sample(matrix, np.c_[:n_checked])
     residuals, units = errors.residuals(everything)
     sizes, is_negative = np.where(known, np.abs(residuals), 0), known & (everything.values < 0)
     expected_negative = n_known * _expected_negative(errors, everything)

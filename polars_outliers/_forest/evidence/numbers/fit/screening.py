@@ -88,8 +88,8 @@ def out_of_fold(
     changed = masked != estimates.masked
 
     def restore(columns: Indices) -> None:
-        both = estimates.state[:2, columns[:, 0]]
-        estimates.state[:2, columns[:, 0]] = scorer.adjusted(matrix, columns, EVERY, masked, *both)
+        cells = scorer.adjusted(matrix, masked, estimates.sample(matrix, columns), EVERY)
+        estimates.state[:2, columns[:, 0]] = cells.mean, cells.residual_std
         places, rows = np.nonzero(fit.models.predictors.any_of(changed, columns, EVERY))
         stale = columns[places, 0]
         estimates.state[:, stale, rows] = scorer.states(matrix, estimates.masked, stale, rows)
