@@ -6,14 +6,13 @@ wrappers take longer than the work on a small table. Rows are of shape (n_rows, 
 
 import ctypes
 import math
-import runpy
 import threading
-import weakref
 from collections.abc import Iterable, Mapping
-from functools import cache
+from functools import cache, partial
 from importlib import import_module
-from importlib.util import find_spec
-from pathlib import Path
+from importlib.machinery import PathFinder
+from importlib.util import find_spec, module_from_spec
+from operator import attrgetter
 from typing import Any, cast
 
 import numpy as np
@@ -27,20 +26,20 @@ _PREDICTION = (
     b'{"type":%d,"training":false,"iteration_begin":0,"iteration_end":0,"missing":NaN,'
     b'"strict_shape":false,"cache_id":0}'
 )
-_RESET, _NEXT = (ctypes.CFUNCTYPE(result, ctypes.c_void_p) for result in (None, ctypes.c_int))
+_RESET, _NEXT = ctypes.CFUNCTYPE(None), ctypes.CFUNCTYPE(ctypes.c_int)
 
 _local = threading.local()
 
 
 @cache
 def _library() -> ctypes.CDLL:
-    finder = Path(cast(Any, find_spec("xgboost")).origin).with_name("libpath.py")
-    paths = runpy.run_path(str(finder), run_name="xgboost.finder")["find_lib_path"]()
     try:
-        library = ctypes.CDLL(paths[0])
-    except OSError:
-        import_module("xgboost")  # which says what to install
-        library = ctypes.CDLL(paths[0])
+        folders = cast(Any, find_spec("xgboost")).submodule_search_locations
+        spec: Any = PathFinder.find_spec("xgboost.libpath", folders)
+        spec.loader.exec_module(finder := module_from_spec(spec))
+        library = ctypes.CDLL(finder.find_lib_path()[0])
+    except (AttributeError, OSError):  # the package itself says what to install
+        library = ctypes.CDLL(import_module("xgboost.libpath").find_lib_path()[0])
     library.XGBGetLastError.restype = ctypes.c_char_p
     return library
 
@@ -70,23 +69,22 @@ def _interface(rows: Floats) -> bytes:
 class Handle:
     """A booster or a matrix, made by the function `name`, and freed with this object."""
 
+    # No Python code runs here, which would swallow a Ctrl-C.
+    __del__ = property(attrgetter("_free"))
+
     def __init__(self, name: str, *arguments: object) -> None:
         self._as_parameter_ = address = ctypes.c_void_p()
-        _call(name, *arguments, ctypes.byref(address))
         free = _library().XGBoosterFree if "Booster" in name else _library().XGDMatrixFree
-        weakref.finalize(self, free, address).atexit = False
+        self._free = partial(free, address)
+        _call(name, *arguments, ctypes.byref(address))
 
 
 def binned(rows: Floats, n_bins: int, like: Handle | None = None) -> Handle:
     """Return a matrix of float32 rows to train on, with the bins of `like` if it is given."""
-    proxy, reads = Handle("XGProxyDMatrixCreate"), [0]
-
-    def give(_: object) -> bool:  # the only batch, which is read several times
-        reads.append(1)
-        return reads[-2] == 0
-
+    proxy, due = Handle("XGProxyDMatrixCreate"), {"batch": 1}
     _call("XGProxyDMatrixSetDataDense", proxy, _interface(rows))
-    callbacks = _RESET(lambda _: reads.append(0)), _NEXT(give)
+    # These run no Python code, in which Ctrl-C would be lost and leave XGBoost a wrong answer.
+    callbacks = _RESET(partial(due.update, batch=1)), _NEXT(partial(due.pop, "batch", 0))
     config = b'{"nthread":1,"missing":NaN,"max_bin":%d}' % n_bins
     return Handle("XGQuantileDMatrixCreateFromCallback", None, proxy, like, *callbacks, config)
 

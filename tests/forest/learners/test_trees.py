@@ -41,3 +41,14 @@ def test_a_fit_imports_nothing_slow():
         "print({'xgboost', 'sklearn', 'pandas', 'scipy.stats'} & set(sys.modules))"
     )
     assert subprocess.check_output([sys.executable, "-c", program], text=True).strip() == "set()"
+
+
+def test_no_python_code_runs_inside_xgboost_where_ctrl_c_would_be_lost():
+    callers = set()
+    sys.setprofile(lambda frame, *_: callers.add(frame.f_back and frame.f_back.f_code.co_name))
+    try:
+        ForestBuilder(FEATURES, SHAPE)
+    finally:
+        sys.setprofile(None)
+    assert "binned" in callers
+    assert "_call" not in callers
