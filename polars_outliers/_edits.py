@@ -45,7 +45,7 @@ def as_floats(given: pl.Series) -> Floats:
 
 def as_type(given: pl.Series, dtype: pl.DataType) -> pl.Series:
     """Return values in a column's type, with null for those that it cannot hold."""
-    if dtype.is_integer() and given.dtype.is_float():
+    if dtype.is_integer() and given.dtype == pl.Float64:
         fractions = np.flatnonzero(np.modf(as_floats(given))[0])
         return given.cast(dtype, strict=False).scatter(fractions, None)
     return given if given.dtype == dtype else from_texts(as_texts(given, dtype), dtype)
@@ -69,7 +69,7 @@ def _is_set(given: pl.Series, dtype: pl.DataType | None = None) -> Mask:
 
 def may_be_rounded(floats: pl.Series, dtype: pl.DataType) -> Mask:
     """Mark the floats that may have lost digits which a column of this type would hold."""
-    sizes = np.abs(as_floats(floats))
+    sizes = np.abs(as_floats(floats if floats.dtype == pl.Float64 else as_texts(floats)))
     marked: Mask = (np.spacing(sizes) > float(unit_of(dtype))) & (not dtype.is_float())
     is_long = [float(f"{size:.{FLOAT_DIGITS}g}") != size for size in sizes[marked]]
     marked[marked] = (sizes[marked] >= FLOAT_INTEGERS) | np.array(is_long, bool)

@@ -300,3 +300,11 @@ def test_plain_repairs_take_few_queries(monkeypatch):
     monkeypatch.setattr(pl.DataFrame, "lazy", lambda frame: queries.append(1) or lazy(frame))
     assert po.apply_repairs(FRAME, lines, index="id").row(1) == ("b", 0.25, 7)
     assert 0 < len(queries) <= 12
+
+
+@pytest.mark.parametrize(("dtype", "value"), [(pl.Int64, "1e15"), (pl.Decimal(38, 18), "0.3")])
+def test_a_float32_stands_for_its_shortest_decimal(dtype, value):
+    frame = pl.DataFrame({"x": pl.Series([1, 2]).cast(dtype)})
+    suggested = pl.Series([float(value)], dtype=pl.Float32)
+    lines = pl.DataFrame({"row": [1], "col": "x", "observed": 2.0, "suggested": suggested})
+    assert po.apply_repairs(frame, lines)[1, "x"] == Decimal(value)
