@@ -97,6 +97,7 @@ def outforest(
         forests, "sample" by random draws. By default "linear" if robust, "forest" if classic.
     n_folds, n_trees, min_node_size
         The number of folds, of trees in each fold's forest, and of rows in the smallest leaf.
+        A table so long that half of it fills each forest takes two folds.
     max_train_rows
         Forests learn from a random sample of this many rows, or from all with None.
     xgb_params

@@ -31,7 +31,7 @@ class Donors:
         rows = rows[np.abs(cells.scores[column, rows]) <= threshold]
         held = cells.values[column, rows], cells.standardized[column, rows]
         rows = rows[~(domain.is_placeholder(*held, column) | cells.is_invalid[column, rows])]
-        rows = rows[np.argsort(cells.predicted[column, rows])]
+        rows = rows[np.argsort(cells.predicted[column, rows], kind="stable")]
         return cls(cells.predicted[column, rows], cells.observed[column, rows])
 
     def nearest(self, predicted: Floats, reach: Floats, k: int) -> Floats:
