@@ -17,6 +17,7 @@ import polars as pl
 from polars_outliers._arguments import refusal
 from polars_outliers._arrays import Floats, Indices, Mask
 from polars_outliers._forest.columns.domain import Domain, fit_domain
+from polars_outliers._forest.columns.placeholders import looks_like_code
 from polars_outliers._forest.parameters import Bounds
 from polars_outliers._frames import require_columns
 from polars_outliers._storage.records import record
@@ -130,5 +131,7 @@ def shared_codes(values: Floats, standardized: Floats, domain: Domain) -> Mask:
     code = np.fmin.reduce(np.where(ordered[1:] == ordered[:-1], ordered[1:], np.nan))
     lowest = np.where(held == code, domain.centre + domain.spread, np.inf).min(axis=0)
     highest = np.where(held == code, domain.centre - domain.spread, -np.inf).max(axis=0)
-    marked[:, rows] = (values[:, rows] == code) & (lowest < highest)
+    # Beside other far values it may be chance, as real and nominal prices meet in a base year.
+    is_alone = looks_like_code(code) | ~((held == held) & (held != code)).any(axis=0)
+    marked[:, rows] = (values[:, rows] == code) & (lowest < highest) & is_alone
     return marked & domain.is_out_of_range(standardized)

@@ -135,14 +135,18 @@ def _may_have_drifted(flags: Suggestions, _: Mask) -> Mask:
 def _is_unconfirmed(flags: Flags, _: Mask) -> Mask:
     """Keep a cell against which only one thing speaks.
 
-    Many a true value in a long tail is ten times a usual one, so such a slip must be clear too.
     A swap must explain its row: in a storm, some two of many odd readings fit each other's place.
     """
     lines, every = flags.belief.chosen, flags.posterior
     unexplained = every.rows[(every.probability > LIKELY) & ~every.chosen.is_sure]
-    is_partial = (lines.causes == SWAP) & np.isin(flags.flagged[1], unexplained)
-    is_unclear = is_factor(lines.causes) & (flags.probability <= _CLEAR)
-    return ~lines.is_sure | is_partial | is_unclear  # type: ignore[no-any-return]
+    return ~lines.is_sure | ((lines.causes == SWAP) & np.isin(flags.flagged[1], unexplained))  # type: ignore[no-any-return]
+
+
+def _is_unclear(flags: Suggestions, _: Mask) -> Mask:
+    """Keep a doubtful slip. Many a true value is ten times a usual one, or 99, or fits a swap."""
+    causes = flags.belief.chosen.causes
+    is_slip = is_factor(causes) | (causes == SWAP) | (causes == PLACEHOLDER) & (flags.observed > 0)
+    return is_slip & (flags.probability <= _CLEAR)  # type: ignore[no-any-return]
 
 
 def _spoils_rule(flags: Suggestions, due: Mask) -> Mask:
@@ -172,6 +176,7 @@ GUARDS = (
     Guard("other rows of its kind do the same", _has_pattern, _SURE, doubts=True),
     Guard("its column may have drifted", _may_have_drifted, _SURE, doubts=True),
     Guard("nothing confirms it", _is_unconfirmed, _SURE, Flags),
+    Guard("nothing confirms it", _is_unclear, _SURE),
     Guard("the repair has too many digits", lambda flags, _: flags.is_rounded),
     Guard("no better value is known", lambda flags, _: flags.is_unchanged, MODES, Flags),
     Guard("no better value is known", _is_out_of_bounds, MODES),

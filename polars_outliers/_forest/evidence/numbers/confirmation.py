@@ -8,12 +8,12 @@ from typing import cast
 import numpy as np
 
 from polars_outliers._arrays import Floats, Indices, Mask
-from polars_outliers._forest.columns.domain import REMOTE
+from polars_outliers._forest.columns.domain import FAR, REMOTE
 from polars_outliers._forest.columns.placeholders import NO_AMOUNT
 from polars_outliers._forest.evidence.numbers.cells import Cells
 from polars_outliers._forest.evidence.numbers.robust import RobustScorer
 from polars_outliers._forest.evidence.numbers.scorer import Scorer
-from polars_outliers._forest.learners.error_model import ErrorModel, Sample
+from polars_outliers._forest.learners.error_model import SUSPECT, ErrorModel, Sample
 from polars_outliers._forest.learners.slips import PLACEHOLDER, SIGN, is_factor
 
 _NARROW = 2.5  # a likelihood ratio: a slip beside chance
@@ -50,8 +50,9 @@ class Confirmation:
         def in_row(marked: Mask) -> Floats:
             return np.bincount(rows, marked)[rows]
 
+        is_familiar = self._are_familiar(columns, rows)
         is_lone = (np.abs(cells.standardized) > self._lone_limits[columns]) & (in_row(is_far) < 2)
-        is_wrong = (is_far & is_contradicted) | is_lone
+        is_wrong = (is_far & is_contradicted & is_familiar) | is_lone
 
         # Cells that slipped alike may be a large order. A value of one digit fits by chance.
         kinds = np.unique(rows * SIGN + slips * is_slip, return_inverse=True)[1]
@@ -61,9 +62,22 @@ class Confirmation:
 
         # Zero and 99 are often true, and a small negative number may only have a sign.
         is_apart = (outside > REMOTE - (values < 0)) | ((in_row(is_code) > 1) & (values != 0))
-        is_apart = (is_apart | is_contradicted) & (in_row(is_far & ~is_code) == 0)
+        is_apart = (is_apart | is_contradicted) & is_familiar & (in_row(is_far & ~is_code) == 0)
         is_code &= (is_apart & (is_far | (values >= 0))) | (values < -NO_AMOUNT)
         return np.array([is_wrong, (is_wrong & (slips != SIGN)) | is_slip | is_code])
+
+    def _are_familiar(self, columns: Indices, rows: Indices) -> Mask:
+        """Mark the suspects whose row has no other surprise far outside its column.
+
+        Such a value may well be true, and then the row is past what the model knows.
+        """
+        cells, (distinct, places) = self.cells, np.unique(rows, return_inverse=True)
+        outside = self.scorer.errors.units.outside(
+            cells.standardized[: len(cells.scores), distinct]
+        )
+        is_odd = (np.abs(cells.scores[:, distinct]) > SUSPECT) & ~cells.is_invalid[:, distinct]
+        is_odd[columns, places] = False
+        return ~(is_odd & (outside > FAR)).any(axis=0)[places]
 
     @cached_property
     def _lone_limits(self) -> Floats:
