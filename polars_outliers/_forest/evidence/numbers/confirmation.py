@@ -77,7 +77,7 @@ class Confirmation:
         )
         is_odd = (np.abs(cells.scores[:, distinct]) > SUSPECT) & ~cells.is_invalid[:, distinct]
         is_odd[columns, places] = False
-        return ~(is_odd & (outside > FAR)).any(axis=0)[places]
+        return ~np.any(is_odd & (outside > FAR), axis=0).take(places)  # type: ignore[no-any-return]
 
     @cached_property
     def _lone_limits(self) -> Floats:
