@@ -107,24 +107,29 @@ class Detector:
         if keys := set(options.index):  # a column that the model checks may be this call's key
             cells.scores[[name in keys for name in self.encoding.checked]] = np.nan
             others.scores[[name in keys for name in table.columns]] = np.nan
-        return self.findings(frame.clone(), cells, others, breaks, posterior, timeline, options)
+        judged = cells, others, breaks, posterior
+        return self.findings(frame.clone(), judged, timeline, options, n_threads)
 
     def findings(
         self,
         frame: pl.DataFrame,
-        cells: Cells,
-        others: Others,
-        breaks: Breaks,
-        posterior: Posterior,
+        judged: tuple[Cells, Others, Breaks, Posterior],
         timeline: Timeline | None,
         options: FlagParameters,
+        n_threads: int,
     ) -> Findings:
         """Return the outputs of a judged frame."""
         names = [*self.encoding.checked, *dict(self.kinds)]
-        found = frame, names, self.captions, cells, others, breaks, posterior
+        found = frame, names, self.captions, *judged
         learnt = self.scorer, self.donors, self.validity, self.peers
         return Findings(
-            *found, *learnt, timeline, options, in_order=self.columns, landmarks=self.landmarks
+            *found,
+            *learnt,
+            timeline,
+            options,
+            in_order=self.columns,
+            landmarks=self.landmarks,
+            n_threads=n_threads,
         )
 
 

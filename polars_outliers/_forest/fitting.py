@@ -171,7 +171,8 @@ class FitJob:
             validity=validity,
             peers=Peers.of(cells.rows.take(learnt), cells.scores[:, learnt], encoding),
         )
-        findings = detector.findings(frame, cells, others, breaks, posterior, timeline, self.flags)
+        judged = cells, others, breaks, posterior
+        findings = detector.findings(frame, judged, timeline, self.flags, self.n_threads)
         whole = frame if whole is None else whole
         measured = frame, self._expected, sample, hashes, detector, cells, whole
         return Outcome(detector, findings, partial(Reference.of, *measured))

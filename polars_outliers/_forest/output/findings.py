@@ -45,6 +45,7 @@ class Findings(Flags):
 
     in_order: list[str] = field(kw_only=True)
     landmarks: Landmarks | None = field(kw_only=True)
+    n_threads: int = field(kw_only=True)
 
     @cached_property
     def is_number(self) -> Mask:
@@ -154,7 +155,7 @@ class Findings(Flags):
         is_sound = np.ones(len(unknown))
         # Rivals share one trouble, which their shares count once.
         np.multiply.at(is_sound, belief.rows, (1 - belief.trouble) ** belief.share)
-        scores = self.landmarks.scores(self.cells) if self.landmarks else unknown
+        scores = self.landmarks.scores(self.cells, self.n_threads) if self.landmarks else unknown
         probabilities = 1 - is_sound if self.scorer.method == "robust" else unknown
         return pl.DataFrame([nullable(scores), nullable(probabilities)], ROWS_SCHEMA)
 

@@ -14,12 +14,13 @@ from polars_outliers._forest.columns.encoding import Encoding
 from polars_outliers._forest.columns.matrix import Rows
 from polars_outliers._forest.evidence.numbers.cells import Cells
 from polars_outliers._storage.records import record
+from polars_outliers._threads import run_all, threads_for
 
 _N_SAMPLES, _SAMPLE_ROWS = 60, 16  # a small sample seldom holds an odd row, even of a cluster
 _TAIL = 0.01  # a column's unit is its range without this share at each end
 _OTHER_LEVEL = 0.5  # in those units: the distance between two labels
 _FARTHEST = 1e6
-_CHUNK_ROWS = 1024
+_CHUNK_ROWS = 512
 
 
 @record("landmarks", "numbers codes features")
@@ -40,12 +41,15 @@ class Landmarks:
         drawn = drawn[: _N_SAMPLES * _SAMPLE_ROWS]
         return cls(*_filled(cells, drawn, features, len(encoding.texts)), features)
 
-    def scores(self, cells: Cells) -> Floats:
+    def scores(self, cells: Cells, n_threads: int) -> Floats:
         """Return each row's distance, over that of a usual row."""
         scores = np.empty(cells.values.shape[1])
-        for part in slices(len(scores), _CHUNK_ROWS):
+
+        def measure(part: slice) -> None:
             rows = _filled(cells, np.arange(part.start, part.stop), self.features, len(self.codes))
             scores[part] = self._distances(rows)
+
+        run_all(measure, slices(len(scores), _CHUNK_ROWS), threads_for(len(scores), n_threads))
         return scores / self._usual if self._usual else 1 + scores
 
     @cached_property
@@ -69,13 +73,14 @@ class Landmarks:
     def _distances(self, rows: Rows) -> Floats:
         from scipy.spatial.distance import cdist
 
-        squares = cdist(self._scaled(rows.numbers), self._scaled(self.numbers), "sqeuclidean")
-        if len(self.codes):
-            n_unlike = len(self.codes) * cdist(rows.codes.T, self.codes.T, "hamming")
-            squares += _OTHER_LEVEL**2 * n_unlike
-        itself = np.arange(len(squares)), squares.argmin(axis=1)
-        squares[itself] = np.where(squares[itself] == 0, np.inf, squares[itself])
-        nearest = squares.T[np.resize(np.arange(len(squares.T)), (_N_SAMPLES, _SAMPLE_ROWS))].min(1)
+        squares = cdist(self._scaled(self.numbers), self._scaled(rows.numbers), "sqeuclidean")
+        n_unlike = np.zeros(squares.shape, np.min_scalar_type(len(self.codes)))
+        for known, codes in zip(self.codes, rows.codes, strict=True):
+            n_unlike += known[:, None] != codes
+        squares += np.float32(_OTHER_LEVEL**2) * n_unlike
+        twins = np.flatnonzero(squares.min(axis=0) == 0)  # a row is not its own neighbour
+        squares[squares[:, twins].argmin(axis=0), twins] = np.inf
+        nearest = np.resize(squares, (_N_SAMPLES, _SAMPLE_ROWS, squares.shape[1])).min(axis=1)
         return np.sqrt(nearest).cumsum(axis=0)[-1] / _N_SAMPLES  # type: ignore[no-any-return]
 
 
