@@ -87,7 +87,7 @@ class Suggestions(Flags):
         marked, lines = np.zeros(len(self.flagged[0]), bool), self.belief.chosen
         for column, at in self.by_column.items():
             name, at = self.names[column], at[self._is_exact[at]]
-            marked[at] = are_too_long(self._floats[at].tolist(), self.frame.schema[name])
+            marked[at] = are_too_long(self._floats[at].tolist(), self.series(column).dtype)
             for rule, partner in set(zip(lines.rules[at], lines.partners[at], strict=True)):
                 alike = at[(lines.rules[at] == rule) & (lines.partners[at] == partner)]
                 sources = {self.names[partner] if partner >= 0 else name}

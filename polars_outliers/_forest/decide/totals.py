@@ -42,7 +42,7 @@ def are_totals(flags: Flags, rows: Indices) -> Indices:
     n_extreme = (is_large & domain.is_extreme(standardized)).sum(axis=0)
     marked = (n_extreme > 1) & (n_extreme == np.isfinite(values).sum(axis=0))
 
-    names = [name for name in flags.captions if name in flags.frame.schema]
+    names = set(flags.captions).intersection(flags.frame.columns)
     if names and len(large := np.flatnonzero(is_large.any(axis=0))):
         read = [_read(series_of(flags.frame, name)[rows[large]]) for name in names]
         says_total, is_blank = np.swapaxes(read, 0, 1)

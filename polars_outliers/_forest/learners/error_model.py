@@ -130,8 +130,8 @@ class ErrorModel:
         """
         columns, values, standardized, mean, residual_std = cells
         predicted = self.units.untransformed(mean, columns)
-        is_above = standardized >= predicted
-        side, step = is_above.astype(np.intp), np.where(is_above, SUSPECT, -SUSPECT)
+        side = (standardized >= predicted).astype(np.intp)
+        step = 2 * SUSPECT * side - SUSPECT
         width = self._width(columns, predicted, residual_std, side)
         narrowness = _TIGHT * self.marginals.spread[columns] / width
         narrowness = np.exp(np.log(narrowness, dtype=np.float32) / 3)  # `np.cbrt` is slow

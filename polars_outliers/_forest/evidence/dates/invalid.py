@@ -72,7 +72,7 @@ class InvalidDates:
     @classmethod
     def fit(cls, table: Table, training: Training) -> tuple[InvalidDates, Evidence]:
         """Measure each column of dates."""
-        names = [name for name in table.columns if table.frame.schema[name].is_temporal()]
+        names = [name for name in table.columns if table.frame[name].dtype.is_temporal()]
         odds = [_log_odds(dates.days_of(series_of(table.frame, n)[training.rows])) for n in names]
         source = cls(names, odds, [ends_of(training.bounds.get(name)) for name in names])
         return source, source.examine(table)

@@ -41,7 +41,8 @@ def propose(
             is_void |= shared_codes(cells.values[part], cells.standardized[part], domain)
         is_wanted = (sizes > min(threshold, ODD)) | (cells.lost_to[part] >= 0) | is_void
         is_scored = cells.rmse[part] != 0  # a fit for a model scores only its sample
-        rows, columns = np.nonzero((is_scored & (is_wanted | asked[part] & ~np.isnan(sizes))).T)
+        is_wanted = is_scored & (is_wanted | asked[part] & ~np.isnan(sizes))
+        rows, columns = np.divmod(np.flatnonzero(is_wanted.T), len(sizes))
         return Proposals.join(_explanations(confirmation, validity, columns, rows + start))
 
     return Proposals.join(run_all(explain, range(0, cells.scores.shape[1], most), n_threads))

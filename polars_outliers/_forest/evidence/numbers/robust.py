@@ -52,7 +52,7 @@ class RobustScorer(Scorer):
         absurd = self.domain.is_absurd(matrix.values, matrix.standardized)
         if self.series:  # the context is made of sound cells, however far out
             absurd[-self.series.n_features :] = False
-        columns, rows = np.nonzero(absurd[: len(self.models)])
+        columns, rows = np.divmod(np.flatnonzero(absurd[: len(self.models)]), len(matrix))
         if len(rows):
             absurd[columns, rows] = ~self._are_followed(matrix, columns, rows)
         checked = slice(len(self.models))
