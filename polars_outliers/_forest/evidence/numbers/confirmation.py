@@ -72,9 +72,8 @@ class Confirmation:
         Such a value may well be true, and then the row is past what the model knows.
         """
         cells, (distinct, places) = self.cells, np.unique(rows, return_inverse=True)
-        outside = self.scorer.errors.units.outside(
-            cells.standardized[: len(cells.scores), distinct]
-        )
+        standardized = cells.standardized[: len(cells.scores), distinct]
+        outside = self.scorer.errors.units.outside(standardized)
         is_odd = (np.abs(cells.scores[:, distinct]) > SUSPECT) & ~cells.is_invalid[:, distinct]
         is_odd[columns, places] = False
         return ~np.any(is_odd & (outside > FAR), axis=0).take(places)  # type: ignore[no-any-return]

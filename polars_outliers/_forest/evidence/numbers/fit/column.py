@@ -39,7 +39,7 @@ class Fit(NamedTuple):
 
 
 def fit_line(data: Block) -> ColumnModels:
-    """Fit a linear stage twice, then without the worst misfits, as nothing has masked them yet."""
+    """Fit a linear stage, and again without the worst misfits, which nothing has masked yet."""
     in_range = data.inputs._replace(numbers=data.inputs.in_range)
     sizes = np.abs(data.target - _first_stage(data).mean(in_range))
     weights = np.where(sizes > _MISFIT * robust_scale(sizes), _MISFIT_WEIGHT, 1)
@@ -99,13 +99,16 @@ def _second_stage(
     """Grow forests on each fold's errors. Also return the builders, and each stage out of fold."""
     learns, is_known = data.learns, ~np.isnan(data.target)
     firsts = [models.linear.predict(data.inputs, fold) for fold in range(len(learns))]
-    features = [models.features(data.inputs, fold, first) for fold, first in enumerate(firsts)]
     forests, correction = [list(by_fold) for by_fold in models.forests], np.zeros(is_known.shape)
+
+    def features(column: int, fold: int) -> Floats:
+        in_range, levels = data.inputs.in_range[:, column], data.inputs.levels[:, column]
+        inputs = data.inputs._replace(in_range=in_range, levels=levels)
+        return models.features(inputs, fold, firsts[fold][column])[models.features_used[column]]
 
     def prepare(column: int) -> ForestBuilder:
         rows = np.flatnonzero(max(is_known[column] & learns, key=np.any))[:FOREST_ROWS]
-        example = features[0][models.features_used[column], column].take(rows, axis=1)
-        return ForestBuilder(example, parameters[column])
+        return ForestBuilder(features(column, 0).take(rows, axis=1), parameters[column])
 
     def grow(job: tuple[int, int]) -> None:
         column, fold = job
@@ -117,13 +120,12 @@ def _second_stage(
         sizes = np.abs(labels[is_trusted])
         bound = np.partition(sizes, rank := int(_MASKED_LABEL_CAP * (len(sizes) - 1)))[rank]
         labels = np.where(is_trusted, labels, labels.clip(-bound, bound))
-        given, builder = features[fold][models.features_used[column], column], builders[column]
+        given, builder = features(column, fold), builders[column]
         seeded = replace(builder.parameters, seed=builder.parameters.seed + fold)
         forest = forests[column][fold] = builder.grow(given.take(rows, axis=1), labels, seeded)
         if data.folds is not None:
-            correction[column, ~learns[fold]] = forest.predict(
-                given.compress(~learns[fold], axis=1)
-            )
+            held_out = np.flatnonzero(~learns[fold])
+            correction[column, held_out] = forest.predict(given.take(held_out, axis=1))
 
     has_data = data.predictors.is_used.any(axis=0) & data.sample_weight.any(axis=1)
     columns = np.flatnonzero(has_data).tolist()

@@ -114,10 +114,8 @@ class TrainingData:
         rows: slice = EVERY,
     ) -> Block:
         """Return the data for some numeric columns."""
-        transformed, missing = (
-            np.full(len(columns), transformed),
-            self.matrix.missing[columns, rows],
-        )
+        transformed = np.full(len(columns), transformed)
+        missing = self.matrix.missing[columns, rows]
         target = np.where(missing, np.nan, self.matrix.units[1 * transformed, columns, rows])
         sample_weight = weights * ~(missing | self.masked[columns, rows])
         return self.block(self.plan.choices.take(columns), transformed, target, sample_weight)
