@@ -109,6 +109,12 @@ def deviation(values: Floats) -> float:
     return float((values / largest).std(ddof=1)) * largest if largest and len(values) > 1 else 0.0
 
 
+def mean(values: Floats) -> Floats:
+    """Average along the last axis. Unlike `np.nanmean`, it does not warn where there is nothing."""
+    means: Floats = np.nansum(values, axis=-1) / (~np.isnan(values)).sum(axis=-1)
+    return means
+
+
 def quantiles(values: Floats, share: float) -> Floats:
     """Return a quantile along the last axis, ignoring NaN; or NaN where there is nothing else.
 

@@ -6,7 +6,7 @@ from typing import Self
 import numpy as np
 import polars as pl
 
-from polars_outliers._arrays import Floats, Indices, Mask, thinned
+from polars_outliers._arrays import Floats, Indices, Mask, mean, thinned
 from polars_outliers._forest.columns.encoding import Encoding
 from polars_outliers._forest.columns.matrix import UNSEEN, Rows
 from polars_outliers._forest.evidence.numbers.cells import Cells
@@ -130,12 +130,6 @@ def count(values: Floats) -> Indices:
     """Count the values along the last axis."""
     counts: Indices = (~np.isnan(values)).sum(axis=-1)
     return counts
-
-
-def mean(values: Floats) -> Floats:
-    """Average along the last axis. Unlike `np.nanmean`, it does not warn where there is nothing."""
-    means: Floats = np.nansum(values, axis=-1) / count(values)
-    return means
 
 
 def runs(values: Floats, series: Indices = _ONE_SERIES) -> Floats:

@@ -6,10 +6,10 @@ from itertools import combinations
 import numpy as np
 import polars as pl
 
-from polars_outliers._arrays import Floats, quantiles
+from polars_outliers._arrays import Floats, mean, quantiles
 from polars_outliers._forest.check import measures
 from polars_outliers._forest.check.limits import STANDARD_ERRORS, Measurement, for_each, share_limit
-from polars_outliers._forest.check.measures import FEW_ROWS, MIN_VALUES, TAIL, Scored, count, mean
+from polars_outliers._forest.check.measures import FEW_ROWS, MIN_VALUES, TAIL, Scored, count
 from polars_outliers._forest.check.reference import Reference
 from polars_outliers._forest.columns.matrix import Rows
 from polars_outliers._forest.evidence.rules.kinds import is_kept

@@ -5,10 +5,10 @@ from collections.abc import Collection, Iterator
 import numpy as np
 import polars as pl
 
-from polars_outliers._arrays import Floats, quantiles
+from polars_outliers._arrays import Floats, mean, quantiles
 from polars_outliers._forest.check import measures
 from polars_outliers._forest.check.limits import STANDARD_ERRORS, Measurement, for_each, share_limit
-from polars_outliers._forest.check.measures import MIN_VALUES, TAIL, Scored, Spread, count, mean
+from polars_outliers._forest.check.measures import MIN_VALUES, TAIL, Scored, Spread, count
 from polars_outliers._forest.check.reference import Reference
 from polars_outliers._forest.columns.encoding import Encoding
 from polars_outliers._forest.output.display import number

@@ -8,7 +8,6 @@ Box and Cox (1964), "An analysis of transformations", Journal of the Royal Stati
 from __future__ import annotations
 
 import math
-from collections.abc import Iterable
 from dataclasses import dataclass, fields, replace
 from functools import cached_property
 
@@ -64,11 +63,6 @@ class Domain:
     low: Floats
     high: Floats
     extreme: Floats
-
-    @classmethod
-    def stacked(cls, parts: Iterable[Domain]) -> Domain:
-        """Join the features of several domains."""
-        return cls(*np.hstack([part._table for part in parts]))
 
     @cached_property
     def _table(self) -> Floats:
@@ -154,11 +148,10 @@ class Domain:
         """Mark what nothing should be learnt from: placeholders and extreme values."""
         return self.is_placeholder(values, standardized) | self.is_extreme(standardized)
 
-    def fitted_range(self, *, transformed: bool) -> tuple[Floats, Floats]:
-        """Return `low` and `high` in either units."""
-        each = np.arange(len(self.low))[:, None]
-        low, high = self.transformed(np.array([self.low, self.high]), each)
-        return (low, high) if transformed else (self.low, self.high)
+    def fitted_ranges(self) -> Floats:
+        """Return `low` and `high`, each in both units, of shape (2, 2, n_numbers, 1)."""
+        ends = np.array([self.low, self.high])
+        return np.stack([ends, self.transformed(ends, np.c_[: len(self.low)])], axis=1)
 
     def transformed(self, standardized: Floats, features: Indices | int) -> Floats:
         """Turn standardized units into transformed ones."""

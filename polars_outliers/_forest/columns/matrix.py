@@ -13,7 +13,7 @@ from polars_outliers._forest.columns.domain import Domain
 
 NO_FOLD = -1  # a row that no forest saw
 UNSEEN = -1  # the code of a level that the reference data lacks; null comes after the last level
-_CACHED_CELLS = 2**14
+CACHED_CELLS = 2**14  # arrays of this size stay in the processor's cache
 
 
 class Rows(NamedTuple):
@@ -62,7 +62,7 @@ class Matrix:
     ) -> Matrix:
         """Add the transformed units."""
         units, curved = np.array([standardized, standardized]), np.flatnonzero(domain.curvature)
-        for block in slices(len(curved), _CACHED_CELLS // (1 + values.shape[1]) + 1):
+        for block in slices(len(curved), CACHED_CELLS // (1 + values.shape[1]) + 1):
             features = curved[block]
             units[1, features] = domain.transformed(standardized[features], features[:, None])
         return cls(values, units, ~np.isfinite(values), codes, folds)

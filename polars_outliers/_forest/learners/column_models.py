@@ -140,9 +140,9 @@ class ColumnModels:
     def added_variance(self, inputs: Inputs, passes: list[Indices | int]) -> Floats:
         """Return what missing, little-known and out-of-range predictors add to the error."""
         columns, moves, variance = inputs.columns, self.sensitivity, self.gap_variance(inputs)
-        for fold in passes if len(inputs.levels) else ():
+        losses = moves.category_losses.take(columns, axis=1)
+        for fold in passes if len(losses) else ():
             shrinkage = at(self.linear.shrinkage, fold, inputs.levels)
-            losses = moves.category_losses.take(columns, axis=1)
             variance += weighted_sum(losses, shrinkage) / len(passes)
         variance = _GAP_MARGIN * np.minimum(variance, moves.most[columns])
         if (is_far := (inputs.numbers != inputs.in_range).any(axis=0)).any():

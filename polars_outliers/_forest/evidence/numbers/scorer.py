@@ -12,7 +12,7 @@ import numpy as np
 from polars_outliers._arrays import Floats, Indices, Mask, edges_of, slices
 from polars_outliers._forest.columns.decimals import to_grid
 from polars_outliers._forest.columns.domain import Domain
-from polars_outliers._forest.columns.matrix import Matrix
+from polars_outliers._forest.columns.matrix import CACHED_CELLS, Matrix
 from polars_outliers._forest.learners.calibration import Calibration, with_new_data_rates
 from polars_outliers._forest.learners.column_models import ColumnModels
 from polars_outliers._forest.learners.error_model import SUSPECT, ErrorModel, Sample
@@ -20,8 +20,6 @@ from polars_outliers._forest.learners.marginals import Marginals
 from polars_outliers._forest.learners.predictors import EVERY, UNUSED, Inputs, RowsOf, gather
 from polars_outliers._storage.records import record
 from polars_outliers._threads import run_all, threads_for
-
-_CACHED_CELLS = 16_384  # arrays of this size stay in the processor's cache
 
 
 class Estimates(NamedTuple):
@@ -148,14 +146,14 @@ class Scorer:
     ) -> Floats:
         """Return the `state` of any cells, which are best sorted by column."""
         states, also = np.empty((4, len(rows))), np.broadcast_to(also, len(rows))
-        for part in slices(len(rows), _CACHED_CELLS):
+        for part in slices(len(rows), CACHED_CELLS):
             cells = self.predict(matrix, columns[part], rows[part], masked, also[part])
             states[:, part] = cells.mean, cells.residual_std, *self.scale(cells)
         return states
 
     def by_block(self, job: Callable[[Indices], None], matrix: Matrix, n_threads: int) -> None:
         """Run a job on the checked columns, a few at a time, of shape (n_columns, 1)."""
-        parts = slices(len(self.models), _CACHED_CELLS // len(matrix) + 1)
+        parts = slices(len(self.models), CACHED_CELLS // len(matrix) + 1)
         blocks = [np.arange(part.start, part.stop)[:, None] for part in parts]
         run_all(job, blocks, threads_for(len(matrix), n_threads))
 

@@ -8,7 +8,7 @@ from typing import Self
 
 import numpy as np
 
-from polars_outliers._arrays import Floats, Indices, Mask, thinned
+from polars_outliers._arrays import Floats, Indices, Mask, concatenated, thinned
 from polars_outliers._forest.columns.domain import FAR, REMOTE, Domain, fit_domain
 from polars_outliers._forest.evidence.series.neighbours import Smoother
 from polars_outliers._forest.evidence.series.ordering import Timeline
@@ -52,7 +52,7 @@ class Context:
             return units, Smoother.fit(_at_points(row, units, period, timeline), timeline, period)
 
         units, smoothers = zip(*run_all(fit, list(observed), n_threads), strict=True)
-        return cls(Domain.stacked(units), list(smoothers))
+        return cls(concatenated(units, axis=0), list(smoothers))
 
     @np.errstate(all="ignore")
     def extend(self, numbers: Floats, timeline: Timeline, n_threads: int) -> Floats:
@@ -149,7 +149,7 @@ def admit_context(
     parts = checked, domain.take(np.arange(n_checked, n_given)), of_levels, of_spreads
     admitted = np.pad(admitted, [(0, 2 * n_checked), (0, 0)])
     admitted[:n_checked] |= is_step
-    return Domain.stacked(parts), admitted
+    return concatenated(parts, axis=0), admitted
 
 
 def choose_context(

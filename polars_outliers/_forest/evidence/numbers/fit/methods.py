@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from polars_outliers._arrays import Indices
+from polars_outliers._arrays import Indices, mean
 from polars_outliers._forest.columns.matrix import Matrix
 from polars_outliers._forest.evidence.numbers.blame import blame
 from polars_outliers._forest.evidence.numbers.fit.calibration import calibrate
@@ -27,8 +27,8 @@ def fit_classic(matrix: Matrix, plan: FitPlan, advance: Advance) -> tuple[Scorer
         # One huge label would spoil a whole forest, which works in float32.
         target = data.target.clip(plan.domain.low[columns], plan.domain.high[columns])
         fitted = fit_forests(data._replace(target=target), plan.parameters(columns), n_threads)
-        squares, n_known = (data.target - fitted.predicted) ** 2, (target == target).sum(axis=1)
-        rmse = np.where(n_known, np.sqrt(np.nansum(squares, axis=1) / n_known).clip(MIN_RMSE), 1)
+        rmse = np.sqrt(mean((data.target - fitted.predicted) ** 2)).clip(MIN_RMSE)
+        rmse[np.isnan(rmse)] = 1  # of a column with no value
         advance(len(columns) / plan.n_checked)
         models = replace(fitted.models, scale=rmse)
         return Fit(models, fitted.predicted, fitted.residual_std * rmse[:, None])

@@ -4,7 +4,7 @@ from functools import partial
 
 import numpy as np
 
-from polars_outliers._arrays import Floats, Indices, Mask, quantiles
+from polars_outliers._arrays import Floats, Indices, Mask, mean, quantiles
 from polars_outliers._forest.columns.matrix import Matrix
 from polars_outliers._forest.evidence.numbers.blame import blame
 from polars_outliers._forest.evidence.numbers.fit.column import Fit, fit_line, measured
@@ -63,10 +63,6 @@ def _suit_logarithm(training: TrainingData, columns: Indices) -> Mask:
     trials = [training.of_columns(columns, b, rows=slice(_TRIAL_ROWS)) for b in (False, True)]
     plain, logarithm = (fit_line(data).mean(data.inputs) for data in trials)
     observed, transformed = (np.where(d.sample_weight, d.target, np.nan) for d in trials)
-
-    def mean(values: Floats) -> Floats:
-        return np.nansum(values, axis=1) / np.count_nonzero(observed == observed, axis=1)  # type: ignore[no-any-return]
-
     linear_errors = np.abs(observed - plain)
     log_errors = np.abs(observed - domain.untransformed(logarithm, each))
     gain = mean(np.log((linear_errors + _NEGLIGIBLE) / (log_errors + _NEGLIGIBLE)))

@@ -88,8 +88,7 @@ class TrainingData:
         n_folds = 2 if is_long else plan.options.n_folds
         self.folds = None if matrix.folds is None else matrix.folds % n_folds
         self.numbers = np.where(masked, np.nan, matrix.units)
-        ranges = [plan.domain.fitted_range(transformed=each) for each in (False, True)]
-        self.low, self.high = np.swapaxes(ranges, 0, 1)
+        self.low, self.high = plan.domain.fitted_ranges()
         self.moments = list(map(moments, self.numbers.clip(self.low, self.high)))
 
     def block(
